@@ -1,0 +1,7 @@
+//! The hot path of cachemeter, free of Node: text to tokens, tokens to block keys, keys to a cached prefix.
+
+mod error;
+pub mod template;
+pub mod tokenizer;
+
+pub use error::{Error, Result};
