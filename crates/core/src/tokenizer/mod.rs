@@ -1,0 +1,101 @@
+//! Text to token ids, exactly as the model's own tokenizer gives them.
+
+mod cuts;
+mod embedded;
+mod pipeline;
+mod ranks;
+
+use crate::Result;
+use pipeline::Pipeline;
+
+/// What the spelling of a special token, such as `<|endoftext|>`, means in a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Specials {
+    /// Ordinary text. Added tokens that are not special still match.
+    AsText,
+    /// The token, as in a rendered chat template.
+    Parsed,
+}
+
+/// A tokenizing library, set up for one vocabulary. The methods are those of [`Tokenizer`].
+trait Backend: Send + Sync {
+    fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()>;
+    fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize>;
+    fn special_cuts(&self, rendered: &str) -> Vec<usize>;
+    fn bytes_per_millisecond(&self) -> usize;
+}
+
+/// A loaded tokenizer, usable from several threads at once.
+///
+/// ```
+/// use cachemeter_core::tokenizer::{Specials, Tokenizer};
+///
+/// let mut ids = Vec::new();
+/// Tokenizer::embedded()?.encode("Hello world", Specials::AsText, &mut ids)?;
+/// assert_eq!(ids, [13225, 2375]);
+/// # Ok::<(), cachemeter_core::Error>(())
+/// ```
+pub struct Tokenizer {
+    backend: Box<dyn Backend>,
+    fingerprint: [u8; 32],
+}
+
+impl Tokenizer {
+    /// The o200k vocabulary, which is part of the binary.
+    pub fn embedded() -> Result<Self> {
+        Ok(Self { backend: Box::new(embedded::load()?), fingerprint: *embedded::DIGEST })
+    }
+
+    /// Reads a `tokenizer.json`. Its truncation and padding are ignored.
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        let library = tokenizers::from_bytes(json).map_err(pipeline::invalid)?;
+        Ok(Self { backend: Box::new(Pipeline::new(library)?), fingerprint: fingerprint("tokenizer.json", [json]) })
+    }
+
+    /// Reads a tiktoken rank file: a token in base64 and its rank on each line.
+    pub fn from_tiktoken(ranks: &[u8], pattern: &str, specials: &[(String, u32)]) -> Result<Self> {
+        let mut named: Vec<_> = specials.iter().map(|(text, id)| format!("{id} {text}")).collect();
+        named.sort_unstable();
+        let fields = [ranks, pattern.as_bytes()].into_iter().chain(named.iter().map(String::as_bytes));
+        let backend = Box::new(ranks::load(ranks, pattern, specials)?);
+        Ok(Self { backend, fingerprint: fingerprint("tiktoken", fields) })
+    }
+
+    /// BLAKE3 of what defines the tokenizer, equal on every platform.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        self.fingerprint
+    }
+
+    /// Appends the ids of `text`, each below 2^31, in near-linear time. Never adds BOS or EOS.
+    pub fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()> {
+        self.backend.encode(text, specials, out)
+    }
+
+    /// The first offset at or after `from`, strictly inside `text`, where the encodings of the two sides join to
+    /// that of the whole, in both modes. Only the character on each side of the offset decides.
+    ///
+    /// `from` need not be a character boundary. A pipeline not known to have such points gives `None`.
+    pub fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize> {
+        self.backend.next_safe_cut(text, from)
+    }
+
+    /// Ascending offsets, each just before a special token and strictly inside `rendered`, where it can be cut so
+    /// that the [`Specials::Parsed`] encodings of the pieces join to that of the whole.
+    pub fn special_cuts(&self, rendered: &str) -> Vec<usize> {
+        self.backend.special_cuts(rendered)
+    }
+
+    /// About how many bytes of unseen text take a millisecond.
+    pub fn bytes_per_millisecond(&self) -> usize {
+        self.backend.bytes_per_millisecond()
+    }
+}
+
+fn fingerprint<'a>(format: &str, fields: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(format.as_bytes());
+    for field in fields {
+        hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
+    }
+    hasher.finalize().into()
+}
