@@ -1,0 +1,46 @@
+import { CachemeterError } from '../errors.ts'
+import { callNative, fromNative, native, throwNative } from '../native/index.ts'
+import type { LoadedTokenizer, TokenizerParts, TokenizerSource } from './types.ts'
+
+export { readTemplate } from './templates.ts'
+export type { LoadedTokenizer, TokenizerSource } from './types.ts'
+
+/** The most UTF-8 bytes that one UTF-16 code unit becomes. */
+const BYTES_PER_CODE_UNIT = 3
+
+/**
+ * Loads a tokenizer, with the chat templates that come with it, off the event loop.
+ *
+ * @example
+ * const tokenizer = await loadTokenizer('HuggingFaceTB/SmolLM2-135M-Instruct')
+ * const ids = await tokenizer.encode('Hello')
+ */
+export async function loadTokenizer(source: TokenizerSource | undefined): Promise<LoadedTokenizer> {
+  const embedded = source === undefined
+  const parts = embedded ? await loadEmbedded() : await loadNamed(source)
+  const tokenizer = parts.native
+  const inlineLength = tokenizer.bytesPerMillisecond / BYTES_PER_CODE_UNIT
+  return {
+    ...parts,
+    embedded,
+    encode: async (text) =>
+      text.length <= inlineLength
+        ? callNative(() => tokenizer.encodeSync(text))
+        : tokenizer.encode(text).catch(throwNative),
+  }
+}
+
+async function loadEmbedded(): Promise<TokenizerParts> {
+  return { native: await native.Tokenizer.embedded().catch(throwNative), templates: {}, templateVariables: {} }
+}
+
+async function loadNamed(source: TokenizerSource): Promise<TokenizerParts> {
+  const { loadSource } = await import('./source.ts')
+  try {
+    return await loadSource(source)
+  } catch (error) {
+    const name = typeof source === 'string' ? source : source.ranks
+    const reason = fromNative(error).message
+    throw new CachemeterError('invalid_tokenizer', `tokenizer ${JSON.stringify(name)}: ${reason}`, { cause: error })
+  }
+}

@@ -1,0 +1,96 @@
+import { join } from 'node:path'
+import type { Tokenizer } from '#binding'
+import { native } from '../native/index.ts'
+import { FILES, isObject, type JsonObject, readText } from './files.ts'
+
+/** What a rank file leaves out. `pattern` is a regular expression. */
+interface Encoding {
+  pattern: string
+  specialTokens?: Record<string, number> | undefined
+}
+
+// Spelled exactly as their authors do: the tokenizer has vector code only for patterns that it recognises.
+const CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`
+const tail = (afterPunctuation: string): string =>
+  String.raw`\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n${afterPunctuation}]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+
+function casedWords(except: string): string {
+  const upper = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}${except}]`
+  const lower = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}${except}]`
+  return `${LEAD}${upper}*${lower}+${CONTRACTION}?|${LEAD}${upper}+${lower}*${CONTRACTION}?`
+}
+
+const GPT2 = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
+const CL100K = String.raw`${CONTRACTION}|${LEAD}\p{L}+|${tail('')}`
+const O200K = `${casedWords('')}|${tail('/')}`
+const KIMI = String.raw`[\p{Han}]+|${casedWords(String.raw`&&[^\p{Han}]`)}|${tail('')}`
+
+const KIMI_RESERVED_IDS = 256
+
+function numbered(first: number, names: string): Record<string, number> {
+  return Object.fromEntries(names.split(' ').flatMap((name, at) => (name === '-' ? [] : [[`<|${name}|>`, first + at]])))
+}
+
+/** Published rank files, known by their last line. */
+const WELL_KNOWN = new Map<string, Encoding>([
+  ['IGdhemVk 50255', { pattern: GPT2, specialTokens: numbered(50_256, 'endoftext') }],
+  ['ICAgICAgICAgICAgICAgICAgICAgICAgIA== 50280', { pattern: GPT2, specialTokens: numbered(50_256, 'endoftext') }],
+  [
+    'IENvbnZleW9y 100255',
+    {
+      pattern: CL100K,
+      specialTokens: { ...numbered(100_257, 'endoftext fim_prefix fim_middle fim_suffix'), '<|endofprompt|>': 100_276 },
+    },
+  ],
+  ['IGNvY29z 199997', { pattern: O200K, specialTokens: { '<|endoftext|>': 199_999, '<|endofprompt|>': 200_018 } }],
+  [
+    '6ZSm 127999',
+    {
+      pattern: CL100K,
+      specialTokens: numbered(
+        128_000,
+        'begin_of_text end_of_text - - finetune_right_pad_id - start_header_id end_header_id eom_id eot_id python_tag',
+      ),
+    },
+  ],
+  ['6Ieq5Li75oCn 163583', { pattern: KIMI }],
+])
+
+export function loadRanks(ranks: Buffer, { pattern, specialTokens = {} }: Encoding): Promise<Tokenizer> {
+  const specials = Object.entries(specialTokens).map(([text, id]) => {
+    if (Number.isInteger(id) && id >= 0 && id < 2 ** 31) return { text, id }
+    throw new Error(`the id of the special token ${JSON.stringify(text)} must be a whole number below 2^31`)
+  })
+  return native.Tokenizer.fromTiktoken(ranks, pattern, specials)
+}
+
+/** Works out the pattern and special tokens of a rank file from its model's other files, or from the file itself. */
+export async function findEncoding(ranks: Buffer, folder: string | undefined, config: JsonObject): Promise<Encoding> {
+  const last = /(\S+)\s+(\d+)\s*$/.exec(ranks.toString('latin1', Math.max(0, ranks.length - 1024)))
+  if (!last) {
+    throw new Error(
+      'it is neither a tokenizer.json nor a tiktoken rank file (SentencePiece and GGUF files are not read)',
+    )
+  }
+  const known = WELL_KNOWN.get(`${last[1]} ${last[2]}`)
+  const pattern = (folder && patternIn(await readText(join(folder, FILES.code)))) || known?.pattern
+  if (!pattern) {
+    throw new Error('this rank file is not a known one; give it as { ranks, pattern, specialTokens }')
+  }
+  const declared = Object.entries(isObject(config.added_tokens_decoder) ? config.added_tokens_decoder : {})
+  const names = new Map(declared.map(([id, token]) => [Number(id), String(isObject(token) ? token.content : token)]))
+  if (pattern === KIMI) {
+    const first = Number(last[2]) + 1
+    for (let id = first; id < first + KIMI_RESERVED_IDS; id++)
+      names.set(id, names.get(id) ?? `<|reserved_token_${id}|>`)
+  }
+  const specialTokens = Object.fromEntries([...names].map(([id, name]) => [name, id]))
+  return { pattern, specialTokens: names.size > 0 ? specialTokens : known?.specialTokens }
+}
+
+/** Reads the alternatives of `pat_str = "|".join([r"""...""", ...])` from Python source, which is never run. */
+function patternIn(code: string | undefined): string | undefined {
+  const list = /pat_str\s*=\s*"\|"\.join\(\s*\[((?:\s*r""".*?""",?)+)\s*\]/.exec(code ?? '')?.[1]
+  return list && Array.from(list.matchAll(/r"""(.*?)"""/g), (match) => match[1]).join('|')
+}
