@@ -2,6 +2,9 @@
 
 use std::{env, fs, path::PathBuf};
 
+#[path = "src/tokenizer/merges.rs"]
+mod merges;
+
 const O200K_TOKENS: u32 = 199_998;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -12,17 +15,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     // For each token in rank order: its length, the length of the left half of its merge, and its bytes.
     let mut table = Vec::new();
-    for (token, rank) in tokens.iter().zip(0..) {
-        // Wherever a token forms, the merges inside it run as they do when it stands alone, so only the last
-        // of those can ever produce it. That keeps 200,000 of the 446,189 ways to split a token in two.
-        let mut left = 0;
-        if token.len() > 1 {
-            std::collections::HashMap::remove(&mut ranks, token);
-            if let [first, _] = tiktoken_rs::byte_pair_split(token, &ranks)[..] {
-                left = first.len();
-            }
-            ranks.insert(token.clone(), rank);
-        }
+    for token in &tokens {
+        let left = merges::left_half(&mut ranks, token).unwrap_or(0);
         table.extend([u8::try_from(token.len())?, u8::try_from(left)?]);
         table.extend(token);
     }

@@ -56,6 +56,15 @@ export async function readObject(path: string): Promise<JsonObject> {
   throw new Error(`${basename(path)} does not hold a JSON object`)
 }
 
+/** The `added_tokens_decoder` of a `tokenizer_config.json`, in id order. */
+export function declaredTokens(config: JsonObject): (JsonObject & { id: number; content: string })[] {
+  return Object.entries(isObject(config.added_tokens_decoder) ? config.added_tokens_decoder : {}).map(([id, token]) => {
+    if (isObject(token) && typeof token.content === 'string')
+      return { ...token, id: Number(id), content: token.content }
+    throw new Error(`the added token ${id} in ${FILES.config} has no "content"`)
+  })
+}
+
 export function isObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value)
 }

@@ -23,6 +23,7 @@ export async function loadTokenizer(source: TokenizerSource | undefined): Promis
   return {
     ...parts,
     embedded,
+    warmUp: () => tokenizer.warmUp().catch(throwNative),
     encode: async (text) =>
       text.length <= inlineLength
         ? callNative(() => tokenizer.encodeSync(text))
@@ -30,8 +31,12 @@ export async function loadTokenizer(source: TokenizerSource | undefined): Promis
   }
 }
 
+let sharedEmbedded: Promise<TokenizerParts['native']> | undefined
+
+/** The embedded vocabulary never changes, so all meters use one copy. */
 async function loadEmbedded(): Promise<TokenizerParts> {
-  return { native: await native.Tokenizer.embedded().catch(throwNative), templates: {}, templateVariables: {} }
+  sharedEmbedded ??= native.Tokenizer.embedded().catch(throwNative)
+  return { native: await sharedEmbedded, templates: {}, templateVariables: {} }
 }
 
 async function loadNamed(source: TokenizerSource): Promise<TokenizerParts> {

@@ -1,7 +1,7 @@
 import { join } from 'node:path'
 import type { Tokenizer } from '#binding'
 import { native } from '../native/index.ts'
-import { FILES, isObject, type JsonObject, readText } from './files.ts'
+import { declaredTokens, FILES, type JsonObject, readText } from './files.ts'
 
 /** What a rank file leaves out. `pattern` is a regular expression. */
 interface Encoding {
@@ -78,8 +78,7 @@ export async function findEncoding(ranks: Buffer, folder: string | undefined, co
   if (!pattern) {
     throw new Error('this rank file is not a known one; give it as { ranks, pattern, specialTokens }')
   }
-  const declared = Object.entries(isObject(config.added_tokens_decoder) ? config.added_tokens_decoder : {})
-  const names = new Map(declared.map(([id, token]) => [Number(id), String(isObject(token) ? token.content : token)]))
+  const names = new Map(declaredTokens(config).map(({ id, content }) => [id, content]))
   if (pattern === KIMI) {
     const first = Number(last[2]) + 1
     for (let id = first; id < first + KIMI_RESERVED_IDS; id++)

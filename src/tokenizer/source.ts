@@ -1,6 +1,6 @@
 import { basename, dirname, isAbsolute, join, resolve } from 'node:path'
 import { native } from '../native/index.ts'
-import { expandHome, FILES, kindOf, readBytes, readObject, readText } from './files.ts'
+import { declaredTokens, expandHome, FILES, kindOf, readBytes, readObject, readText } from './files.ts'
 import { findEncoding, loadRanks } from './ranks.ts'
 import { readTemplates, readTemplateVariables } from './templates.ts'
 import type { TokenizerParts, TokenizerSource } from './types.ts'
@@ -49,7 +49,7 @@ async function loadFile(path: string, folder: string | undefined): Promise<Token
   const config = folder ? await readObject(join(folder, FILES.config)) : {}
   const isJson = /\.json$/i.test(path) || /^\s*\{/.test(bytes.toString('utf8', 0, 256))
   const tokenizer = isJson
-    ? await native.Tokenizer.fromJson(bytes)
+    ? await native.Tokenizer.fromJson(bytes, JSON.stringify(declaredTokens(config)))
     : await loadRanks(bytes, await findEncoding(bytes, folder, config))
   if (!folder) return { native: tokenizer, templates: {}, templateVariables: {} }
 

@@ -25,15 +25,28 @@ impl Tokenizer {
         AsyncTask::new(Load::Embedded)
     }
 
+    /// `added` is a JSON array of the added tokens that `tokenizer_config.json` declares, in id order.
     #[napi(ts_return_type = "Promise<Tokenizer>")]
-    pub fn from_json(json: Uint8Array) -> AsyncTask<Load> {
-        AsyncTask::new(Load::Json(json))
+    pub fn from_json(json: Uint8Array, added: String) -> AsyncTask<Load> {
+        AsyncTask::new(Load::Json { json, added })
     }
 
     #[napi(ts_return_type = "Promise<Tokenizer>")]
     pub fn from_tiktoken(ranks: Uint8Array, pattern: String, specials: Vec<SpecialToken>) -> AsyncTask<Load> {
         let specials = specials.into_iter().map(|token| (token.text, token.id)).collect();
         AsyncTask::new(Load::Tiktoken { ranks, pattern, specials })
+    }
+
+    /// Resolves once the tokenizer runs at full speed.
+    #[napi(ts_return_type = "Promise<void>")]
+    pub fn warm_up(&self) -> AsyncTask<WarmUp> {
+        AsyncTask::new(WarmUp(Arc::clone(&self.inner)))
+    }
+
+    /// Equal for two tokenizers that are defined alike.
+    #[napi(getter)]
+    pub fn fingerprint(&self) -> Uint8Array {
+        self.inner.fingerprint().into()
     }
 
     /// About how many bytes of unseen text take a millisecond.
@@ -53,6 +66,23 @@ impl Tokenizer {
     pub fn encode(&self, text: String, parse_specials: Option<bool>) -> AsyncTask<Encode> {
         AsyncTask::new(Encode { tokenizer: Arc::clone(&self.inner), text, parse_specials })
     }
+
+    /// Every UTF-8 offset at which the meter may cut `text`, so that tests can hold the cuts against real tokenizers.
+    #[napi]
+    pub fn safe_cuts(&self, text: String) -> Result<Vec<u32>> {
+        let next = |from: usize| self.inner.next_safe_cut(&text, from + 1);
+        guard(|| Ok(offsets(std::iter::successors(next(0), |cut| next(*cut)))))
+    }
+
+    /// The same for a rendered template.
+    #[napi]
+    pub fn special_cuts(&self, rendered: String) -> Result<Vec<u32>> {
+        guard(|| Ok(offsets(self.inner.special_cuts(&rendered))))
+    }
+}
+
+fn offsets(cuts: impl IntoIterator<Item = usize>) -> Vec<u32> {
+    cuts.into_iter().map_while(|cut| cut.try_into().ok()).collect()
 }
 
 fn encode(tokenizer: &core::Tokenizer, text: &str, parse_specials: Option<bool>) -> Result<Vec<u32>> {
@@ -64,7 +94,7 @@ fn encode(tokenizer: &core::Tokenizer, text: &str, parse_specials: Option<bool>)
 
 pub enum Load {
     Embedded,
-    Json(Uint8Array),
+    Json { json: Uint8Array, added: String },
     Tiktoken { ranks: Uint8Array, pattern: String, specials: Vec<(String, u32)> },
 }
 
@@ -75,13 +105,28 @@ impl Task for Load {
     fn compute(&mut self) -> Result<Self::Output> {
         guard(|| match self {
             Self::Embedded => core::Tokenizer::embedded(),
-            Self::Json(json) => core::Tokenizer::from_json(json),
+            Self::Json { json, added } => core::Tokenizer::from_json_with_added(json, added),
             Self::Tiktoken { ranks, pattern, specials } => core::Tokenizer::from_tiktoken(ranks, pattern, specials),
         })
     }
 
     fn resolve(&mut self, _: Env, tokenizer: Self::Output) -> Result<Tokenizer> {
         Ok(Tokenizer { inner: Arc::new(tokenizer) })
+    }
+}
+
+pub struct WarmUp(Arc<core::Tokenizer>);
+
+impl Task for WarmUp {
+    type Output = ();
+    type JsValue = ();
+
+    fn compute(&mut self) -> Result<()> {
+        guard(|| self.0.warm_up())
+    }
+
+    fn resolve(&mut self, _: Env, (): ()) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -7,7 +7,8 @@
 //! 1. **Added tokens.** None holds the two characters side by side, and none that looks past its own edge
 //!    (`rstrip`, `single_word`) ends or starts there. `lstrip` cannot cross, as the left character is never white space.
 //! 2. **Normalizer.** There is none, or NFC, or a space becomes `▁`. The right character is always a starter that
-//!    composes with nothing before it.
+//!    composes with nothing before it. Metaspace adds no prefix to a text that starts with a space, so there the
+//!    right character must be one.
 //! 3. **Model.** Either a known pattern splits the text into words that are merged apart, and ends a word at every
 //!    [`is_word_end`] pair. Those patterns never look behind, and look ahead only from white space, so both sides
 //!    split as they did in the whole. Or BPE merges the whole text, and no token holds the pair, so no merge joins it.
@@ -18,8 +19,9 @@ use ahash::AHashSet;
 use bitcannon::regexes;
 use tokenizers::{
     SplitDelimiterBehavior,
-    normalizers::ReplacePattern,
-    pipeline::{Model, Normalizer, PreTokenizer},
+    normalizers::{Replace, ReplacePattern},
+    piece_normalizers::WhitespaceMatch,
+    pipeline::{Normalizer, PieceNormalizer, PreTokenizer},
     pre_tokenizers::SplitPattern,
     vocab::AddedToken,
 };
@@ -27,8 +29,10 @@ use tokenizers::{
 /// What `SentencePiece` vocabularies write for a space.
 const SPACE_MARK: char = '▁';
 
+#[derive(Default)]
 pub struct SafeCuts {
     splits_words: bool,
+    only_before_spaces: bool,
     /// Word ends that lie inside some token.
     joined: AHashSet<(char, char)>,
     never_after: AHashSet<char>,
@@ -36,16 +40,21 @@ pub struct SafeCuts {
 }
 
 impl SafeCuts {
-    pub fn of(library: &tokenizers::Tokenizer, added: &[(u32, AddedToken)]) -> Option<Self> {
-        if library.get_piece_normalizer().is_some() {
-            return None;
-        }
+    pub fn of(library: &tokenizers::Tokenizer, added: &[(u32, AddedToken)], plain_bpe: bool) -> Option<Self> {
         let splits_words = splits_words(library.get_pre_tokenizer());
-        let mut cuts =
-            Self { splits_words, joined: AHashSet::new(), never_after: AHashSet::new(), never_before: AHashSet::new() };
-        match library.get_normalizers() {
-            [] | [Normalizer::NFC(_)] if splits_words => {}
-            _ if merges_whole_text(library) => library.get_vocab(false).for_each(|(token, _)| cuts.join(&token)),
+        let mut cuts = Self { splits_words, ..Self::default() };
+        match (library.get_normalizers(), library.get_piece_normalizer()) {
+            ([] | [Normalizer::NFC(_)], None) if splits_words => {}
+            ([Normalizer::Replace(replace)], None) if marks_spaces(replace) => {
+                cuts.join_vocabulary(library, plain_bpe)?
+            }
+            ([], Some(PieceNormalizer::Metaspace(metaspace)))
+                if metaspace.delimiter() == SPACE_MARK
+                    && metaspace.whitespace_match() == WhitespaceMatch::OnlySpace =>
+            {
+                cuts.only_before_spaces = true;
+                cuts.join_vocabulary(library, plain_bpe)?;
+            }
             _ => return None,
         }
         for (_, token) in added {
@@ -62,6 +71,22 @@ impl SafeCuts {
         Some(cuts)
     }
 
+    /// For a model that merges the whole text at once; `None` if this is not one.
+    fn join_vocabulary(&mut self, library: &tokenizers::Tokenizer, plain_bpe: bool) -> Option<()> {
+        let unsplit = match library.get_pre_tokenizer() {
+            PreTokenizer::None => true,
+            // No space is left to split at.
+            PreTokenizer::Split(split) => split.pattern == " ".into() && !split.invert,
+            _ => false,
+        };
+        (unsplit && plain_bpe).then_some(())?;
+        library.get_vocab(false).try_for_each(|(token, _)| {
+            self.join(&token);
+            // A merge with a fallback byte, `<0xAB>`, joins characters that its spelling does not show.
+            (token.len() == "<0xAB>".len() || !token.contains("<0x")).then_some(())
+        })
+    }
+
     fn join(&mut self, token: &str) {
         let right = token.chars().skip(1).map(|letter| if letter == SPACE_MARK { ' ' } else { letter });
         self.joined.extend(token.chars().zip(right).filter(|&(left, right)| is_word_end(left, right)));
@@ -76,6 +101,7 @@ impl SafeCuts {
         let mut left = text[..from].chars().next_back()?;
         for (offset, right) in text[from..].char_indices() {
             if is_word_end(left, right)
+                && (right == ' ' || !self.only_before_spaces)
                 && !self.joined.contains(&(left, right))
                 && !self.never_after.contains(&left)
                 && !self.never_before.contains(&right)
@@ -132,22 +158,6 @@ fn isolating_pattern(step: &PreTokenizer) -> Option<&str> {
     (split.behavior == SplitDelimiterBehavior::Isolated && !split.invert).then_some(&regex.pattern)
 }
 
-/// Whether this is Gemma's layout: spaces become `▁`, nothing splits the text, and plain BPE merges all of it.
-fn merges_whole_text(library: &tokenizers::Tokenizer) -> bool {
-    let marks_spaces = matches!(library.get_normalizers(), [Normalizer::Replace(replace)]
-        if *replace.pattern() == ReplacePattern::String(" ".into()) && replace.content == "▁");
-    let unsplit = match library.get_pre_tokenizer() {
-        PreTokenizer::None => true,
-        // No space is left to split at.
-        PreTokenizer::Split(split) => split.pattern == " ".into() && !split.invert,
-        _ => false,
-    };
-    let Model::BPE(bpe) = library.get_model() else { return false };
-    marks_spaces
-        && unsplit
-        && bpe.to_config().is_ok_and(|config| {
-            let affixed = config.continuing_subword_prefix.is_some() || config.end_of_word_suffix.is_some();
-            let merges_bytes = config.merges.iter().any(|(left, right)| left.contains("<0x") || right.contains("<0x"));
-            config.byte_fallback && !config.ignore_merges && !affixed && !merges_bytes
-        })
+fn marks_spaces(replace: &Replace) -> bool {
+    *replace.pattern() == ReplacePattern::String(" ".into()) && replace.content.chars().eq([SPACE_MARK])
 }

@@ -2,11 +2,12 @@
 
 mod cuts;
 mod embedded;
+mod json;
+mod merges;
 mod pipeline;
 mod ranks;
 
 use crate::Result;
-use pipeline::Pipeline;
 
 /// What the spelling of a special token, such as `<|endoftext|>`, means in a text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +24,9 @@ trait Backend: Send + Sync {
     fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize>;
     fn special_cuts(&self, rendered: &str) -> Vec<usize>;
     fn bytes_per_millisecond(&self) -> usize;
+    fn warm_up(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A loaded tokenizer, usable from several threads at once.
@@ -43,22 +47,31 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// The o200k vocabulary, which is part of the binary.
     pub fn embedded() -> Result<Self> {
-        Ok(Self { backend: Box::new(embedded::load()?), fingerprint: *embedded::DIGEST })
+        Ok(Self { backend: Box::new(embedded::Embedded::load()?), fingerprint: *embedded::DIGEST })
     }
 
     /// Reads a `tokenizer.json`. Its truncation and padding are ignored.
     pub fn from_json(json: &[u8]) -> Result<Self> {
-        let library = tokenizers::from_bytes(json).map_err(pipeline::invalid)?;
-        Ok(Self { backend: Box::new(Pipeline::new(library)?), fingerprint: fingerprint("tokenizer.json", [json]) })
+        Self::from_json_with_added(json, "[]")
+    }
+
+    /// Like [`Self::from_json`], with a JSON array of the added tokens that `tokenizer_config.json` declares, in id
+    /// order. transformers applies those on top of the file's own.
+    pub fn from_json_with_added(json: &[u8], added: &str) -> Result<Self> {
+        let (pipeline, fingerprint) = json::load(&decode(json), added)?;
+        Ok(Self { backend: Box::new(pipeline), fingerprint })
     }
 
     /// Reads a tiktoken rank file: a token in base64 and its rank on each line.
     pub fn from_tiktoken(ranks: &[u8], pattern: &str, specials: &[(String, u32)]) -> Result<Self> {
-        let mut named: Vec<_> = specials.iter().map(|(text, id)| format!("{id} {text}")).collect();
-        named.sort_unstable();
-        let fields = [ranks, pattern.as_bytes()].into_iter().chain(named.iter().map(String::as_bytes));
-        let backend = Box::new(ranks::load(ranks, pattern, specials)?);
-        Ok(Self { backend, fingerprint: fingerprint("tiktoken", fields) })
+        let (pipeline, fingerprint) = ranks::load(&decode(ranks), pattern, specials)?;
+        Ok(Self { backend: Box::new(pipeline), fingerprint })
+    }
+
+    /// Blocks until the tokenizer runs at full speed. The embedded one otherwise gets there by itself, once it has
+    /// seen enough text; the others are there from the start.
+    pub fn warm_up(&self) -> Result<()> {
+        self.backend.warm_up()
     }
 
     /// BLAKE3 of what defines the tokenizer, equal on every platform.
@@ -91,11 +104,6 @@ impl Tokenizer {
     }
 }
 
-fn fingerprint<'a>(format: &str, fields: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(format.as_bytes());
-    for field in fields {
-        hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
-    }
-    hasher.finalize().into()
+fn decode(file: &[u8]) -> std::borrow::Cow<'_, str> {
+    encoding_rs::UTF_8.decode(file).0
 }

@@ -3,7 +3,10 @@
 use std::fmt::Display;
 
 use ahash::AHashSet;
-use tokenizers::{EncodeOptions, pipeline::PatternMatcher};
+use tokenizers::{
+    EncodeOptions,
+    pipeline::{PatternMatcher, PreTokenizer},
+};
 
 use super::{Backend, Specials, cuts::SafeCuts};
 use crate::{Error, Result};
@@ -16,6 +19,11 @@ pub fn invalid(cause: impl Display) -> Error {
     Error::InvalidTokenizer(cause.to_string())
 }
 
+/// The library sizes tables by the highest id of a vocabulary, so a stray one must not get that far.
+pub fn check_id(id: u64) -> Result<()> {
+    if id < 1 << 24 { Ok(()) } else { Err(invalid(format!("the token id {id} is not below 2^24"))) }
+}
+
 pub struct Pipeline {
     library: tokenizers::Tokenizer,
     cuts: Option<SafeCuts>,
@@ -24,7 +32,8 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(library: tokenizers::Tokenizer) -> Result<Self> {
+    /// `plain_bpe` says that the model is BPE with byte fallback and no rule that looks at a word as a whole.
+    pub fn new(library: tokenizers::Tokenizer, plain_bpe: bool) -> Result<Self> {
         let added: Vec<_> = library.get_added_vocabulary().get_added_tokens_decoder().collect();
         if let Some((id, token)) = added.iter().find(|(id, _)| *id >= 1 << 31) {
             return Err(invalid(format!("the id {id} of {:?} is not below 2^31", token.content)));
@@ -35,11 +44,26 @@ impl Pipeline {
         } else {
             added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect()
         };
-        Ok(Self { cuts: SafeCuts::of(&library, &added), cut_before, library })
+        Ok(Self { cuts: SafeCuts::of(&library, &added, plain_bpe), cut_before, library })
+    }
+
+    pub fn pre_tokenizer(&self) -> &PreTokenizer {
+        self.library.get_pre_tokenizer()
+    }
+
+    /// `text` in pieces that encode independently.
+    pub fn pieces<'a>(&self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
+        // Where nothing else splits the text into words, doing so lets the library's word cache work.
+        let size = if self.cuts.as_ref().is_some_and(SafeCuts::splits_words) { WINDOW } else { 1 };
+        std::iter::from_fn(move || {
+            let piece;
+            (piece, text) = text.split_at(self.next_safe_cut(text, size).unwrap_or(text.len()));
+            (!piece.is_empty()).then_some(piece)
+        })
     }
 
     /// The added tokens in `text`, as the library itself finds them in one of its two passes.
-    fn added_tokens(&self, text: &str, normalized: bool) -> impl Iterator<Item = ((usize, usize), u32)> {
+    pub fn added_tokens(&self, text: &str, normalized: bool) -> impl Iterator<Item = ((usize, usize), u32)> {
         let find = move |from| self.library.get_added_vocabulary().extract_next(text, from, normalized, false);
         std::iter::successors(find(0), move |((_, end), _)| find(*end))
     }
@@ -52,10 +76,7 @@ impl Backend for Pipeline {
             .without_padding()
             .without_truncation();
         let mut tokens = Vec::with_capacity(text.len().min(WINDOW) / 2);
-        let mut rest = text;
-        while !rest.is_empty() {
-            let piece;
-            (piece, rest) = rest.split_at(self.next_safe_cut(rest, WINDOW).unwrap_or(rest.len()));
+        for piece in self.pieces(text) {
             self.library
                 .encode_into(piece, &options, &mut tokens)
                 .map_err(|error| Error::Tokenize(error.to_string()))?;
