@@ -3,6 +3,7 @@
 use jiter::{Jiter, JiterError, Peek};
 use minijinja::Value;
 
+use super::python::{self, Printed};
 use crate::{Error, Result};
 
 /// A request may nest 128 deep, and tool arguments, which arrive as text, as deep again.
@@ -48,8 +49,10 @@ fn read(reader: &mut Jiter, peek: Peek, depth: usize) -> Result<Value> {
 }
 
 fn number(digits: &str) -> Result<Value> {
-    let integer = digits.parse::<i64>().map(Value::from).or_else(|_| digits.parse::<i128>().map(Value::from));
-    integer.or_else(|_| digits.parse::<f64>().map(Value::from)).map_err(|error| Error::InvalidJson(error.to_string()))
+    if digits.contains(['.', 'e', 'E']) {
+        return digits.parse().map(python::float).map_err(|error| Error::InvalidJson(error.to_string()));
+    }
+    Ok(digits.parse::<i64>().map_or_else(|_| Value::from_object(Printed(digits.to_owned())), Value::from))
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "used with map_err")]

@@ -7,6 +7,8 @@ use minijinja::{
     value::{Kwargs, ValueKind},
 };
 
+use super::python::is_number;
+
 /// Deeper than any context, so only a value that holds itself gets here.
 const MAX_DEPTH: usize = 300;
 const MAX_INDENT: usize = 64;
@@ -53,7 +55,7 @@ impl Style {
         match value.kind() {
             ValueKind::None => out.push_str("null"),
             ValueKind::Bool => out.push_str(if value.is_true() { "true" } else { "false" }),
-            ValueKind::Number => write!(out, "{value}")?,
+            _ if is_number(value) => write!(out, "{value}")?,
             ValueKind::String => self.string(out, value.as_str().unwrap_or_default())?,
             ValueKind::Seq | ValueKind::Iterable => {
                 self.container(out, ['[', ']'], value.try_iter()?, depth, |out, item| {
