@@ -1,0 +1,121 @@
+//! From a prompt's parts to their positions and keys, doing work only for what is new.
+//!
+//! A [`Draft`] first recognises the parts that are known, which takes a comparison each. [`Draft::plan`] then tokenizes
+//! and hashes the rest, on any thread. For a follow-up turn both are linear in the history with the constant of
+//! `memcmp`, and only the new turn is tokenized.
+
+mod blocks;
+mod draft;
+mod encode;
+mod parallel;
+mod part;
+mod record;
+mod reuse;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::Key;
+use crate::Result;
+use crate::tokenizer::Tokenizer;
+pub use draft::Draft;
+use part::Owner;
+pub use record::{Descriptor, RecordBuffer};
+use store::TextStore;
+
+/// Changes whenever the same prompt would get other tokens or keys, so that no shared store gives a false hit.
+const KEY_FORMAT: &str = "cachemeter keys 1";
+
+/// What a prompt's keys are rooted in, beside the secret and the key format.
+pub struct Root<'a> {
+    pub tokenizer: &'a Arc<Tokenizer>,
+    /// The model and its policy.
+    pub space: &'a str,
+    pub tenant: &'a str,
+    /// Zero for no blocks.
+    pub block_tokens: usize,
+}
+
+/// A prompt, measured. The three lists of parts are equally long.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// The token position at which each part ends.
+    pub ends: Vec<u32>,
+    /// Each covers its part alone.
+    pub digests: Vec<Key>,
+    /// Each covers the root and all parts up to its own.
+    pub prefixes: Vec<Key>,
+    pub blocks: Vec<Key>,
+}
+
+impl Plan {
+    /// The number of parts, then the four lists.
+    pub fn to_words(&self) -> Vec<u32> {
+        let keys = [&self.digests, &self.prefixes, &self.blocks];
+        let mut words = Vec::with_capacity(1 + self.ends.len() + keys.iter().map(|keys| keys.len() * 4).sum::<usize>());
+        words.push(u32::try_from(self.ends.len()).unwrap_or(u32::MAX));
+        words.extend(&self.ends);
+        keys.into_iter().flatten().for_each(|key| words.extend(key.words()));
+        words
+    }
+}
+
+pub struct Planner {
+    secret: [u8; 32],
+    max_threads: usize,
+    store: Mutex<TextStore>,
+}
+
+impl Planner {
+    pub fn new(secret: &str, max_bytes: usize, max_threads: usize) -> Arc<Self> {
+        let secret = blake3::derive_key(KEY_FORMAT, secret.as_bytes());
+        Arc::new(Self { secret, max_threads, store: Mutex::new(TextStore::new(max_bytes)) })
+    }
+
+    /// Reads a prompt: `next_part` fills the buffer with each part in turn, and says false when there is none left.
+    pub fn draft(
+        self: &Arc<Self>,
+        root: &Root,
+        buffer: &mut RecordBuffer,
+        next_part: impl FnMut(&mut RecordBuffer) -> Result<bool>,
+    ) -> Result<Draft> {
+        let fingerprint = root.tokenizer.fingerprint();
+        let size = (root.block_tokens as u64).to_le_bytes();
+        let owner = Owner { tenant: self.tenant_key(root.tenant), tokenizer: blake3::Hash::from(fingerprint).into() };
+        let key = Key::of_fields(&self.secret, &[&fingerprint, &size, root.space.as_bytes(), &owner.tenant.0]);
+        let mut draft = Draft::new(Arc::clone(self), root, owner, key);
+        let read = draft.read(buffer, next_part);
+        buffer.trim();
+        read.map(|()| draft)
+    }
+
+    /// The number of tokens in a rendered template. Its pieces between special tokens go through the store.
+    pub fn count(self: &Arc<Self>, tokenizer: &Arc<Tokenizer>, tenant: &str, rendered: &str) -> Result<usize> {
+        let mut ends = tokenizer.special_cuts(rendered).into_iter().chain([rendered.len()]);
+        let mut start = 0;
+        let root = Root { tokenizer, space: "", tenant, block_tokens: 0 };
+        let draft = self.draft(&root, &mut RecordBuffer::default(), |buffer| {
+            let Some(end) = ends.next() else { return Ok(false) };
+            buffer.push_field(Descriptor::RENDERED, &rendered[std::mem::replace(&mut start, end)..end]);
+            Ok(true)
+        })?;
+        Ok(draft.plan()?.ends.last().map_or(0, |&end| end as usize))
+    }
+
+    /// Drops a tenant's tokenized text, or everyone's.
+    pub fn forget(&self, tenant: Option<&str>) {
+        self.store.lock().forget(tenant.map(|tenant| self.tenant_key(tenant)));
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.store.lock().bytes()
+    }
+
+    fn tenant_key(&self, tenant: &str) -> Key {
+        blake3::keyed_hash(&self.secret, tenant.as_bytes()).into()
+    }
+}

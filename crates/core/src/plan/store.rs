@@ -1,0 +1,142 @@
+//! What has been tokenized and hashed already. Losing any of it costs time and never changes a result.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use ahash::RandomState;
+use hashlink::LruCache;
+
+use super::part::{Owner, Part};
+use super::record;
+use crate::Key;
+
+/// How much of each end of a long field finds an earlier field like it.
+const END_UNITS: usize = 128;
+
+/// What followed a prefix last time. It lets an unchanged history be compared instead of hashed.
+pub struct Link {
+    pub part_hash: u64,
+    pub part_digest: Key,
+    /// The key of the prefix with that part.
+    pub next: Key,
+    /// The keys of the blocks that end within that part.
+    pub blocks: Box<[Key]>,
+}
+
+impl Link {
+    const OVERHEAD_BYTES: usize = size_of::<Key>() + size_of::<Self>() + 16 + 2 * 24 + 40;
+
+    fn bytes(&self) -> usize {
+        Self::OVERHEAD_BYTES + size_of_val(&*self.blocks)
+    }
+}
+
+/// A least-recently-used map that is bounded in bytes.
+struct Bounded<K, V> {
+    map: LruCache<K, V, RandomState>,
+    weigh: fn(&V) -> usize,
+    bytes: usize,
+    max_bytes: usize,
+}
+
+impl<K: Eq + Hash, V> Bounded<K, V> {
+    fn new(max_bytes: usize, weigh: fn(&V) -> usize) -> Self {
+        Self { map: LruCache::with_hasher(usize::MAX, RandomState::new()), weigh, bytes: 0, max_bytes }
+    }
+
+    /// A value that would push out most of the others is not kept.
+    fn insert(&mut self, key: K, value: V) {
+        let weight = (self.weigh)(&value);
+        if weight > self.max_bytes / 2 {
+            return;
+        }
+        self.bytes += weight;
+        self.bytes -= self.map.insert(key, value).as_ref().map_or(0, self.weigh);
+        while self.bytes > self.max_bytes
+            && let Some((_, oldest)) = self.map.remove_lru()
+        {
+            self.bytes -= (self.weigh)(&oldest);
+        }
+    }
+
+    fn retain(&mut self, keep: impl Fn(&V) -> bool) {
+        self.map.retain(|_, value| keep(value));
+        self.bytes = self.map.iter().map(|(_, value)| (self.weigh)(value)).sum();
+    }
+}
+
+pub struct TextStore {
+    hasher: RandomState,
+    parts: Bounded<u64, Arc<Part>>,
+    links: Bounded<Key, Link>,
+    /// From the hash of either end of a long field to its part's hash.
+    ends: Bounded<u64, u64>,
+}
+
+impl TextStore {
+    pub fn new(max_bytes: usize) -> Self {
+        let share = max_bytes / 32;
+        Self {
+            hasher: RandomState::new(),
+            parts: Bounded::new(26 * share, |part| part.bytes()),
+            links: Bounded::new(5 * share, Link::bytes),
+            ends: Bounded::new(share, |_| 96),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.parts.bytes + self.links.bytes + self.ends.bytes
+    }
+
+    pub fn hash(&self, owner: &Owner, units: &[u16]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        owner.hash(&mut hasher);
+        hasher.write(record::as_bytes(units));
+        hasher.finish()
+    }
+
+    pub fn find(&mut self, hash: u64, owner: &Owner, record: &[u16]) -> Option<Arc<Part>> {
+        self.parts.map.get(&hash).filter(|part| part.is(owner, record)).cloned()
+    }
+
+    /// The part and its link, if `record` is what followed `prefix` last time.
+    pub fn follow(&mut self, prefix: Key, owner: &Owner, record: &[u16]) -> Option<(&Arc<Part>, &Link)> {
+        let link = self.links.map.get(&prefix)?;
+        let part = self.parts.map.get(&link.part_hash)?;
+        (part.digest == link.part_digest && part.is(owner, record)).then_some((part, link))
+    }
+
+    /// An earlier part whose last field begins or ends as `field` does, and has marks to take tokens from.
+    pub fn find_similar(&self, owner: &Owner, field: &[u16]) -> Option<Arc<Part>> {
+        let similar = |end| self.parts.map.peek(self.ends.map.peek(&end)?).filter(|part| part.owner == *owner);
+        self.end_hashes(owner, field)?.into_iter().find_map(similar).cloned()
+    }
+
+    pub fn add_part(&mut self, part: Arc<Part>) {
+        if !part.marks.is_empty() {
+            for end in
+                part.last_field().and_then(|(_, field)| self.end_hashes(&part.owner, field)).into_iter().flatten()
+            {
+                self.ends.insert(end, part.hash);
+            }
+        }
+        self.parts.insert(part.hash, part);
+    }
+
+    pub fn add_link(&mut self, prefix: Key, link: Link) {
+        self.links.insert(prefix, link);
+    }
+
+    /// Drops a tenant's text, or everything. Links hold only hashes, and are harmless without their parts.
+    pub fn forget(&mut self, tenant: Option<Key>) {
+        self.parts.retain(|part| tenant.is_some_and(|tenant| part.owner.tenant != tenant));
+        if tenant.is_none() {
+            self.links.retain(|_| false);
+            self.ends.retain(|_| false);
+        }
+    }
+
+    fn end_hashes(&self, owner: &Owner, field: &[u16]) -> Option<[u64; 2]> {
+        Some([field.first_chunk::<END_UNITS>()?, field.last_chunk()?].map(|end| self.hash(owner, end)))
+    }
+}

@@ -1,0 +1,112 @@
+//! Every shortcut is held against the plain way: tokenize each part whole, join the tokens, hash block by block.
+
+use std::sync::LazyLock;
+
+use super::part::{RESERVED, token_bytes};
+use super::*;
+use crate::tokenizer::Specials;
+
+static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Arc::new(Tokenizer::embedded().unwrap()));
+const TEXT: Descriptor = Descriptor(1 << 3);
+
+fn draft(planner: &Arc<Planner>, tenant: &str, block_tokens: usize, texts: &[String]) -> Draft {
+    let mut texts = texts.iter();
+    let root = Root { tokenizer: &TOKENIZER, space: "model", tenant, block_tokens };
+    let next = |buffer: &mut RecordBuffer| Ok(texts.next().map(|text| buffer.push_field(TEXT, text)).is_some());
+    planner.draft(&root, &mut RecordBuffer::default(), next).unwrap()
+}
+
+fn plain_blocks(planner: &Planner, size: usize, texts: &[String]) -> (usize, Vec<Key>) {
+    let mut tokens = Vec::new();
+    for text in texts {
+        tokens.extend([RESERVED; 4]);
+        TOKENIZER.encode(text, Specials::AsText, &mut tokens).unwrap();
+    }
+    let fields: [&[u8]; 4] =
+        [&TOKENIZER.fingerprint(), &(size as u64).to_le_bytes(), b"model", &planner.tenant_key("t").0];
+    let chain = |parent: &mut Key, block: &[u32]| {
+        *parent = blake3::keyed_hash(&planner.secret, &[&parent.0, token_bytes(block)].concat()).into();
+        Some(*parent)
+    };
+    (tokens.len(), tokens.chunks_exact(size).scan(Key::of_fields(&planner.secret, &fields), chain).collect())
+}
+
+struct Random(blake3::OutputReader);
+
+impl Random {
+    fn below(&mut self, bound: usize) -> usize {
+        let mut bytes = [0; 4];
+        self.0.fill(&mut bytes);
+        u32::from_le_bytes(bytes) as usize % bound
+    }
+
+    fn text(&mut self, words: usize) -> String {
+        const WORDS: [&str; 12] = [" the", " cache", "\n", "  ", "😀", "缓存，", " ক্যাশ", "12345", "'s", ".", "_", "A"];
+        (0..words).map(|_| WORDS[self.below(WORDS.len())]).collect()
+    }
+
+    /// Appends a turn, drops some, or edits one anywhere.
+    fn change(&mut self, texts: &mut Vec<String>) {
+        let chosen = self.below(texts.len());
+        match self.below(4) {
+            0 => {
+                let words = [3, 200, 6000][self.below(3)];
+                texts.push(self.text(words));
+            }
+            1 => texts.truncate(chosen + 1),
+            _ => {
+                let text = &mut texts[chosen];
+                let start = text.floor_char_boundary([0, text.len(), self.below(text.len() + 1)][self.below(3)]);
+                let end = text.floor_char_boundary(start + self.below(40));
+                text.replace_range(start..end, &self.text(4));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_warm_planner_agrees_with_the_plain_way() {
+    for (block_tokens, max_bytes, threads) in [(7, 1 << 26, 1), (1568, 1 << 26, 3), (64, 1 << 18, 2)] {
+        let mut random = Random(blake3::Hasher::new().update(&[7]).finalize_xof());
+        let planner = Planner::new("secret", max_bytes, threads);
+        let mut texts = vec![random.text(9000)];
+        for _ in 0..120 {
+            random.change(&mut texts);
+            let plan = draft(&planner, "t", block_tokens, &texts).plan().unwrap();
+            let (length, blocks) = plain_blocks(&planner, block_tokens, &texts);
+            assert_eq!((plan.ends[texts.len() - 1] as usize, &plan.blocks), (length, &blocks));
+            assert_eq!(plan, draft(&Planner::new("secret", 0, 1), "t", block_tokens, &texts).plan().unwrap());
+            assert!(planner.bytes() <= max_bytes);
+        }
+    }
+}
+
+#[test]
+fn several_threads_give_the_same_plan() {
+    let texts = [Random(blake3::Hasher::new().finalize_xof()).text(400_000)];
+    let planner = Planner::new("secret", 0, 4);
+    assert_eq!(draft(&planner, "t", 1568, &texts).plan().unwrap().blocks, plain_blocks(&planner, 1568, &texts).1);
+}
+
+#[test]
+fn known_text_is_no_work_for_its_tenant_alone() {
+    let texts = ["many words ".repeat(100_000)];
+    let planner = Planner::new("secret", 1 << 26, 1);
+    let first = draft(&planner, "a", 16, &texts).plan().unwrap();
+    assert_eq!(draft(&planner, "a", 16, &texts).milliseconds(), 0);
+
+    let other = draft(&planner, "b", 16, &texts);
+    assert!(other.milliseconds() > 0);
+    assert_ne!(other.plan().unwrap().blocks[0], first.blocks[0]);
+
+    planner.forget(Some("a"));
+    assert!(draft(&planner, "a", 16, &texts).milliseconds() > 0);
+    assert_eq!(draft(&planner, "b", 16, &texts).milliseconds(), 0);
+}
+
+#[test]
+fn keys_depend_on_the_secret() {
+    let texts = ["some words".to_owned()];
+    let plan = |secret| draft(&Planner::new(secret, 0, 1), "t", 4, &texts).plan().unwrap();
+    assert_ne!(plan("one").blocks, plan("two").blocks);
+}
