@@ -1,0 +1,92 @@
+import type { MarkedPosition } from '../cache/cuts.ts'
+import type { Policy } from '../cache/policy.ts'
+import type { ReportedCounts, TokenCounts } from '../conversation/counts.ts'
+
+/** Whose cache counts are billed: the index's, the engine's own, or the lesser of the two. */
+export const CACHED_FROM = ['index', 'upstream', 'confirmed'] as const
+export type CachedFrom = (typeof CACHED_FROM)[number]
+
+export type CacheCounts = Pick<TokenCounts, 'cacheRead' | 'cacheWrite' | 'cacheWriteByTtl'>
+
+/** What the index found, in the prompt's own tokens. */
+export interface Finding {
+  readonly policy: Policy
+  readonly promptTokens: number
+  readonly matchedTokens: number
+  /** The markers whose prefixes were stored. */
+  readonly markers: readonly MarkedPosition[]
+}
+
+/** floor(input x position / promptTokens), exact for any counts. */
+export function scaled(position: number, promptTokens: number, input: number): number {
+  if (position === 0) return 0
+  const product = position * input
+  if (product <= Number.MAX_SAFE_INTEGER) return (product - (product % promptTokens)) / promptTokens
+  return Number((BigInt(position) * BigInt(input)) / BigInt(promptTokens))
+}
+
+/** The first position whose scaled count reaches the policy's minimum. */
+export function shortestCached({ minTokens }: Policy, promptTokens: number, input: number): number {
+  return minTokens === 0 ? 0 : Math.ceil((minTokens * promptTokens) / input)
+}
+
+/** The cache counts by the index alone. */
+export function predictCounts(finding: Finding, input: number): CacheCounts {
+  const read = scaled(finding.matchedTokens, finding.promptTokens, input)
+  return countsAfterRead(finding, input, read < finding.policy.minTokens ? 0 : read)
+}
+
+/** Each marker pays, at its own lifetime's rate, for what lies between it and whatever came before. */
+function countsAfterRead({ policy, promptTokens, markers }: Finding, input: number, cacheRead: number): CacheCounts {
+  const cacheWriteByTtl = noWrites(policy)
+  let covered = cacheRead
+  for (const { position, ttl } of markers) {
+    const end = scaled(position, promptTokens, input)
+    if (end < policy.minTokens || end <= covered) continue
+    cacheWriteByTtl[ttl] = (cacheWriteByTtl[ttl] ?? 0) + end - covered
+    covered = end
+  }
+  return { cacheRead, cacheWrite: covered - cacheRead, cacheWriteByTtl }
+}
+
+function noWrites(policy: Policy): Record<string, number> {
+  const byTtl: Record<string, number> = {}
+  if (policy.stores === 'markers') for (const ttl in policy.lifetimes) byTtl[ttl] = 0
+  return byTtl
+}
+
+/** The cache counts that are billed. A count that the engine did not report comes from the index. */
+export function chooseCounts(
+  cachedFrom: CachedFrom,
+  finding: Finding,
+  predicted: CacheCounts,
+  reported: Readonly<ReportedCounts>,
+  input: number,
+): CacheCounts {
+  const { policy } = finding
+  if (cachedFrom === 'index' || policy.stores === 'nothing') return predicted
+  const upstream = cachedFrom === 'upstream'
+
+  const cacheRead = Math.min(reported.cacheRead ?? predicted.cacheRead, upstream ? input : predicted.cacheRead)
+  if (policy.stores === 'blocks') return { ...predicted, cacheRead }
+
+  const room = input - cacheRead
+  const ours = upstream ? countsAfterRead(finding, input, cacheRead) : predicted
+  const cacheWrite = Math.min(reported.cacheWrite ?? ours.cacheWrite, upstream ? room : ours.cacheWrite)
+  const split = (upstream && reported.cacheWriteByTtl) || ours.cacheWriteByTtl
+  return { cacheRead, cacheWrite, cacheWriteByTtl: spread(cacheWrite, split, finding) }
+}
+
+/** Fits a split by lifetime to a total. What the split does not account for goes with the last marker. */
+function spread(total: number, split: Readonly<Record<string, number>>, finding: Finding): Record<string, number> {
+  const byTtl = noWrites(finding.policy)
+  const offered = Object.keys(byTtl)
+  let left = total
+  for (const ttl of offered) {
+    byTtl[ttl] = Math.min(split[ttl] ?? 0, left)
+    left -= byTtl[ttl]
+  }
+  const rest = finding.markers.at(-1)?.ttl ?? (offered[0] as string)
+  byTtl[rest] = (byTtl[rest] ?? 0) + left
+  return byTtl
+}

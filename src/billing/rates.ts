@@ -1,0 +1,53 @@
+import Big from 'big.js'
+import type { Policy } from '../cache/policy.ts'
+import type { Amount } from './money.ts'
+
+/** US dollars per million tokens, as numbers or decimal strings. */
+export interface Price {
+  input: number | string
+  output: number | string
+  /** Left out: the input rate times the policy's `readMultiple`. */
+  cachedInput?: number | string | undefined
+  /** By lifetime, such as `{ '1h': 6 }`. Left out: the input rate times that lifetime's `writeMultiple`. */
+  cacheWrite?: Record<string, number | string> | undefined
+}
+
+/** US dollars per million tokens. */
+export interface Rates {
+  readonly input: Amount
+  /** Null for a model that caches nothing. */
+  readonly cachedInput: Amount | null
+  /** By lifetime. Empty where writing costs nothing extra. */
+  readonly cacheWrite: Readonly<Record<string, Amount>>
+  readonly output: Amount
+}
+
+/** `automatic` rounds its derived rate to a tenth of a cent, so that it can be printed on a price list. */
+const LISTED_DECIMALS = 3
+
+export function ratesFor(price: Price, policy: Policy): Rates {
+  const input = new Big(price.input)
+  const derived = input.times(policy.readMultiple)
+  const listed = policy.preset === 'automatic' ? derived.round(LISTED_DECIMALS, Big.roundHalfUp) : derived
+  // Rounding up must not make a cached token dearer than a fresh one.
+  const cached = price.cachedInput ?? (listed.gt(input) && derived.lte(input) ? input : listed)
+  return Object.freeze({
+    input: input.toFixed(),
+    cachedInput: policy.stores === 'nothing' ? null : new Big(cached).toFixed(),
+    cacheWrite: writeRates(policy, (ttl, multiple) => price.cacheWrite?.[ttl] ?? input.times(multiple)),
+    output: new Big(price.output).toFixed(),
+  })
+}
+
+/** The policy's multiples as rates, with an input rate of 1. */
+export function multiplesOf(policy: Policy): Rates {
+  const cacheWrite = writeRates(policy, (_ttl, multiple) => multiple)
+  return { input: '1', cachedInput: new Big(policy.readMultiple).toFixed(), cacheWrite, output: '0' }
+}
+
+function writeRates(policy: Policy, rate: (ttl: string, multiple: number) => Big.BigSource): Rates['cacheWrite'] {
+  const lifetimes = policy.stores === 'markers' ? Object.entries(policy.lifetimes) : []
+  return Object.freeze(
+    Object.fromEntries(lifetimes.map(([ttl, { writeMultiple }]) => [ttl, new Big(rate(ttl, writeMultiple)).toFixed()])),
+  )
+}

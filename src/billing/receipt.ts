@@ -1,0 +1,36 @@
+import type { MissReason } from '../cache/miss-reason.ts'
+import type { Endpoint } from '../conversation/conversation.ts'
+import type { TokenCounts } from '../conversation/counts.ts'
+import type { Usage } from '../endpoints/usage.ts'
+import type { Rates } from './rates.ts'
+import type { Cost } from './tariff.ts'
+
+/** One call's bill, as plain JSON. */
+export interface Receipt<E extends Endpoint = Endpoint> {
+  id: string
+  /** When the request began, in epoch milliseconds. */
+  time: number
+  tenant: string
+  model: string
+  endpoint: E
+  labels: Record<string, string>
+  /** The prompt's length in our own tokens, and how much of it the index held. */
+  promptTokens: number
+  matchedTokens: number
+  /** What is billed. `billed` is the input charge in tokens at the input rate, plus the output. */
+  tokens: TokenCounts & { billed: number }
+  /** The index's cache counts, whichever were billed. */
+  predicted: { cacheRead: number; cacheWrite: number }
+  /** The engine's counts. Null is unknown. */
+  reported: { input: number | null; cacheRead: number | null; cacheWrite: number | null }
+  /** Whether a count is neither the engine's nor from the model's own tokenizer and template. */
+  estimated: boolean
+  /** Whether the shared store was out of reach, so that this node's own index served. */
+  degraded: boolean
+  missReason: MissReason
+  /** Null, like `cost`, for a model without a price. */
+  rates: Rates | null
+  cost: Cost | null
+  /** In the request's own shape. */
+  usage: Usage<E>
+}

@@ -1,0 +1,128 @@
+import type { RequestBody } from './body.ts'
+import type { JsonObject } from './json.ts'
+import type { Path } from './path.ts'
+
+export const ENDPOINTS = ['chat', 'responses', 'messages'] as const
+export type Endpoint = (typeof ENDPOINTS)[number]
+
+export type Role = 'system' | 'user' | 'assistant' | 'tool'
+
+/** A request to cache up to here. It is kept as sent, since most policies ignore it and must not refuse it. */
+export interface Marker {
+  readonly value: unknown
+  readonly path: Path
+}
+
+interface Placed {
+  readonly role: Role
+  /** The block, item or string as sent. Its first two steps tell one message from the next. */
+  readonly path: Path
+  marker?: Marker
+  /** Set where the part continues the block of the part before it, as an image within a tool result does. */
+  nested?: true
+}
+
+/** Empty text stands for a message with nothing in it: an engine sees that message, the prompt does not. */
+export interface TextPart extends Placed {
+  readonly kind: 'text'
+  readonly text: string
+}
+
+export interface ReasoningPart extends Placed {
+  readonly kind: 'reasoning'
+  readonly text: string
+  /** The encrypted payload or signature, which stands in for missing text. */
+  readonly payload: string
+}
+
+export interface ToolPart extends Placed {
+  readonly kind: 'tool'
+  /** The name that an engine sees: with its namespace, if it has one. */
+  readonly name: string
+  readonly description: string
+  /** JSON, in the caller's key order. */
+  readonly schema: string
+  readonly strict: boolean
+  /** Takes free text, which an engine sees as a function's one argument, `input`. */
+  readonly custom: boolean
+  readonly namespace?: { readonly name: string; readonly tool: string }
+}
+
+export interface ToolCallPart extends Placed {
+  readonly kind: 'tool_call'
+  readonly id: string
+  readonly name: string
+  /** As sent: usually JSON. */
+  readonly arguments: string
+}
+
+/** Holds the result's first text. Its further blocks follow as nested parts with the role `tool`. */
+export interface ToolResultPart extends Placed {
+  readonly kind: 'tool_result'
+  readonly callId: string
+  readonly text: string
+}
+
+export type MediaKind = 'image' | 'audio' | 'file'
+
+export type MediaSource =
+  | { readonly type: 'base64'; readonly mediaType: string; readonly data: string }
+  | { readonly type: 'url' | 'id'; readonly data: string }
+
+export interface MediaPart extends Placed {
+  readonly kind: MediaKind
+  readonly source: MediaSource
+  /** The block as sent, for what only one wire format says, such as `detail` or `filename`. */
+  readonly block: JsonObject
+}
+
+/** Any block, item or tool that has no rule of its own. */
+export interface OtherPart extends Placed {
+  readonly kind: 'other'
+  readonly type: string
+  readonly json: string
+}
+
+export type Part = TextPart | ReasoningPart | ToolPart | ToolCallPart | ToolResultPart | MediaPart | OtherPart
+
+export const SETTING_NAMES = [
+  'templateKwargs',
+  'effort',
+  'thinking',
+  'toolChoice',
+  'outputFormat',
+  'speed',
+  'citations',
+  'images',
+  'webSearch',
+  'cacheKey',
+] as const
+export type SettingName = (typeof SETTING_NAMES)[number]
+
+/** Something outside the parts that a policy may count as a change of prompt. */
+export interface Setting {
+  /** JSON, spelled alike on every endpoint. */
+  readonly json: string
+  readonly path: Path
+}
+
+/** A request, read once and free of its wire format. */
+export interface Conversation {
+  readonly endpoint: Endpoint
+  readonly model: string
+  readonly body: RequestBody
+  /** References to history held elsewhere, such as `previous_response_id`. */
+  readonly history: readonly OtherPart[]
+  readonly system: readonly Part[]
+  readonly tools: readonly (ToolPart | OtherPart)[]
+  readonly messages: readonly Part[]
+  readonly settings: Readonly<Partial<Record<SettingName, Setting>>>
+  /** The request's own `cache_control`, which marks its last eligible part. */
+  readonly marker: Marker | undefined
+  /** OpenAI's `prompt_cache_options`. */
+  readonly markerOptions: Marker | undefined
+}
+
+export function isMedia(part: { kind: string }): part is MediaPart {
+  return part.kind === 'image' || part.kind === 'audio' || part.kind === 'file'
+}

@@ -1,0 +1,17 @@
+import { CachemeterError } from '../errors.ts'
+
+export const MAX_BODY_BYTES: number = 32 * 1024 * 1024
+export const MAX_DEPTH = 128
+export const MAX_PARTS = 100_000
+
+export function bodyTooLarge(param = 'body'): CachemeterError {
+  return new CachemeterError('body_too_large', `${param} is larger than the limit of 32 MiB`, { param })
+}
+
+export function tooDeep(param: string): CachemeterError {
+  return new CachemeterError('limit_exceeded', `${param} is nested deeper than the limit of ${MAX_DEPTH}`, { param })
+}
+
+export function tooManyParts(param: string): CachemeterError {
+  return new CachemeterError('limit_exceeded', `${param} takes the prompt past the limit of 100,000 parts`, { param })
+}

@@ -1,0 +1,200 @@
+import { chooseCounts, type Finding, predictCounts, shortestCached } from '../billing/counts.ts'
+import type { Receipt } from '../billing/receipt.ts'
+import type { Cuts } from '../cache/cuts.ts'
+import type { Plan } from '../cache/plan.ts'
+import type { Planner } from '../cache/planner.ts'
+import type { Match, Store } from '../cache/store.ts'
+import type { Conversation, Endpoint } from '../conversation/conversation.ts'
+import type { ReportedCounts } from '../conversation/counts.ts'
+import type { Prompt } from '../conversation/prompt.ts'
+import { readUsage, type Usage, writeUsage } from '../endpoints/usage.ts'
+import { CachemeterError, messageOf } from '../errors.ts'
+import { countRequest, type TokenCount } from './count.ts'
+import type { Model } from './models.ts'
+import type { MeterOptions } from './options.ts'
+
+export interface SettleOptions {
+  /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
+  estimated?: boolean | undefined
+}
+
+/** One request on its way through a gateway. End it with `settle` or `abort`. */
+export interface Call<E extends Endpoint = Endpoint> {
+  /** The id that its receipt will have. */
+  readonly id: string
+  /** The prompt's length in our own tokens. */
+  readonly promptTokens: number
+  /** How much of the prompt the index held when the call began. */
+  readonly matchedTokens: number
+  /** Provisional usage, from the prompt's own length. Once the call is settled, the receipt's. */
+  usage(): Usage<E>
+  /** Says that the reply has begun, which makes the prefix readable. */
+  commit(): Promise<void>
+  /** Bills the call, and commits it if that is still owed. A second `settle` returns the first receipt. */
+  settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>>
+  /** Says that the call failed: it is not billed. After `settle` it does nothing. */
+  abort(): void
+}
+
+/** What all calls of a meter share. */
+export interface Services {
+  readonly planner: Planner
+  readonly store: Store
+  readonly onReceipt: MeterOptions['onReceipt']
+  closed: boolean
+}
+
+/** All that `begin` found out. */
+export interface Begun {
+  readonly id: string
+  readonly at: number
+  readonly tenant: string
+  readonly labels: Record<string, string>
+  readonly conversation: Conversation
+  readonly model: Model
+  readonly prompt: Prompt
+  readonly plan: Plan
+  readonly cuts: Cuts
+  readonly match: Match
+}
+
+export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
+  readonly id: string
+  readonly promptTokens: number
+  readonly matchedTokens: number
+  readonly begun: Begun
+  /** Whether the engine gets the request as `engineRequest` writes it. */
+  forwarded = false
+  readonly #services: Services
+  #aborted = false
+  /** Whether the store took the commit, once one was made. */
+  #stored: boolean | Promise<boolean> | undefined
+  #storedBytes = 0
+  #settling: Promise<Receipt<E>> | undefined
+  #receipt: Receipt<E> | undefined
+
+  constructor(services: Services, begun: Begun) {
+    this.#services = services
+    this.begun = begun
+    this.id = begun.id
+    this.promptTokens = begun.plan.promptTokens
+    this.matchedTokens = begun.cuts.position(begun.match.depth)
+  }
+
+  usage(): Usage<E> {
+    if (this.#receipt) return structuredClone(this.#receipt.usage)
+    const input = this.promptTokens
+    const counts = predictCounts(this.#finding(!this.begun.match.degraded), input)
+    return writeUsage(this.#endpoint, { input, ...counts, output: 0, reasoning: 0 })
+  }
+
+  async commit(): Promise<void> {
+    this.#refuseIfAborted()
+    await (this.#stored ?? this.#store(this.promptTokens))
+  }
+
+  async settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>> {
+    this.#refuseIfAborted()
+    if (this.#settling) return this.#settling.catch((error) => this.#receipt ?? Promise.reject(error))
+    return this.settleWith(readUsage(usage), options?.estimated === true)
+  }
+
+  /** `settle` for usage that has been read already. */
+  settleWith(reported: Readonly<ReportedCounts>, estimated: boolean): Promise<Receipt<E>> {
+    this.#settling = this.#bill(reported, estimated)
+    return this.#settling
+  }
+
+  abort(): void {
+    this.#aborted ||= !this.#settling
+  }
+
+  get #endpoint(): E {
+    return this.begun.conversation.endpoint as E
+  }
+
+  #refuseIfAborted(): void {
+    if (this.#aborted) throw new CachemeterError('call_closed', 'the call was aborted')
+  }
+
+  #finding(stored: boolean): Finding {
+    const { model, cuts } = this.begun
+    const { promptTokens, matchedTokens } = this
+    return { policy: model.policy, promptTokens, matchedTokens, markers: stored ? cuts.markers : [] }
+  }
+
+  /** The minimum is judged on `input`, so the engine's count can add entries that our own left out. */
+  #store(input: number): boolean | Promise<boolean> {
+    const { model, tenant, cuts, match, at } = this.begun
+    const writes = cuts.writes(match, shortestCached(model.policy, this.promptTokens, input))
+    if (writes && writes.keys.length > this.#storedBytes) {
+      const { keys, ttlSeconds, tokens } = writes
+      const { store, closed } = this.#services
+      const scope = { model: model.name, tenant }
+      this.#storedBytes = keys.length
+      this.#stored =
+        !closed && store.commit({ scope, keys, ttlSeconds, tokens, at, capacityTokens: model.capacityTokens })
+    }
+    this.#stored ??= true
+    return this.#stored
+  }
+
+  /** A template that refuses the request must not cost the bill of a call that the engine served. */
+  async #ownCount(): Promise<TokenCount> {
+    const { conversation, model, tenant } = this.begun
+    const counted = { conversation, model, tenant, forwarded: this.forwarded, measured: this.begun }
+    return countRequest(this.#services.planner, counted).catch(() => ({ count: this.promptTokens, estimated: true }))
+  }
+
+  async #bill(reported: Readonly<ReportedCounts>, guessed: boolean): Promise<Receipt<E>> {
+    const { at, tenant, labels, model, match } = this.begun
+    const own = reported.input === null && model.templates ? await this.#ownCount() : undefined
+    const input = reported.input ?? own?.count ?? this.promptTokens
+    const storing = this.#store(input)
+    const stored = typeof storing === 'boolean' ? storing : await storing
+
+    const finding = this.#finding(stored)
+    const predicted = predictCounts(finding, input)
+    const { cacheRead, cacheWrite, cacheWriteByTtl } = chooseCounts(
+      model.cachedFrom,
+      finding,
+      predicted,
+      reported,
+      input,
+    )
+    const output = reported.output ?? reported.reasoning ?? 0
+    const reasoning = Math.min(reported.reasoning ?? 0, output)
+    const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed: 0 }
+    tokens.billed = model.tariff.billedTokens(tokens)
+
+    this.#receipt = {
+      id: this.id,
+      time: at,
+      tenant,
+      model: model.name,
+      endpoint: this.#endpoint,
+      labels,
+      promptTokens: this.promptTokens,
+      matchedTokens: this.matchedTokens,
+      tokens,
+      predicted: { cacheRead: predicted.cacheRead, cacheWrite: predicted.cacheWrite },
+      reported: { input: reported.input, cacheRead: reported.cacheRead, cacheWrite: reported.cacheWrite },
+      estimated: guessed || (reported.input === null && (own?.estimated ?? true)),
+      degraded: match.degraded === true || !stored,
+      missReason: 'none',
+      rates: model.tariff.rates,
+      cost: model.tariff.cost(tokens),
+      usage: writeUsage(this.#endpoint, tokens),
+    }
+    if (this.#services.onReceipt) await deliver(this.#receipt, this.#services.onReceipt)
+    return this.#receipt
+  }
+}
+
+async function deliver(receipt: Receipt, onReceipt: (receipt: Receipt) => unknown): Promise<void> {
+  try {
+    await onReceipt(receipt)
+  } catch (cause) {
+    throw new CachemeterError('receipt_not_delivered', `onReceipt failed: ${messageOf(cause)}`, { cause })
+  }
+}

@@ -1,0 +1,63 @@
+import type { CachedFrom } from '../billing/counts.ts'
+import type { Price } from '../billing/rates.ts'
+import type { Receipt } from '../billing/receipt.ts'
+import type { Lifetime, PresetName } from '../cache/policy.ts'
+import type { MediaKind } from '../conversation/conversation.ts'
+import type { Section } from '../conversation/prompt.ts'
+import type { LaterSystem } from '../endpoints/chat/engine-prompt.ts'
+import type { TokenizerSource } from '../tokenizer/index.ts'
+
+/** A policy that starts from a preset: `{ preset: 'automatic', blockTokens: 16, ttlSeconds: 3600 }`. */
+export interface PolicyOptions {
+  /** Left out: `automatic`. */
+  preset?: PresetName | undefined
+  order?: Section[] | undefined
+  minTokens?: number | undefined
+  readMultiple?: number | undefined
+  /** For a policy that stores blocks. */
+  blockTokens?: number | undefined
+  ttlSeconds?: number | undefined
+  /** For a policy that stores up to markers. */
+  maxMarkers?: number | undefined
+  lookback?: number | undefined
+  lifetimes?: Record<string, Lifetime> | undefined
+}
+
+/** How a model caches and what it costs. */
+export interface ModelTerms {
+  price?: Price | undefined
+  cache?: PresetName | PolicyOptions | undefined
+  cachedFrom?: CachedFrom | undefined
+}
+
+export interface ModelOptions extends ModelTerms {
+  /** A Hugging Face id, a folder or a file. Left out: the embedded o200k vocabulary. */
+  tokenizer?: TokenizerSource | undefined
+  /** Jinja source, or the path of a file that holds it. Left out: the template that comes with the tokenizer. */
+  chatTemplate?: string | undefined
+  /** The size of the engine's real cache, over all tenants. */
+  capacityTokens?: number | undefined
+  /** How many tokens each image, sound and file counts as. */
+  mediaTokens?: { [Kind in MediaKind]?: number | undefined } | undefined
+  /** Left out: found by trying the template, and `user` without one. */
+  laterSystem?: LaterSystem | undefined
+}
+
+/** What `configure` can replace. */
+export interface ModelSettings {
+  /** By name; `'*'` matches every other model. Left out: any model, with the defaults and no price. */
+  models?: Record<string, ModelOptions> | undefined
+  /** Gives the terms of a model that only `'*'` matches, such as a list price. What `'*'` itself sets wins. */
+  termsFor?: ((model: string) => ModelTerms | undefined) | undefined
+}
+
+export interface MeterOptions extends ModelSettings {
+  /** `'memory'` or a Redis URL. */
+  store?: string | undefined
+  /** The bound on the index, the tokenized text and all other state. Left out: 256 MiB. */
+  maxMemoryBytes?: number | undefined
+  /** How many threads may share the tokenizing of one long prompt. Left out: the cores, up to 4. */
+  maxThreads?: number | undefined
+  /** Sees each receipt once. `settle` waits for a promise that it returns. */
+  onReceipt?: ((receipt: Receipt) => unknown) | undefined
+}

@@ -1,0 +1,136 @@
+import * as v from 'valibot'
+import { CACHED_FROM } from '../billing/counts.ts'
+import { PRESET_NAMES } from '../cache/policy.ts'
+import { formatPath, type Path } from '../conversation/path.ts'
+import { SECTIONS } from '../conversation/prompt.ts'
+import { LATER_SYSTEM } from '../endpoints/chat/engine-prompt.ts'
+import { CachemeterError } from '../errors.ts'
+
+const A_YEAR_IN_SECONDS = 366 * 24 * 3600
+const MIB = 1024 * 1024
+/** A digest takes this many tokens. */
+const LEAST_MEDIA_TOKENS = 8
+
+export function wholeNumber(least: number, most: number = Number.MAX_SAFE_INTEGER): v.GenericSchema<number> {
+  const message = `must be a whole number ${most === Number.MAX_SAFE_INTEGER ? `of ${least} or more` : `from ${least} to ${most}`}`
+  return v.pipe(v.number(message), v.integer(message), v.minValue(least, message), v.maxValue(most, message))
+}
+
+export const nonEmptyText: v.GenericSchema<string> = v.pipe(
+  v.string('must be a string'),
+  v.nonEmpty('must not be empty'),
+)
+
+const oneOf = <const T extends readonly string[]>(names: T): v.PicklistSchema<T, string> =>
+  v.picklist(names, `must be one of ${names.join(', ')}`)
+
+const RATE = 'must be dollars per million tokens, such as 3.83 or "3.83"'
+const rate = v.union(
+  [
+    v.pipe(v.number(RATE), v.minValue(0, RATE), v.maxValue(1e12, RATE)),
+    v.pipe(v.string(RATE), v.regex(/^\d{1,12}(\.\d{1,30})?$/, RATE)),
+  ],
+  RATE,
+)
+const MULTIPLE = 'must be a multiple of the input rate, from 0 to 100'
+const multiple = v.pipe(v.number(MULTIPLE), v.minValue(0, MULTIPLE), v.maxValue(100, MULTIPLE))
+const seconds = wholeNumber(1, A_YEAR_IN_SECONDS)
+const ttlName = v.pipe(v.string(), v.regex(/^\d+[smh]$/, 'must be named as markers name it, such as 5m or 1h'))
+const mediaTokens = v.optional(wholeNumber(LEAST_MEDIA_TOKENS, 500_000))
+const ORDER = `must list ${SECTIONS.join(', ')} once each`
+
+const policy = v.strictObject({
+  preset: v.optional(oneOf(PRESET_NAMES)),
+  order: v.optional(
+    v.pipe(
+      v.array(oneOf(SECTIONS), ORDER),
+      v.length(SECTIONS.length, ORDER),
+      v.check((order) => new Set(order).size === order.length, ORDER),
+    ),
+  ),
+  minTokens: v.optional(wholeNumber(0, 10_000_000)),
+  readMultiple: v.optional(multiple),
+  blockTokens: v.optional(wholeNumber(1, 10_000_000)),
+  ttlSeconds: v.optional(seconds),
+  maxMarkers: v.optional(wholeNumber(1, 1000)),
+  lookback: v.optional(wholeNumber(1)),
+  lifetimes: v.optional(
+    v.pipe(
+      v.record(ttlName, v.strictObject({ seconds, writeMultiple: multiple })),
+      v.minEntries(1, 'must hold a lifetime'),
+    ),
+  ),
+})
+
+const termsEntries = {
+  price: v.optional(
+    v.strictObject({
+      input: rate,
+      output: rate,
+      cachedInput: v.optional(rate),
+      cacheWrite: v.optional(v.record(ttlName, rate)),
+    }),
+  ),
+  cache: v.optional(v.union([oneOf(PRESET_NAMES), policy], `must be one of ${PRESET_NAMES.join(', ')}, or a policy`)),
+  cachedFrom: v.optional(oneOf(CACHED_FROM)),
+}
+
+export const modelEntries: v.ObjectEntries = {
+  ...termsEntries,
+  tokenizer: v.optional(
+    v.union(
+      [
+        nonEmptyText,
+        v.strictObject({
+          ranks: nonEmptyText,
+          pattern: nonEmptyText,
+          specialTokens: v.optional(v.record(v.string(), wholeNumber(0))),
+        }),
+      ],
+      'must be a Hugging Face id, a folder, a file, or { ranks, pattern }',
+    ),
+  ),
+  chatTemplate: v.optional(nonEmptyText),
+  capacityTokens: v.optional(wholeNumber(1)),
+  mediaTokens: v.optional(v.strictObject({ image: mediaTokens, audio: mediaTokens, file: mediaTokens })),
+  laterSystem: v.optional(oneOf(LATER_SYSTEM)),
+}
+
+/** The meter's options that JSON can hold, apart from `models`. */
+export const meterEntries: v.ObjectEntries = {
+  store: v.optional(nonEmptyText),
+  maxMemoryBytes: v.optional(wholeNumber(MIB)),
+  maxThreads: v.optional(wholeNumber(1, 64)),
+}
+
+const callback = v.optional(v.function('must be a function'))
+const settingsEntries = { models: v.optional(v.record(nonEmptyText, v.strictObject(modelEntries))), termsFor: callback }
+
+export const termsSchema: v.GenericSchema = v.strictObject(termsEntries)
+export const settingsSchema: v.GenericSchema = v.strictObject(settingsEntries)
+export const optionsSchema: v.GenericSchema = v.strictObject({
+  ...settingsEntries,
+  ...meterEntries,
+  onReceipt: callback,
+})
+
+export function invalidConfig(path: Path, problem: string): CachemeterError {
+  const param = formatPath(path) || 'options'
+  return new CachemeterError('invalid_config', `${param} ${problem}`, { param })
+}
+
+/** Throws an error that names the first setting at fault. `base` is where `value` stands among the settings. */
+export function checkSettings(schema: v.GenericSchema, value: unknown, base: Path = []): void {
+  const issue = v.safeParse(schema, value, { abortEarly: true }).issues?.[0]
+  if (issue) throw describe(issue, base)
+}
+
+function describe(issue: v.BaseIssue<unknown>, base: Path): CachemeterError {
+  const path = [...base, ...(issue.path ?? []).map((step) => step.key as string | number)]
+  // A union holds the complaints of all its forms. The one that got inside the value is the form that was meant.
+  const inner = issue.issues?.find((candidate) => candidate.path)
+  if (inner) return describe(inner, path)
+  if (issue.type !== 'strict_object' && issue.type !== 'record') return invalidConfig(path, issue.message)
+  if (issue.expected === 'Object') return invalidConfig(path, 'must be an object')
+  return invalidConfig(path, issue.expected === 'never' ? 'is not a known setting' : 'is required')
+}
