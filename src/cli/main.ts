@@ -5,7 +5,17 @@ import { CachemeterError } from '../errors.ts'
 import { EXIT_BAD_INPUT, printError } from './output.ts'
 
 /** Each command is loaded only to run it or to list it, so that `count` does not wait for a server's code. */
-const COMMANDS: Record<string, () => Promise<{ command: () => Command }>> = {}
+const COMMANDS: Record<string, () => Promise<{ command: () => Command }>> = {
+  replay: () => import('./replay.ts'),
+  explain: () => import('./explain.ts'),
+  estimate: () => import('./estimate.ts'),
+  count: () => import('./count.ts'),
+  record: () => import('./record.ts'),
+  bench: () => import('./bench.ts'),
+  serve: () => import('./serve.ts'),
+  keys: () => import('./keys.ts'),
+  usage: () => import('./usage.ts'),
+}
 
 const { version } = createRequire(import.meta.url)('cachemeter/package.json') as { version: string }
 const program = new Command('cachemeter')
