@@ -1,3 +1,4 @@
+import { createHmac } from 'node:crypto'
 import { chooseCounts, type Finding, predictCounts, shortestCached } from '../billing/counts.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import type { Cuts } from '../cache/cuts.ts'
@@ -40,6 +41,7 @@ export interface Call<E extends Endpoint = Endpoint> {
 export interface Services {
   readonly planner: Planner
   readonly store: Store
+  readonly secret: string
   readonly onReceipt: MeterOptions['onReceipt']
   closed: boolean
 }
@@ -79,6 +81,11 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     this.id = begun.id
     this.promptTokens = begun.plan.promptTokens
     this.matchedTokens = begun.cuts.position(begun.match.depth)
+  }
+
+  /** Keeps tenants apart in the engine's own cache, without telling the engine who they are. */
+  get cacheSalt(): string {
+    return createHmac('sha256', this.#services.secret).update(`cache salt ${this.begun.tenant}`).digest('base64url')
   }
 
   usage(): Usage<E> {

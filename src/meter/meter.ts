@@ -87,7 +87,7 @@ export class CacheMeter implements Meter {
     const { store, secret } = await openStore(options.store, maxMemoryBytes * INDEX_SHARE)
     const threads = options.maxThreads ?? Math.min(availableParallelism(), MOST_DEFAULT_THREADS)
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
-    return new CacheMeter({ planner, store, onReceipt, closed: false }, models)
+    return new CacheMeter({ planner, store, secret, onReceipt, closed: false }, models)
   }
 
   model(name: string): Model {
