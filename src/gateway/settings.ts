@@ -1,0 +1,95 @@
+import * as v from 'valibot'
+import type { ModelOptions } from '../meter/options.ts'
+import { meterEntries, modelEntries, nonEmptyText, wholeNumber } from '../meter/schema.ts'
+
+export const LOG_LEVELS = ['silent', 'error', 'warn', 'info', 'debug'] as const
+export type LogLevel = (typeof LOG_LEVELS)[number]
+
+/** An engine that speaks Chat Completions. */
+export interface UpstreamOptions {
+  /** The base URL of each replica, such as `http://127.0.0.1:8000/v1`. */
+  urls: string[]
+  /** The engine's name for the model. Left out: the name that the caller asked for. */
+  model?: string | undefined
+  /** The environment variable that holds the engine's key. */
+  apiKeyEnv?: string | undefined
+  /** False leaves `cache_salt` out, for a host that rejects the field. */
+  cacheSalt?: boolean | undefined
+  /** The longest that the engine may stay silent, before its reply or within it. Left out: 600. */
+  timeoutSeconds?: number | undefined
+}
+
+export interface ServedModelOptions extends ModelOptions {
+  /** Left out: the gateway's own `upstream`. */
+  upstream?: UpstreamOptions | undefined
+}
+
+/** What a running gateway can replace. */
+export interface ServedModels {
+  /** By name; `'*'` matches every other model. Left out: the models that `upstream` lists, with no price. */
+  models?: Record<string, ServedModelOptions> | undefined
+  /** The engine of every model that names none. */
+  upstream?: UpstreamOptions | undefined
+}
+
+/** How long, and how much of, the Responses history is kept. */
+export interface HistoryOptions {
+  /** Left out: 3600. */
+  ttlSeconds?: number | undefined
+  /** Over all tenants, in this process. 0 keeps nothing. Left out: 128 MiB. */
+  maxBytes?: number | undefined
+}
+
+/** The gateway's options that JSON can hold. */
+export interface GatewaySettings extends ServedModels {
+  /** `'memory'` or a Redis URL. */
+  store?: string | undefined
+  /** An SQLite path or a PostgreSQL URL. */
+  ledger?: string | undefined
+  history?: HistoryOptions | undefined
+  maxMemoryBytes?: number | undefined
+  maxThreads?: number | undefined
+}
+
+const A_DAY_IN_SECONDS = 24 * 3600
+const BASE_URL = 'must be an http or https URL with no password or query, such as http://127.0.0.1:8000/v1'
+
+export const baseUrl: v.GenericSchema<string> = v.pipe(
+  v.string(BASE_URL),
+  v.regex(/^https?:\/\/[^\s/?#@]+(\/[^\s?#]*)?$/, BASE_URL),
+  v.url(BASE_URL),
+)
+
+const upstream = v.optional(
+  v.strictObject({
+    urls: v.pipe(v.array(baseUrl, 'must be a list of URLs'), v.minLength(1, 'must hold a URL')),
+    model: v.optional(nonEmptyText),
+    apiKeyEnv: v.optional(
+      v.pipe(v.string('must be a string'), v.regex(/^[A-Za-z_]\w*$/, 'must name an environment variable')),
+    ),
+    cacheSalt: v.optional(v.boolean('must be true or false')),
+    timeoutSeconds: v.optional(wholeNumber(1, A_DAY_IN_SECONDS)),
+  }),
+)
+
+export const servedModelsEntries: v.ObjectEntries = {
+  models: v.optional(v.record(nonEmptyText, v.strictObject({ ...modelEntries, upstream }))),
+  upstream,
+}
+
+export const gatewayEntries: v.ObjectEntries = {
+  ...servedModelsEntries,
+  ...meterEntries,
+  ledger: v.optional(nonEmptyText),
+  history: v.optional(
+    v.strictObject({
+      ttlSeconds: v.optional(wholeNumber(1, 30 * A_DAY_IN_SECONDS)),
+      maxBytes: v.optional(wholeNumber(0)),
+    }),
+  ),
+}
+
+/** The models as the meter takes them. */
+export function withoutUpstreams(models: Record<string, ServedModelOptions>): Record<string, ModelOptions> {
+  return Object.fromEntries(Object.entries(models).map(([name, { upstream: _, ...model }]) => [name, model]))
+}
