@@ -2,29 +2,13 @@ import { join } from 'node:path'
 import type { Tokenizer } from '#binding'
 import { native } from '../native/index.ts'
 import { declaredTokens, FILES, type JsonObject, readText } from './files.ts'
+import { PATTERNS } from './patterns.ts'
 
 /** What a rank file leaves out. `pattern` is a regular expression. */
 interface Encoding {
   pattern: string
   specialTokens?: Record<string, number> | undefined
 }
-
-// Spelled exactly as their authors do: the tokenizer has vector code only for patterns that it recognises.
-const CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`
-const tail = (afterPunctuation: string): string =>
-  String.raw`\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n${afterPunctuation}]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-
-function casedWords(except: string): string {
-  const upper = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}${except}]`
-  const lower = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}${except}]`
-  return `${LEAD}${upper}*${lower}+${CONTRACTION}?|${LEAD}${upper}+${lower}*${CONTRACTION}?`
-}
-
-const GPT2 = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
-const CL100K = String.raw`${CONTRACTION}|${LEAD}\p{L}+|${tail('')}`
-const O200K = `${casedWords('')}|${tail('/')}`
-const KIMI = String.raw`[\p{Han}]+|${casedWords(String.raw`&&[^\p{Han}]`)}|${tail('')}`
 
 const KIMI_RESERVED_IDS = 256
 
@@ -34,27 +18,33 @@ function numbered(first: number, names: string): Record<string, number> {
 
 /** Published rank files, known by their last line. */
 const WELL_KNOWN = new Map<string, Encoding>([
-  ['IGdhemVk 50255', { pattern: GPT2, specialTokens: numbered(50_256, 'endoftext') }],
-  ['ICAgICAgICAgICAgICAgICAgICAgICAgIA== 50280', { pattern: GPT2, specialTokens: numbered(50_256, 'endoftext') }],
+  ['IGdhemVk 50255', { pattern: PATTERNS.gpt2, specialTokens: numbered(50_256, 'endoftext') }],
+  [
+    'ICAgICAgICAgICAgICAgICAgICAgICAgIA== 50280',
+    { pattern: PATTERNS.gpt2, specialTokens: numbered(50_256, 'endoftext') },
+  ],
   [
     'IENvbnZleW9y 100255',
     {
-      pattern: CL100K,
+      pattern: PATTERNS.cl100k,
       specialTokens: { ...numbered(100_257, 'endoftext fim_prefix fim_middle fim_suffix'), '<|endofprompt|>': 100_276 },
     },
   ],
-  ['IGNvY29z 199997', { pattern: O200K, specialTokens: { '<|endoftext|>': 199_999, '<|endofprompt|>': 200_018 } }],
+  [
+    'IGNvY29z 199997',
+    { pattern: PATTERNS.o200k, specialTokens: { '<|endoftext|>': 199_999, '<|endofprompt|>': 200_018 } },
+  ],
   [
     '6ZSm 127999',
     {
-      pattern: CL100K,
+      pattern: PATTERNS.cl100k,
       specialTokens: numbered(
         128_000,
         'begin_of_text end_of_text - - finetune_right_pad_id - start_header_id end_header_id eom_id eot_id python_tag',
       ),
     },
   ],
-  ['6Ieq5Li75oCn 163583', { pattern: KIMI }],
+  ['6Ieq5Li75oCn 163583', { pattern: PATTERNS.kimi }],
 ])
 
 export function loadRanks(ranks: Buffer, { pattern, specialTokens = {} }: Encoding): Promise<Tokenizer> {
@@ -79,7 +69,7 @@ export async function findEncoding(ranks: Buffer, folder: string | undefined, co
     throw new Error('this rank file is not a known one; give it as { ranks, pattern, specialTokens }')
   }
   const names = new Map(declaredTokens(config).map(({ id, content }) => [id, content]))
-  if (pattern === KIMI) {
+  if (pattern === PATTERNS.kimi) {
     const first = Number(last[2]) + 1
     for (let id = first; id < first + KIMI_RESERVED_IDS; id++)
       names.set(id, names.get(id) ?? `<|reserved_token_${id}|>`)

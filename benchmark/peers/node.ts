@@ -1,0 +1,41 @@
+// Times a tokenizer called from Node: node.ts ENGINE TOKENIZER WORK_FILE. See engines.ts.
+import { readFileSync } from 'node:fs'
+import { createRequire } from 'node:module'
+import { join } from 'node:path'
+import { INSTALLED, type Timings, type Work } from './engines.ts'
+
+type Count = (text: string) => number | Promise<number>
+
+const [engine, source = '', workFile = ''] = process.argv.slice(2)
+
+async function load(): Promise<Count> {
+  if (engine === 'gpt-tokenizer') {
+    const { encode, setMergeCacheSize } = await import('gpt-tokenizer/encoding/o200k_base')
+    setMergeCacheSize(1_000_000)
+    const options = { disallowedSpecial: new Set<string>() }
+    return (text) => encode(text, options).length
+  }
+  if (engine === 'tokenizers') {
+    const tokenizer = createRequire(join(INSTALLED, 'package.json'))('tokenizers').Tokenizer.fromFile(source)
+    return async (text) => (await tokenizer.encode(text, null, { addSpecialTokens: false })).getLength()
+  }
+  const { loadTokenizer } = await import('../../src/tokenizer/index.ts')
+  const tokenizer = await loadTokenizer(source === 'embedded' ? undefined : source)
+  await tokenizer.warmUp()
+  return (text) => tokenizer.native.encodeSync(text).length
+}
+
+const count = await load()
+const timings: Timings = {}
+for (const { name, texts, calls } of JSON.parse(readFileSync(workFile, 'utf8')) as Work[]) {
+  // Each text is a flat string, as one from a parsed request is.
+  const inputs = calls.map(([from, to]) => texts.slice(from, to).join(''))
+  let tokens = 0
+  const start = performance.now()
+  for (const text of inputs) {
+    const counted = count(text)
+    tokens += typeof counted === 'number' ? counted : await counted
+  }
+  timings[name] = { seconds: (performance.now() - start) / 1000, tokens }
+}
+console.log(JSON.stringify(timings))
