@@ -1,3 +1,4 @@
+import { MAX_PARTS } from '../conversation/limits.ts'
 import type { BlockPolicy, MarkerPolicy, NoCachePolicy, Policy, PresetName } from './policy.ts'
 
 const automatic: BlockPolicy = {
@@ -43,22 +44,151 @@ const none: NoCachePolicy = {
   readMultiple: 1,
 }
 
-function anthropic(_model: string): MarkerPolicy {
-  return {
-    ...explicit,
-    preset: 'anthropic',
-    settings: { system: ['webSearch', 'citations', 'speed'], messages: ['toolChoice', 'images', 'thinking', 'effort'] },
-    arguments: 'sent',
-  }
+type Version = readonly [major: number, minor: number]
+
+/** A row holds from its version until the next row's, so a model newer than the table follows the newest. */
+type ByVersion<Rules> = readonly (readonly [from: Version, rules: Rules])[]
+
+type ClaudeRules = Pick<MarkerPolicy, 'minTokens' | 'readMultiple' | 'keepsReasoning'>
+
+const claude = (minTokens: number, readMultiple: number, reasoning: 'keeps' | 'drops'): ClaudeRules => ({
+  minTokens,
+  readMultiple,
+  keepsReasoning: reasoning === 'keeps',
+})
+
+/** The minimum, the read multiple, and what becomes of thinking from before the newest user turn. */
+const CLAUDE: Readonly<Record<string, ByVersion<ClaudeRules>>> = {
+  opus: [
+    [[0, 0], claude(1024, 0.1, 'drops')],
+    [[4, 5], claude(4096, 0.1, 'keeps')],
+    [[4, 7], claude(2048, 0.1, 'keeps')],
+    [[4, 8], claude(1024, 0.1, 'keeps')],
+    [[5, 0], claude(512, 0.1, 'keeps')],
+    [[5, 5], claude(512, 0.05, 'keeps')],
+  ],
+  sonnet: [
+    [[0, 0], claude(1024, 0.1, 'drops')],
+    [[4, 6], claude(1024, 0.1, 'keeps')],
+    [[5, 5], claude(512, 0.05, 'keeps')],
+  ],
+  haiku: [
+    [[0, 0], claude(2048, 0.1, 'drops')],
+    [[4, 5], claude(4096, 0.1, 'drops')],
+  ],
+  fable: [
+    [[0, 0], claude(512, 0.1, 'keeps')],
+    [[5, 1], claude(512, 0.025, 'keeps')],
+  ],
+  mythos: [
+    // Mythos Preview, whose name has no version.
+    [[0, 0], claude(2048, 0.1, 'keeps')],
+    [[5, 0], claude(512, 0.1, 'keeps')],
+  ],
 }
 
-function openai(_model: string): Policy {
-  return { ...automatic, preset: 'openai', arguments: 'sent', blockTokens: 128, minTokens: 1024, readMultiple: 0.1 }
+/** The newest version of each family whose minimum is published. */
+const NEWEST_KNOWN: Readonly<Record<string, Version>> = {
+  opus: [5, 5],
+  sonnet: [5, 5],
+  haiku: [4, 5],
+  fable: [5, 1],
+  mythos: [5, 1],
+}
+
+const anthropic: MarkerPolicy = {
+  ...explicit,
+  preset: 'anthropic',
+  settings: { system: ['webSearch', 'citations', 'speed'], messages: ['toolChoice', 'images', 'thinking', 'effort'] },
+  arguments: 'sent',
+}
+
+const openaiBlocks: BlockPolicy = {
+  preset: 'openai',
+  stores: 'blocks',
+  order: ['tools', 'system', 'messages'],
+  settings: { start: ['effort', 'outputFormat'] },
+  arguments: 'sent',
+  keepsReasoning: true,
+  blockTokens: 128,
+  minTokens: 1024,
+  ttlSeconds: 600,
+  readMultiple: 0.1,
+}
+
+const openaiMarkers: MarkerPolicy = {
+  preset: 'openai',
+  stores: 'markers',
+  order: openaiBlocks.order,
+  settings: { start: ['cacheKey', 'effort', 'outputFormat'] },
+  arguments: 'sent',
+  keepsReasoning: true,
+  markerRules: 'openai',
+  maxMarkers: 4,
+  // OpenAI bounds the stored breakpoints that it considers, not their distance from a marker.
+  lookback: MAX_PARTS,
+  minTokens: 1024,
+  // The rate of a 12h write is not published, so it is taken to be that of any other.
+  lifetimes: { '30m': { seconds: 1800, writeMultiple: 1.25 }, '12h': { seconds: 43_200, writeMultiple: 1.25 } },
+  readMultiple: 0.1,
+}
+
+const GPT: ByVersion<Policy> = [
+  [[0, 0], { ...openaiBlocks, readMultiple: 0.5 }],
+  [[4, 1], { ...openaiBlocks, readMultiple: 0.25 }],
+  [[4, 5], { ...openaiBlocks, readMultiple: 0.5 }],
+  [[5, 0], openaiBlocks],
+  [[5, 6], openaiMarkers],
+]
+
+// A version's numbers have two digits at most, which tells them from a date.
+const VERSION = String.raw`(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)`
+const FAMILY_THEN_VERSION = new RegExp(`(?:${Object.keys(CLAUDE).join('|')})[-_ ]${VERSION}`)
+const VERSION_THEN_FAMILY = new RegExp(`claude-${VERSION}`)
+const GPT_VERSION = /gpt-?(\d)(?:\.(\d{1,2}))?/
+/** o3 and o4-mini are priced as GPT-4.1 is; o1 and o3-mini as GPT-4o. */
+const LIKE_GPT_4_1 = /(?:^|[/:])(?:o3(?!-mini)|o4)/
+
+function versionIn(name: string, pattern: RegExp): Version | undefined {
+  const found = pattern.exec(name)
+  return found ? [Number(found[1]), Number(found[2] ?? 0)] : undefined
+}
+
+const isAfter = (a: Version, b: Version): boolean => (a[0] - b[0] || a[1] - b[1]) > 0
+
+function rulesAt<Rules>(table: ByVersion<Rules>, version: Version): Rules | undefined {
+  return table.findLast(([from]) => !isAfter(from, version))?.[1]
+}
+
+/** Reads `claude-opus-4-5`, `claude-3-5-haiku`, `anthropic/claude-sonnet-4.5`, and the ids of Bedrock and Vertex. */
+function claudeModel(model: string): { family: string; version: Version } | undefined {
+  const name = model.toLowerCase()
+  const family = Object.keys(CLAUDE).find((known) => name.includes(known))
+  const version = versionIn(name, VERSION_THEN_FAMILY) ?? versionIn(name, FAMILY_THEN_VERSION)
+  if (family && version) return { family, version }
+  return name.includes('mythos-preview') ? { family: 'mythos', version: [0, 0] } : undefined
+}
+
+/** Whether the `anthropic` preset holds this model's own minimum, and not that of the nearest model. */
+export function knowsClaudeModel(model: string): boolean {
+  const found = claudeModel(model)
+  return found !== undefined && !isAfter(found.version, NEWEST_KNOWN[found.family] as Version)
+}
+
+function anthropicFor(model: string): MarkerPolicy {
+  const found = claudeModel(model)
+  return { ...anthropic, ...(found && rulesAt(CLAUDE[found.family] ?? [], found.version)) }
+}
+
+function openaiFor(model: string): Policy {
+  const name = model.toLowerCase()
+  if (LIKE_GPT_4_1.test(name)) return rulesAt(GPT, [4, 1]) ?? openaiBlocks
+  return rulesAt(GPT, versionIn(name, GPT_VERSION) ?? (/(?:^|[/:])o[13]/.test(name) ? [4, 0] : [5, 0])) ?? openaiBlocks
 }
 
 /** The providers' presets differ from model to model. */
 export function presetFor(name: PresetName, model: string): Policy {
-  if (name === 'anthropic') return anthropic(model)
-  if (name === 'openai') return openai(model)
+  if (name === 'anthropic') return anthropicFor(model)
+  if (name === 'openai') return openaiFor(model)
   return { automatic, explicit, none }[name]
 }
