@@ -10,7 +10,11 @@ export interface MarkedPosition {
   readonly ttl: string
 }
 
-export type Writes = Pick<Commit, 'keys' | 'ttlSeconds' | 'tokens'>
+export interface Writes extends Pick<Commit, 'keys' | 'ttlSeconds' | 'tokens'> {
+  /** The token positions of the first key and of the last. */
+  readonly first: number
+  readonly last: number
+}
 
 /** What a policy makes of one prompt: where a store may match it, and what a store keeps of it. */
 export interface Cuts {
@@ -53,8 +57,10 @@ class BlockCuts implements Cuts {
   }
 
   writes(_match: Match, shortest: number): Writes | undefined {
-    if (this.position(this.keys.length / KEY_BYTES) < shortest) return undefined
-    return { keys: this.keys, ttlSeconds: [this.#policy.ttlSeconds], tokens: [this.#policy.blockTokens] }
+    const { ttlSeconds, blockTokens } = this.#policy
+    const last = this.position(this.keys.length / KEY_BYTES)
+    if (last < shortest) return undefined
+    return { keys: this.keys, ttlSeconds: [ttlSeconds], tokens: [blockTokens], first: blockTokens, last }
   }
 }
 
@@ -92,6 +98,8 @@ class MarkerCuts implements Cuts {
       keys: this.#plan.prefixKeys(parts),
       ttlSeconds: parts.map((part) => lifetimes.get(part) as number),
       tokens: parts.map((part, index) => this.#plan.end(part) - this.#plan.end(parts[index - 1] ?? -1)),
+      first: this.#plan.end(parts[0] as number),
+      last: this.#plan.end(parts.at(-1) as number),
     }
   }
 }

@@ -1,3 +1,9 @@
+import type { Cuts } from './cuts.ts'
+import type { Policy } from './policy.ts'
+import { KEY_BYTES, type Match } from './store.ts'
+import type { Trail } from './trail.ts'
+import type { Kin } from './trails.ts'
+
 /** Why a call read less from the cache than an earlier call might have let it. */
 export const MISS_REASONS = [
   /** Nothing was missed. */
@@ -20,3 +26,63 @@ export const MISS_REASONS = [
   'evicted',
 ] as const
 export type MissReason = (typeof MISS_REASONS)[number]
+
+/** A call, as far as its miss reason depends on it. */
+export interface Outcome {
+  readonly policy: Policy
+  readonly cuts: Cuts
+  readonly match: Match
+  readonly trail: Trail
+  readonly kin: Kin | undefined
+}
+
+/** `shortest` is the first position that reaches the policy's minimum. */
+export function missReasonOf(outcome: Outcome, shortest: number): MissReason {
+  const { policy, cuts, match, trail: now, kin } = outcome
+  if (policy.stores === 'nothing') return 'none'
+  if (match.storedDepth > match.depth) return 'expired'
+  const matched = cuts.position(match.depth)
+  if (matched > 0 && matched < shortest) return 'below_minimum'
+  if (!kin) return matched > 0 ? 'none' : 'first_seen'
+
+  const { trail: before, sharedTokens } = kin
+  const step = policy.stores === 'blocks' ? policy.blockTokens : 1
+  const usable = sharedTokens - (sharedTokens % step)
+  if (matched > 0 && matched >= Math.min(usable, before.lastStored, cuts.position(cuts.keys.length / KEY_BYTES))) {
+    return 'none'
+  }
+  if (usable === 0 || usable < shortest) return 'below_minimum'
+  return changeOf(before, now, policy) ?? kin.change ?? whyNotHeld(outcome, kin, matched)
+}
+
+function changeOf(before: Trail, now: Trail, { order }: Policy): MissReason | undefined {
+  if (before.model !== now.model) return 'model_changed'
+  const tools =
+    before.tools === now.tools ? undefined : before.toolSet === now.toolSet ? 'tools_reordered' : 'tools_changed'
+  const system = before.system === now.system ? undefined : 'system_changed'
+  const first = order.indexOf('tools') < order.indexOf('system') ? (tools ?? system) : (system ?? tools)
+  return first ?? (before.settings === now.settings ? undefined : 'setting_changed')
+}
+
+/** The two requests agree for long enough, so the cause lies in what was stored. */
+function whyNotHeld(
+  { policy, cuts, trail: now }: Outcome,
+  { trail: before, sharedTokens }: Kin,
+  matched: number,
+): MissReason {
+  if (policy.stores === 'markers') {
+    if (!before.hadMarkers || cuts.markers.length === 0) return 'no_marker'
+    if (before.lastStored > sharedTokens && (matched > 0 || before.firstStored > sharedTokens)) {
+      return matched > 0 ? 'none' : 'marker_on_varying_part'
+    }
+  }
+  if (before.lastStored === 0) return 'below_minimum'
+  if (now.at >= before.expires) return 'expired'
+  const wanted = before.lastStored <= sharedTokens ? before.lastStored : before.firstStored
+  return policy.stores === 'blocks' || reaches(cuts, wanted) ? 'evicted' : 'beyond_lookback'
+}
+
+function reaches(cuts: Cuts, position: number): boolean {
+  for (let depth = cuts.keys.length / KEY_BYTES; depth > 0; depth--) if (cuts.position(depth) === position) return true
+  return false
+}

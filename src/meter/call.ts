@@ -1,10 +1,11 @@
 import { createHmac } from 'node:crypto'
 import { chooseCounts, type Finding, predictCounts, shortestCached } from '../billing/counts.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import type { Cuts } from '../cache/cuts.ts'
+import { missReasonOf, type Outcome } from '../cache/miss-reason.ts'
 import type { Plan } from '../cache/plan.ts'
 import type { Planner } from '../cache/planner.ts'
-import type { Match, Store } from '../cache/store.ts'
+import type { Store } from '../cache/store.ts'
+import type { Trails } from '../cache/trails.ts'
 import type { Conversation, Endpoint } from '../conversation/conversation.ts'
 import type { ReportedCounts } from '../conversation/counts.ts'
 import type { Prompt } from '../conversation/prompt.ts'
@@ -41,13 +42,14 @@ export interface Call<E extends Endpoint = Endpoint> {
 export interface Services {
   readonly planner: Planner
   readonly store: Store
+  readonly trails: Trails
   readonly secret: string
   readonly onReceipt: MeterOptions['onReceipt']
   closed: boolean
 }
 
 /** All that `begin` found out. */
-export interface Begun {
+export interface Begun extends Outcome {
   readonly id: string
   readonly at: number
   readonly tenant: string
@@ -56,8 +58,6 @@ export interface Begun {
   readonly model: Model
   readonly prompt: Prompt
   readonly plan: Plan
-  readonly cuts: Cuts
-  readonly match: Match
 }
 
 export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
@@ -132,13 +132,15 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
 
   /** The minimum is judged on `input`, so the engine's count can add entries that our own left out. */
   #store(input: number): boolean | Promise<boolean> {
-    const { model, tenant, cuts, match, at } = this.begun
+    const { model, tenant, cuts, match, at, trail } = this.begun
+    if (this.#stored === undefined && model.policy.stores !== 'nothing') this.#services.trails.add(trail)
     const writes = cuts.writes(match, shortestCached(model.policy, this.promptTokens, input))
     if (writes && writes.keys.length > this.#storedBytes) {
       const { keys, ttlSeconds, tokens } = writes
       const { store, closed } = this.#services
       const scope = { model: model.name, tenant }
       this.#storedBytes = keys.length
+      trail.stored(writes)
       this.#stored =
         !closed && store.commit({ scope, keys, ttlSeconds, tokens, at, capacityTokens: model.capacityTokens })
     }
@@ -154,7 +156,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   async #bill(reported: Readonly<ReportedCounts>, guessed: boolean): Promise<Receipt<E>> {
-    const { at, tenant, labels, model, match } = this.begun
+    const { at, tenant, labels, model, match, conversation } = this.begun
     const own = reported.input === null && model.templates ? await this.#ownCount() : undefined
     const input = reported.input ?? own?.count ?? this.promptTokens
     const storing = this.#store(input)
@@ -172,7 +174,8 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     const output = reported.output ?? reported.reasoning ?? 0
     const reasoning = Math.min(reported.reasoning ?? 0, output)
     const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed: 0 }
-    tokens.billed = model.tariff.billedTokens(tokens)
+    const tariff = model.tariffFor?.({ at, input, request: conversation.body.value }) ?? model.tariff
+    tokens.billed = tariff.billedTokens(tokens)
 
     this.#receipt = {
       id: this.id,
@@ -188,9 +191,9 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
       reported: { input: reported.input, cacheRead: reported.cacheRead, cacheWrite: reported.cacheWrite },
       estimated: guessed || (reported.input === null && (own?.estimated ?? true)),
       degraded: match.degraded === true || !stored,
-      missReason: 'none',
-      rates: model.tariff.rates,
-      cost: model.tariff.cost(tokens),
+      missReason: missReasonOf(this.begun, shortestCached(model.policy, this.promptTokens, input)),
+      rates: tariff.rates,
+      cost: tariff.cost(tokens),
       usage: writeUsage(this.#endpoint, tokens),
     }
     if (this.#services.onReceipt) await deliver(this.#receipt, this.#services.onReceipt)

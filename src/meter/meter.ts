@@ -7,6 +7,8 @@ import { openStore } from '../cache/open-store.ts'
 import { Plan } from '../cache/plan.ts'
 import { Planner } from '../cache/planner.ts'
 import { NO_MATCH } from '../cache/store.ts'
+import { Trail } from '../cache/trail.ts'
+import { Trails } from '../cache/trails.ts'
 import type { Endpoint } from '../conversation/conversation.ts'
 import { bodyTooLarge, MAX_BODY_BYTES } from '../conversation/limits.ts'
 import { invalid } from '../conversation/path.ts'
@@ -48,8 +50,10 @@ export interface Meter {
 }
 
 const DEFAULT_MEMORY_BYTES = 256 * 1024 * 1024
+// The last sixteenth is for the allocator's slack and the buffers that are reused.
 const INDEX_SHARE = 3 / 8
 const TEXT_SHARE = 1 / 2
+const TRAIL_SHARE = 1 / 16
 const MOST_DEFAULT_THREADS = 4
 const NO_BREAKPOINTS: readonly Breakpoint[] = []
 /** No tenant can have this name. */
@@ -87,7 +91,8 @@ export class CacheMeter implements Meter {
     const { store, secret } = await openStore(options.store, maxMemoryBytes * INDEX_SHARE)
     const threads = options.maxThreads ?? Math.min(availableParallelism(), MOST_DEFAULT_THREADS)
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
-    return new CacheMeter({ planner, store, secret, onReceipt, closed: false }, models)
+    const trails = new Trails(maxMemoryBytes * TRAIL_SHARE)
+    return new CacheMeter({ planner, store, trails, secret, onReceipt, closed: false }, models)
   }
 
   model(name: string): Model {
@@ -114,7 +119,11 @@ export class CacheMeter implements Meter {
     const scope = { model: model.name, tenant }
     const matching = keys.length === 0 ? NO_MATCH : this.services.store.lookup({ scope, keys, rule, at })
     const match = 'depth' in matching ? matching : await matching
-    return new MeteredCall(this.services, { id, at, tenant, labels, conversation, model, prompt, plan, cuts, match })
+    const trail = new Trail(prompt, plan, { tenant, model: model.name, at })
+    trail.hadMarkers = breakpoints.length > 0
+    const kin = this.services.trails.findKin(trail, prompt, plan)
+    const begun = { id, at, tenant, labels, conversation, model, policy, prompt, plan, cuts, match, trail, kin }
+    return new MeteredCall(this.services, begun)
   }
 
   async record<E extends Endpoint>(request: RecordRequest<E>): Promise<Receipt<E>> {
@@ -170,6 +179,7 @@ export class CacheMeter implements Meter {
     if (model !== undefined && typeof model !== 'string') throw invalid(['model'], 'must be a string')
     if (tenant !== undefined) checkTenant(tenant)
     await this.services.store.clear({ model, tenant })
+    this.services.trails.forget({ model, tenant })
     if (model === undefined) this.services.planner.forget(tenant)
   }
 
@@ -177,6 +187,7 @@ export class CacheMeter implements Meter {
     if (this.services.closed) return
     this.services.closed = true
     this.services.planner.forget()
+    this.services.trails.forget({})
     await this.services.store.close()
   }
 

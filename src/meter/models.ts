@@ -65,7 +65,7 @@ export class Models {
   }
 
   async #load(name: string, options: ModelOptions, earlier: Tokenizers): Promise<Model> {
-    const terms = resolveTerms(name, options, ['models', name])
+    const terms = resolveTerms(name, options, {}, ['models', name])
     const key = JSON.stringify(options.tokenizer ?? null)
     const known = this.#tokenizers.get(key) ?? earlier.get(key)
     const loading = known ?? loadTokenizer(options.tokenizer)
@@ -104,8 +104,7 @@ export class Models {
     const offered = this.#termsFor?.(name) ?? {}
     const path = ['models', name]
     checkSettings(termsSchema, offered, path)
-    const { price = offered.price, cache = offered.cache, cachedFrom = offered.cachedFrom } = this.#anyTerms
-    const terms = resolveTerms(name, { price, cache, cachedFrom }, path)
+    const terms = resolveTerms(name, this.#anyTerms, offered, path)
     const model = { ...any, ...terms, name, keySpace: keySpaceOf(name, terms) }
     this.#matched.set(name, model)
     return model

@@ -30,6 +30,19 @@ export interface ModelTerms {
   cachedFrom?: CachedFrom | undefined
 }
 
+/** What a call's price may depend on. */
+export interface PricedCall {
+  at: number
+  /** The prompt's tokens. */
+  input: number
+  request: Record<string, unknown>
+}
+
+export interface OfferedTerms extends ModelTerms {
+  /** The price of one call, such as a long-context tier's. Give the same object for the same price. */
+  priceFor?: ((call: PricedCall) => Price) | undefined
+}
+
 export interface ModelOptions extends ModelTerms {
   /** A Hugging Face id, a folder or a file. Left out: the embedded o200k vocabulary. */
   tokenizer?: TokenizerSource | undefined
@@ -48,7 +61,7 @@ export interface ModelSettings {
   /** By name; `'*'` matches every other model. Left out: any model, with the defaults and no price. */
   models?: Record<string, ModelOptions> | undefined
   /** Gives the terms of a model that only `'*'` matches, such as a list price. What `'*'` itself sets wins. */
-  termsFor?: ((model: string) => ModelTerms | undefined) | undefined
+  termsFor?: ((model: string) => OfferedTerms | undefined) | undefined
 }
 
 export interface MeterOptions extends ModelSettings {

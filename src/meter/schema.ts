@@ -106,7 +106,7 @@ export const meterEntries: v.ObjectEntries = {
 const callback = v.optional(v.function('must be a function'))
 const settingsEntries = { models: v.optional(v.record(nonEmptyText, v.strictObject(modelEntries))), termsFor: callback }
 
-export const termsSchema: v.GenericSchema = v.strictObject(termsEntries)
+export const termsSchema: v.GenericSchema = v.strictObject({ ...termsEntries, priceFor: callback })
 export const settingsSchema: v.GenericSchema = v.strictObject(settingsEntries)
 export const optionsSchema: v.GenericSchema = v.strictObject({
   ...settingsEntries,

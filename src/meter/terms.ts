@@ -1,19 +1,26 @@
 import type { CachedFrom } from '../billing/counts.ts'
+import type { Price } from '../billing/rates.ts'
 import { Tariff } from '../billing/tariff.ts'
 import type { Policy } from '../cache/policy.ts'
 import { presetFor } from '../cache/presets.ts'
 import type { Path } from '../conversation/path.ts'
-import type { ModelTerms } from './options.ts'
+import type { ModelTerms, OfferedTerms, PricedCall } from './options.ts'
 import { invalidConfig } from './schema.ts'
 
 export interface Terms {
   readonly policy: Policy
   readonly tariff: Tariff
+  /** Set where the price depends on the call. */
+  readonly tariffFor: ((call: PricedCall) => Tariff) | undefined
   readonly cachedFrom: CachedFrom
 }
 
-/** A setting that its policy would ignore is refused, since it was written to change a bill. */
-export function resolveTerms(model: string, { price, cache, cachedFrom = 'index' }: ModelTerms, path: Path): Terms {
+/**
+ * A model's own terms, over those that `termsFor` offered. A setting of its own that the policy would ignore is refused,
+ * since it was written to change a bill.
+ */
+export function resolveTerms(model: string, own: ModelTerms, offered: OfferedTerms, path: Path): Terms {
+  const { price = offered.price, cache = offered.cache, cachedFrom = offered.cachedFrom ?? 'index' } = own
   const { preset = 'automatic', ...changes } = typeof cache === 'string' ? { preset: cache } : (cache ?? {})
   const policy = structuredClone(presetFor(preset, model))
   for (const [key, value] of Object.entries(changes)) {
@@ -21,10 +28,21 @@ export function resolveTerms(model: string, { price, cache, cachedFrom = 'index'
     if (!(key in policy)) throw invalidConfig([...path, 'cache', key], `does not apply to the ${preset} policy`)
     Object.assign(policy, { [key]: structuredClone(value) })
   }
-  for (const ttl of Object.keys(price?.cacheWrite ?? {})) {
+  for (const ttl of Object.keys(own.price?.cacheWrite ?? {})) {
     if (policy.stores !== 'markers' || !(ttl in policy.lifetimes)) {
       throw invalidConfig([...path, 'price', 'cacheWrite', ttl], `is not a lifetime of the ${preset} policy`)
     }
   }
-  return { policy, tariff: new Tariff(price, policy), cachedFrom }
+  const tariffFor = !own.price && offered.priceFor ? tariffsBy(offered.priceFor, policy) : undefined
+  return { policy, tariff: new Tariff(price, policy), tariffFor, cachedFrom }
+}
+
+function tariffsBy(priceFor: (call: PricedCall) => Price, policy: Policy): (call: PricedCall) => Tariff {
+  const tariffs = new WeakMap<Price, Tariff>()
+  return (call) => {
+    const price = priceFor(call)
+    const tariff = tariffs.get(price) ?? new Tariff(price, policy)
+    tariffs.set(price, tariff)
+    return tariff
+  }
 }

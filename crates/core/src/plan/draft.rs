@@ -121,6 +121,7 @@ impl Draft {
         let mut parts = Vec::with_capacity(count);
         let mut plan = Plan {
             ends: Vec::with_capacity(count),
+            content_hashes: Vec::with_capacity(count),
             digests: Vec::with_capacity(count),
             prefixes: Vec::with_capacity(count),
             blocks: Vec::with_capacity(self.linked_blocks.len() + 1),
@@ -136,6 +137,7 @@ impl Draft {
             end += part.len();
             plan.ends
                 .push(u32::try_from(end).ok().filter(|_| end <= MAX_TOKENS).ok_or(Error::TooManyTokens(MAX_TOKENS))?);
+            plan.content_hashes.push(part.content_hash());
             plan.digests.push(part.digest);
             parts.push(part);
             prefix = match linked {

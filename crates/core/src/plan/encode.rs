@@ -131,7 +131,7 @@ impl Encoder<'_> {
 
     fn finish(&self, Unseen { hash, record, .. }: Unseen, tokens: Vec<u32>, marks: Vec<Mark>) -> Result<Part> {
         let mut hasher = blake3::Hasher::new_keyed(self.secret);
-        hasher.update(token_bytes(&tokens));
+        hasher.update(token_bytes(&tokens)).update(&self.owner.tenant.0);
         let mut padding = 0;
         for (descriptor, units) in record::fields(&record) {
             match descriptor.encoding()? {

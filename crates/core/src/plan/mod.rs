@@ -40,12 +40,14 @@ pub struct Root<'a> {
     pub block_tokens: usize,
 }
 
-/// A prompt, measured. The three lists of parts are equally long.
+/// A prompt, measured. The four lists of parts are equally long.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// The token position at which each part ends.
     pub ends: Vec<u32>,
-    /// Each covers its part alone.
+    /// Short hashes of the parts as sent, alike under every tokenizer but not from one planner to the next.
+    pub content_hashes: Vec<u32>,
+    /// Each covers the tenant and its part alone.
     pub digests: Vec<Key>,
     /// Each covers the root and all parts up to its own.
     pub prefixes: Vec<Key>,
@@ -53,12 +55,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The number of parts, then the four lists.
+    /// The number of parts, then each list.
     pub fn to_words(&self) -> Vec<u32> {
         let keys = [&self.digests, &self.prefixes, &self.blocks];
-        let mut words = Vec::with_capacity(1 + self.ends.len() + keys.iter().map(|keys| keys.len() * 4).sum::<usize>());
+        let mut words =
+            Vec::with_capacity(1 + 2 * self.ends.len() + keys.iter().map(|keys| keys.len() * 4).sum::<usize>());
         words.push(u32::try_from(self.ends.len()).unwrap_or(u32::MAX));
         words.extend(&self.ends);
+        words.extend(&self.content_hashes);
         keys.into_iter().flatten().for_each(|key| words.extend(key.words()));
         words
     }

@@ -2,10 +2,17 @@ use super::record;
 use crate::Key;
 
 /// Whose tokens these are. Tenants share no text, or the time that a request takes would tell what others had sent.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Owner {
     pub tenant: Key,
     pub tokenizer: Key,
+}
+
+impl Owner {
+    /// What sets apart, in the store, the hashes of one text under two tokenizers.
+    pub fn tokenizer_bits(&self) -> u64 {
+        self.tokenizer.words().next().unwrap_or_default().into()
+    }
 }
 
 /// A safe cut in a part's last field: the field's UTF-16 units, and the part's tokens, before it.
@@ -42,6 +49,11 @@ impl Part {
 
     pub fn bytes(&self) -> usize {
         Self::OVERHEAD_BYTES + size_of_val(&*self.record) + size_of_val(&*self.tokens) + size_of_val(&*self.marks)
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "half of the hash is enough to pair requests")]
+    pub fn content_hash(&self) -> u32 {
+        (self.hash ^ self.owner.tokenizer_bits()) as u32
     }
 
     pub fn is(&self, owner: &Owner, record: &[u16]) -> bool {

@@ -90,9 +90,9 @@ impl TextStore {
 
     pub fn hash(&self, owner: &Owner, units: &[u16]) -> u64 {
         let mut hasher = self.hasher.build_hasher();
-        owner.hash(&mut hasher);
+        hasher.write(&owner.tenant.0);
         hasher.write(record::as_bytes(units));
-        hasher.finish()
+        hasher.finish() ^ owner.tokenizer_bits()
     }
 
     pub fn find(&mut self, hash: u64, owner: &Owner, record: &[u16]) -> Option<Arc<Part>> {

@@ -75,7 +75,8 @@ fn a_warm_planner_agrees_with_the_plain_way() {
             let plan = draft(&planner, "t", block_tokens, &texts).plan().unwrap();
             let (length, blocks) = plain_blocks(&planner, block_tokens, &texts);
             assert_eq!((plan.ends[texts.len() - 1] as usize, &plan.blocks), (length, &blocks));
-            assert_eq!(plan, draft(&Planner::new("secret", 0, 1), "t", block_tokens, &texts).plan().unwrap());
+            let cold = draft(&Planner::new("secret", 0, 1), "t", block_tokens, &texts).plan().unwrap();
+            assert_eq!((plan.ends, plan.digests, plan.prefixes), (cold.ends, cold.digests, cold.prefixes));
             assert!(planner.bytes() <= max_bytes);
         }
     }

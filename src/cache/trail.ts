@@ -1,0 +1,98 @@
+import type { Prompt, Section } from '../conversation/prompt.ts'
+import type { Writes } from './cuts.ts'
+import type { Plan } from './plan.ts'
+
+/** Folds a word into a running hash of 30 bits, which V8 keeps unboxed. */
+export function fold(hash: number, word: number): number {
+  const mixed = Math.imul(hash ^ word, 0x9e3779b1)
+  return ((mixed ^ (mixed >>> 15)) + 1) & 0x3fffffff
+}
+
+/**
+ * What is remembered of a request in order to explain a later miss: a few short hashes and positions, and no text. It
+ * decides no count, so hashes this short are enough.
+ */
+export class Trail {
+  readonly tenant: string
+  readonly model: string
+  readonly at: number
+  readonly promptTokens: number
+  /** Hashes of the sections, each 0 where there is none. `toolSet` is blind to order. */
+  settings = 0
+  tools = 0
+  toolSet = 0
+  system = 0
+  messages = 0
+  /** A hash of the first message's first part that does not depend on the tokenizer. */
+  opening = 0
+  /** A hash of the last two parts of the messages. */
+  tail = 0
+  messageCount = 0
+  systemTokens = 0
+  /** Where the tools and the system prompt end, and where the first part after them does. */
+  headTokens = 0
+  openingTokens = 0
+  hadMarkers = false
+  /** The shortest and the longest prefix that the request stored, and when the longest expires. */
+  firstStored = 0
+  lastStored = 0
+  expires = 0
+
+  constructor(prompt: Prompt, plan: Plan, { tenant, model, at }: Pick<Trail, 'tenant' | 'model' | 'at'>) {
+    this.tenant = tenant
+    this.model = model
+    this.at = at
+    this.promptTokens = plan.promptTokens
+    const { parts, sections } = prompt
+    const within = (section: Section, index: number): boolean =>
+      index >= sections[section][0] && index < sections[section][1]
+
+    for (let index = 0; index < parts.length; index++) {
+      const digest = plan.digestWord(index)
+      if (parts[index]?.kind === 'setting') this.settings = fold(this.settings, digest)
+      else if (within('messages', index)) {
+        if (this.messageCount++ === 0) {
+          this.opening = fold(0, plan.contentHash(index))
+          this.openingTokens = plan.end(index)
+        }
+        this.messages = fold(this.messages, digest)
+      } else {
+        this.headTokens = plan.end(index)
+        if (within('tools', index)) {
+          this.tools = fold(this.tools, digest)
+          this.toolSet = (this.toolSet + fold(0, digest)) & 0x3fffffff
+        } else {
+          this.system = fold(this.system, digest)
+          this.systemTokens += plan.length(index)
+        }
+      }
+    }
+    if (this.messageCount > 0) this.tail = tailAt(prompt, plan, this.messageCount, this)
+  }
+
+  /** Notes what the request stored. */
+  stored({ first, last, ttlSeconds }: Writes): void {
+    this.firstStored = first
+    this.lastStored = last
+    this.expires = this.at + 1000 * (ttlSeconds.at(-1) as number)
+  }
+}
+
+/** The part that the messages begin with. A section's settings stand before its other parts. */
+function firstMessage(prompt: Prompt, trail: Trail): number {
+  return prompt.sections.messages[1] - trail.messageCount
+}
+
+/** What `tail` would be if the messages ended after `count` parts. */
+export function tailAt(prompt: Prompt, plan: Plan, count: number, trail: Trail): number {
+  const last = firstMessage(prompt, trail) + count - 1
+  return fold(count > 1 ? fold(0, plan.digestWord(last - 1)) : 0, plan.digestWord(last))
+}
+
+/** What `messages` would be if the messages ended after `count` parts. */
+export function messagesAt(prompt: Prompt, plan: Plan, count: number, trail: Trail): number {
+  const first = firstMessage(prompt, trail)
+  let hash = 0
+  for (let index = first; index < first + count; index++) hash = fold(hash, plan.digestWord(index))
+  return hash
+}

@@ -1,0 +1,90 @@
+import { LRUCache } from 'lru-cache'
+import type { Prompt } from '../conversation/prompt.ts'
+import type { Plan } from './plan.ts'
+import type { Scope } from './store.ts'
+import { fold, messagesAt, type Trail, tailAt } from './trail.ts'
+
+/** The earlier request that a request is most like. */
+export interface Kin {
+  readonly trail: Trail
+  /** How far the two agree, or would but for a change. */
+  readonly sharedTokens: number
+  /** Set where this request goes on from that one, with a changed history. */
+  readonly change?: 'history_edited' | 'history_trimmed' | undefined
+}
+
+/** How many parts a follow-up may add and still be paired with the turn before it. */
+const MOST_NEW_PARTS = 128
+/** A trail and its place in the map. A trail that several keys lead to is counted for each. */
+const BYTES_PER_KEY = 320
+/** A date or an id changes a system prompt's length by no more than this. */
+const SIMILAR_LENGTH_TOKENS = 32
+
+// Each kind of key is folded with a number of its own.
+const tailKey = (tail: number): number => fold(1, tail)
+const openingKey = (trail: Trail): number => fold(2, trail.opening)
+const headKey = (trail: Trail): number => fold(fold(3, trail.tools), trail.system)
+const systemKey = (trail: Trail): number => fold(4, trail.system)
+const toolsKey = (trail: Trail): number => fold(5, trail.toolSet)
+
+/** The latest trails, by what a later request could share with them. */
+export class Trails {
+  readonly #latest: LRUCache<number | string, Trail>
+
+  constructor(maxBytes: number) {
+    this.#latest = new LRUCache({
+      maxSize: Math.floor(maxBytes),
+      sizeCalculation: (trail) => BYTES_PER_KEY + 2 * (trail.tenant.length + trail.model.length),
+    })
+  }
+
+  add(trail: Trail): void {
+    if (trail.messageCount > 0) this.#latest.set(tailKey(trail.tail), trail).set(openingKey(trail), trail)
+    if (trail.system && trail.tools) this.#latest.set(systemKey(trail), trail).set(toolsKey(trail), trail)
+    if (trail.headTokens > 0) this.#latest.set(headKey(trail), trail).set(trail.tenant, trail)
+  }
+
+  /** In order: the turn that it goes on from, a request with the same head, then ever looser likenesses. */
+  findKin(now: Trail, prompt: Prompt, plan: Plan): Kin | undefined {
+    const find = (key: number | string): Trail | undefined => {
+      const trail = this.#latest.peek(key)
+      return trail?.tenant === now.tenant ? trail : undefined
+    }
+
+    for (let count = now.messageCount; count > Math.max(0, now.messageCount - MOST_NEW_PARTS); count--) {
+      const tail = tailAt(prompt, plan, count, now)
+      const trail = find(tailKey(tail))
+      if (trail?.tail !== tail) continue
+      const unchanged = trail.messages === messagesAt(prompt, plan, count, now)
+      const change = unchanged ? undefined : count < trail.messageCount ? 'history_trimmed' : 'history_edited'
+      return { trail, sharedTokens: trail.promptTokens, change }
+    }
+
+    const sameHead = (trail: Trail | undefined): boolean => trail?.tools === now.tools && trail.system === now.system
+    const opener = now.messageCount > 0 ? find(openingKey(now)) : undefined
+    const sibling = find(headKey(now))
+    if (opener?.opening === now.opening && (sameHead(opener) || !sameHead(sibling))) {
+      const goesOn = opener.messageCount > 2 && now.messageCount > opener.messageCount
+      return goesOn
+        ? { trail: opener, sharedTokens: opener.promptTokens, change: 'history_edited' }
+        : { trail: opener, sharedTokens: now.openingTokens }
+    }
+    if (now.headTokens === 0) return undefined
+
+    const keys = [headKey(now), systemKey(now), fold(fold(3, 0), now.system), toolsKey(now)]
+    const trail = keys.map(find).find(Boolean) ?? withSimilarSystem(find(now.tenant), now)
+    return trail && { trail, sharedTokens: now.headTokens }
+  }
+
+  forget({ model, tenant }: Partial<Scope>): void {
+    for (const [key, trail] of [...this.#latest.entries()]) {
+      if ((model ?? trail.model) === trail.model && (tenant ?? trail.tenant) === trail.tenant) this.#latest.delete(key)
+    }
+  }
+}
+
+/** With a date in the system prompt and a new question, no digest is shared; the length gives the likeness away. */
+function withSimilarSystem(trail: Trail | undefined, now: Trail): Trail | undefined {
+  if (trail?.model !== now.model || trail.toolSet !== now.toolSet) return undefined
+  return Math.abs(trail.systemTokens - now.systemTokens) <= SIMILAR_LENGTH_TOKENS ? trail : undefined
+}
