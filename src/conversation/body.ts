@@ -36,11 +36,14 @@ class Source {
 /** A body within the limits, which can give any value in it with the digits and key order that were sent. */
 export class RequestBody {
   readonly value: JsonObject
+  /** The JSON text that `value` is the whole of, if it came as text or bytes. */
+  readonly text: string | undefined
   readonly #source: Source | undefined
   readonly #base: Path
 
-  private constructor(value: JsonObject, source?: Source, base: Path = []) {
+  private constructor(value: JsonObject, text?: string, source?: Source, base: Path = []) {
     this.value = value
+    this.text = text
     this.#source = source
     this.#base = base
   }
@@ -74,7 +77,7 @@ export class RequestBody {
       throw new CachemeterError('invalid_json', `body is not valid JSON: ${messageOf(cause)}`, { param: 'body', cause })
     }
     if (!isObject(value)) throw invalid(['body'], 'must be a JSON object')
-    return new RequestBody(value, new Survey(value).lossy ? new Source(text) : undefined)
+    return new RequestBody(value, text, new Survey(value).lossy ? new Source(text) : undefined)
   }
 
   /** Whether `value` differs from the text that it came from, so that only `json` gives it exactly. */
@@ -90,7 +93,7 @@ export class RequestBody {
 
   /** The object at `path` as a body of its own, such as the request within a log line. */
   within(value: JsonObject, path: Path): RequestBody {
-    return new RequestBody(value, this.#source, [...this.#base, ...path])
+    return new RequestBody(value, undefined, this.#source, [...this.#base, ...path])
   }
 
   /** This body with an edited value in which all that remains keeps its path, such as one with fewer messages. */

@@ -7,7 +7,7 @@ import type { Planner } from '../cache/planner.ts'
 import type { Store } from '../cache/store.ts'
 import type { Trails } from '../cache/trails.ts'
 import type { Conversation, Endpoint } from '../conversation/conversation.ts'
-import type { ReportedCounts } from '../conversation/counts.ts'
+import type { ReportedCounts, TokenCounts } from '../conversation/counts.ts'
 import type { Prompt } from '../conversation/prompt.ts'
 import { readUsage, type Usage, writeUsage } from '../endpoints/usage.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
@@ -98,6 +98,14 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   async commit(): Promise<void> {
     this.#refuseIfAborted()
     await (this.#stored ?? this.#store(this.promptTokens))
+  }
+
+  /** Commits, and gives the input counts that the receipt will have, unless they wait on the engine's cache counts. */
+  async foresee(input: number): Promise<TokenCounts | undefined> {
+    this.#refuseIfAborted()
+    const stored = await this.#store(input)
+    if (this.begun.model.cachedFrom !== 'index') return undefined
+    return { input, ...predictCounts(this.#finding(stored), input), output: 0, reasoning: 0 }
   }
 
   async settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>> {
