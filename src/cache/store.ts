@@ -49,6 +49,8 @@ export interface Store {
   /** False when a shared store did not take the entries, so that no write may be charged for them. */
   commit(commit: Commit): boolean | Promise<boolean>
   clear(scope: Partial<Scope>): void | Promise<void>
+  /** A shared store tells when it stops answering and when it is back. */
+  watch?(listener: (up: boolean, why: string) => void): void
   close(): void | Promise<void>
 }
 

@@ -91,7 +91,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   usage(): Usage<E> {
     if (this.#receipt) return structuredClone(this.#receipt.usage)
     const input = this.promptTokens
-    const counts = predictCounts(this.#finding(!this.begun.match.degraded), input)
+    const counts = predictCounts(this.#finding(true), input)
     return writeUsage(this.#endpoint, { input, ...counts, output: 0, reasoning: 0 })
   }
 
@@ -132,10 +132,11 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     if (this.#aborted) throw new CachemeterError('call_closed', 'the call was aborted')
   }
 
+  /** No write is charged that was not stored, or that a store out of reach may have held already. */
   #finding(stored: boolean): Finding {
-    const { model, cuts } = this.begun
+    const { model, cuts, match } = this.begun
     const { promptTokens, matchedTokens } = this
-    return { policy: model.policy, promptTokens, matchedTokens, markers: stored ? cuts.markers : [] }
+    return { policy: model.policy, promptTokens, matchedTokens, markers: stored && !match.degraded ? cuts.markers : [] }
   }
 
   /** The minimum is judged on `input`, so the engine's count can add entries that our own left out. */
