@@ -58,7 +58,8 @@ function continues(message: EngineMessage, previous: Part, part: Part): boolean 
   if (part.role !== previous.role || part.kind === 'tool_result') return false
   if (part.path[0] === previous.path[0] && part.path[1] === previous.path[1]) return true
   if (part.role !== 'assistant') return false
-  return part.kind === 'tool_call' || (message.content.length === 0 && message.calls.length === 0)
+  // Nothing may come between calls and their results, so text after a call joins its message too.
+  return part.kind === 'tool_call' || message.calls.length > 0 || message.content.length === 0
 }
 
 function addPart(message: EngineMessage, part: Part): void {
@@ -70,6 +71,7 @@ function addPart(message: EngineMessage, part: Part): void {
 
 /** Joins text blocks as vLLM and llama.cpp do, so that one string and its blocks reach the template alike. */
 export function textOf(blocks: readonly unknown[]): string {
+  if (blocks.length === 1 && typeof blocks[0] === 'string') return blocks[0]
   return blocks.filter((block) => typeof block === 'string').join('\n')
 }
 
@@ -79,16 +81,25 @@ export function canonicalArguments(call: ToolCallPart): string {
 }
 
 /** The JSON of the function tools, or undefined without any. Hosted tools are left out. */
-export function engineTools(conversation: Conversation, options: { strict: boolean }): string | undefined {
+export function engineTools(conversation: Conversation): string | undefined {
   const tools = conversation.tools.filter((tool): tool is ToolPart => tool.kind === 'tool')
   if (tools.length === 0) return undefined
   const written = tools.map((tool) => {
     const description = tool.description ? `,"description":${stringify(tool.description)}` : ''
-    const strict = options.strict && tool.strict ? ',"strict":true' : ''
+    const strict = tool.strict ? ',"strict":true' : ''
     return `{"type":"function","function":{"name":${stringify(tool.name)}${description},"parameters":${tool.schema}${strict}}}`
   })
   return `[${written.join(',')}]`
 }
+
+/** On Messages, a closing assistant turn is the start of the reply. */
+export function isPrefill({ endpoint, messages }: Conversation): boolean {
+  const last = messages.at(-1)
+  return endpoint === 'messages' && last?.kind === 'text' && last.role === 'assistant' && last.text !== ''
+}
+
+/** Engines spread `chat_template_kwargs` over their own arguments, where these would replace the prompt or template. */
+const RESERVED_KWARGS = new Set(['chat_template', 'messages', 'conversation', 'tools', 'documents', 'tokenize'])
 
 /**
  * The template's variables, each as JSON: the caller's `chat_template_kwargs`, over the switch that `thinking` stands
@@ -101,7 +112,8 @@ export function templateKwargs({ body }: Conversation): Record<string, string> {
     kwargs.enable_thinking = kwargs.thinking = String(thinking.type === 'enabled')
   }
   for (const [name, value] of Object.entries((sent ?? {}) as JsonObject)) {
-    if (value !== undefined) kwargs[name] = body.json(value, ['chat_template_kwargs', name])
+    if (value === undefined || RESERVED_KWARGS.has(name)) continue
+    kwargs[name] = body.json(value, ['chat_template_kwargs', name])
   }
   return kwargs
 }
@@ -129,14 +141,16 @@ export function templateContext(conversation: Conversation, options: TemplateOpt
     })
   })
   const effort = conversation.settings.effort?.json
+  const { endpoint, body } = conversation
+  const continued = endpoint === 'chat' ? body.value.add_generation_prompt === false : isPrefill(conversation)
   return jsonObject({
     ...Object.fromEntries(Object.entries(options.variables).map(([name, value]) => [name, stringify(value)])),
     documents: 'null',
-    add_generation_prompt: String(conversation.body.value.add_generation_prompt !== false),
+    add_generation_prompt: String(!continued),
     ...(effort && { reasoning_effort: effort }),
     ...templateKwargs(conversation),
     messages: `[${messages.join(',')}]`,
-    tools: engineTools(conversation, { strict: false }) ?? 'null',
+    tools: engineTools(conversation) ?? 'null',
   })
 }
 

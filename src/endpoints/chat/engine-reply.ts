@@ -1,0 +1,147 @@
+import { RequestBody } from '../../conversation/body.ts'
+import type { ReportedCounts } from '../../conversation/counts.ts'
+import { isObject, type JsonObject } from '../../conversation/json.ts'
+import type { Path } from '../../conversation/path.ts'
+import { CachemeterError } from '../../errors.ts'
+import { type CallDelta, type Choice, type Delta, emptyChoice, type Finish, parseJson, type Reply } from '../reply.ts'
+import { NOTHING_REPORTED } from '../usage.ts'
+import { CallAssembler } from './engine-calls.ts'
+import { engineError, isEngineError } from './engine-error.ts'
+import { withCounts } from './engine-usage.ts'
+
+// Only listed fields pass, since engines keep finding new places for their cache counts and timings.
+const REPLY_EXTRAS = ['system_fingerprint', 'prompt_logprobs', 'prompt_token_ids']
+const CHOICE_EXTRAS = ['stop_reason', 'matched_stop', 'token_ids', 'hidden_states']
+
+const FINISHES = new Map<unknown, Finish>([
+  ['length', 'length'],
+  ['model_length', 'length'],
+  ['content_filter', 'content_filter'],
+])
+const FAILED_FINISHES = new Set<unknown>(['abort', 'error', 'insufficient_system_resource'])
+const NONE: readonly never[] = []
+
+/** Reads an engine's Chat Completions reply, whole or chunk by chunk, into deltas. */
+export class ReplyReader implements Reply {
+  /** In the order of their first chunks. */
+  readonly choices: Choice[] = []
+  extras: JsonObject | undefined
+  counts: Readonly<ReportedCounts> = NOTHING_REPORTED
+  /** Whether output has come since the engine last counted it. */
+  uncounted = false
+  readonly #byIndex = new Map<number, { choice: Choice; assembler: CallAssembler }>()
+
+  /** Reads the JSON of one chunk, or of a whole reply. It throws the engine's error if that is what it holds. */
+  read(json: string): Delta[] {
+    const chunk = parseJson(json)
+    if (!isObject(chunk)) throw new CachemeterError('upstream_error', 'the engine sent something that is not JSON')
+    if (isEngineError(chunk)) throw engineError(chunk)
+    const deltas: Delta[] = []
+    const choices = Array.isArray(chunk.choices) ? chunk.choices : NONE
+    // llama.cpp reports on its prefill in chunks that have a choice, before the reply has begun.
+    if (chunk.prompt_progress == null) {
+      for (let place = 0; place < choices.length; place++) {
+        if (isObject(choices[place])) deltas.push(this.#readChoice(choices[place], json, place))
+      }
+    }
+    this.extras ??= pick(chunk, REPLY_EXTRAS)
+    const counts = withCounts(this.counts, chunk)
+    if (counts.output !== this.counts.output && counts.output) this.uncounted = false
+    this.counts = counts
+    return deltas
+  }
+
+  /** Whether each of `expected` choices has its finish reason. */
+  finished(expected: number): boolean {
+    return this.choices.length >= expected && this.choices.every((choice) => choice.finish !== undefined)
+  }
+
+  /** Throws unless what was read is a reply. */
+  checkWhole(): void {
+    if (this.choices.length === 0) throw new CachemeterError('upstream_error', 'the engine sent no reply')
+    for (const { assembler } of this.#byIndex.values()) assembler.checkNamed()
+  }
+
+  #readChoice(sent: JsonObject, json: string, place: number): Delta {
+    if (FAILED_FINISHES.has(sent.finish_reason)) {
+      throw engineError(sent.error ?? `the engine stopped early (${sent.finish_reason})`)
+    }
+    const { choice, assembler } = this.#choiceAt(Number.isSafeInteger(sent.index) ? (sent.index as number) : place)
+    const key = isObject(sent.delta) ? 'delta' : 'message'
+    const message = isObject(sent[key]) ? sent[key] : {}
+    const { content, tool_calls: fragments } = message
+
+    const text = Array.isArray(content) ? joined(content) : textOf(content)
+    const reasoning = textOf(message.reasoning_content) || textOf(message.reasoning) || otherReasoning(message)
+    const refusal = textOf(message.refusal)
+    let calls: readonly CallDelta[] = NONE
+    if (Array.isArray(fragments)) {
+      calls = fragments.flatMap((fragment, at) => {
+        if (!isObject(fragment)) return NONE
+        const sentArguments = argumentsOf(fragment, json, ['choices', place, key, 'tool_calls', at])
+        return assembler.add(fragment, sentArguments, key === 'message') ?? NONE
+      })
+    }
+    const logprobs = isObject(sent.logprobs) && Array.isArray(sent.logprobs.content) ? sent.logprobs.content : NONE
+    const extras = pick(sent, CHOICE_EXTRAS)
+
+    choice.text += text
+    choice.reasoning += reasoning
+    choice.refusal += refusal
+    for (const entry of logprobs) choice.logprobs.push(entry)
+    choice.extras = extras ?? choice.extras
+    if (sent.finish_reason) {
+      choice.finish ??= FINISHES.get(sent.finish_reason) ?? 'stop'
+      choice.stopSequence ??= textOf(sent.stop_reason) || textOf(sent.matched_stop) || undefined
+    }
+    if (text || reasoning || refusal || calls.length > 0) this.uncounted = true
+    return { choice, reasoning, text, refusal, calls, logprobs, extras }
+  }
+
+  #choiceAt(index: number): { choice: Choice; assembler: CallAssembler } {
+    let entry = this.#byIndex.get(index)
+    if (!entry) {
+      const choice = emptyChoice(index)
+      entry = { choice, assembler: new CallAssembler(choice.calls) }
+      this.#byIndex.set(index, entry)
+      this.choices.push(choice)
+    }
+    return entry
+  }
+}
+
+function textOf(value: unknown): string {
+  return typeof value === 'string' ? value : ''
+}
+
+function joined(blocks: unknown): string {
+  if (!Array.isArray(blocks)) return textOf(blocks)
+  return blocks.map((block) => (isObject(block) ? textOf(block.text) || textOf(block.summary) : '')).join('')
+}
+
+/** Routers give reasoning as `reasoning_details`, and Mistral as blocks of the content. */
+function otherReasoning({ reasoning_details: details, content }: JsonObject): string {
+  if (details) return joined(details)
+  return Array.isArray(content) ? content.map((block) => joined(block?.thinking)).join('') : ''
+}
+
+/** Some builds send the arguments as an object. Its text is read again, since parsing may have rounded a number. */
+function argumentsOf({ function: called }: JsonObject, json: string, path: Path): string {
+  const sent = isObject(called) ? called.arguments : undefined
+  if (sent == null || typeof sent === 'string') return sent ?? ''
+  try {
+    return RequestBody.from(json).json(sent, [...path, 'function', 'arguments'])
+  } catch (cause) {
+    throw new CachemeterError('upstream_error', 'the engine sent tool arguments past the limits', { cause })
+  }
+}
+
+function pick(owner: JsonObject, keys: readonly string[]): JsonObject | undefined {
+  let picked: JsonObject | undefined
+  for (const key of keys) {
+    if (owner[key] == null) continue
+    picked ??= {}
+    picked[key] = owner[key]
+  }
+  return picked
+}

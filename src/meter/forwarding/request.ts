@@ -1,0 +1,43 @@
+import { engineRequestJson } from '../../endpoints/chat/engine-request.ts'
+import type { ForwardedCall } from './call.ts'
+
+export interface EngineOptions {
+  /** The engine's name for the model. Left out: the caller's. */
+  model?: string | undefined
+  /** Set it to false for a host that refuses fields it does not know, such as `cache_salt`. */
+  cacheSalt?: boolean | undefined
+}
+
+/** A Chat Completions request. */
+export interface EngineRequest {
+  model: string
+  messages: Record<string, unknown>[]
+  tools?: Record<string, unknown>[]
+  stream?: true
+  cache_salt?: string
+  [field: string]: unknown
+}
+
+function engineJson(call: ForwardedCall, options: EngineOptions = {}): string {
+  const { conversation, model, cuts } = call.begun
+  const extended = options.cacheSalt !== false
+  const json = engineRequestJson(conversation, {
+    model: options.model ?? conversation.model,
+    laterSystem: model.laterSystem,
+    cacheSalt: extended ? call.cacheSalt : undefined,
+    // Only the first event of a Messages stream can carry the writes by lifetime, and they scale with this count.
+    runningUsage: extended && conversation.endpoint === 'messages' && cuts.markers.length > 0,
+  })
+  call.forwarded = true
+  return json
+}
+
+/** The bytes to post to the engine's `/chat/completions`, with every digit and the caller's key order. */
+export function engineBody(call: ForwardedCall, options?: EngineOptions): Uint8Array<ArrayBuffer> {
+  return Buffer.from(engineJson(call, options))
+}
+
+/** `engineBody`, parsed. Parsing rounds 64-bit numbers in schemas and moves their integer-like keys. */
+export function engineRequest(call: ForwardedCall, options?: EngineOptions): EngineRequest {
+  return JSON.parse(engineJson(call, options))
+}
