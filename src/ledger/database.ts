@@ -1,0 +1,32 @@
+import type { Kysely, RawBuilder } from 'kysely'
+import type { Tables } from './tables.ts'
+
+/** The location of a ledger that lasts only as long as its process. */
+export const IN_MEMORY = ':memory:'
+
+export type Db = Kysely<Tables>
+
+export type ColumnType = 'text' | 'integer' | 'amount'
+export type Columns = Readonly<Record<string, ColumnType>>
+
+/** What differs between SQLite and PostgreSQL. Every query and migration is written once, on top of this. */
+export interface Database {
+  readonly kind: 'sqlite' | 'postgres'
+  readonly location: string
+  /** For writes and quick reads. */
+  readonly db: Db
+  /** For reports, which must not hold up a write or a key check. */
+  readonly reports: Db
+  /** A `select` of the rows in `json`, which is an array of arrays in the order of `columns`. */
+  rowsFrom(json: string, columns: Columns): RawBuilder<unknown>
+  /** An aggregate of amounts, as text that `sumAmounts` finishes. */
+  amounts(column: string): RawBuilder<string | null>
+  /** Stores encoded receipts in one durable step, leaving out those whose id is known. */
+  insertReceipts(json: string): Promise<void>
+  /** A `seq` at or below which no more receipts can appear. */
+  settledSeq(): Promise<number>
+  hasTable(db: Db, name: string): Promise<boolean>
+  /** Keeps other nodes' migrations out until this transaction ends. */
+  lockSchema(transaction: Db): Promise<void>
+  close(): Promise<void>
+}

@@ -1,0 +1,110 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
+import { CachemeterError, messageOf } from '../errors.ts'
+import { Repeater } from './repeat.ts'
+import type { LedgerLog } from './types.ts'
+
+/** Where groups of encoded receipts go. */
+export interface Sink {
+  /** Resolves once the group is durable. `json` is an array of `count` rows. */
+  write(json: string, count: number): Promise<void>
+  /** Resolves if a write would succeed. */
+  probe(): Promise<void>
+}
+
+interface Group {
+  readonly rows: string[]
+  readonly written: Promise<void>
+  settle(outcome: Promise<void>): void
+}
+
+const LARGEST_GROUP = 1000
+/** A commit costs as much CPU as a dozen receipts, so under load commits are spaced. A lone call never waits. */
+const COMMIT_SPACING_MS = 4
+const STALLED_MS = 3000
+const PROBE_MS = 500
+
+/** Gathers receipts while the last group is being written, and keeps track of whether writing works. */
+export class GroupWriter {
+  readonly #sink: Sink
+  readonly #log: LedgerLog | undefined
+  readonly #waiting: Group[] = []
+  readonly #prober = new Repeater(() => this.#probe(), PROBE_MS)
+  #flushing: Promise<void> | undefined
+  #writingSince: number | undefined
+  #notBefore = 0
+  #failure: string | null = null
+
+  constructor(sink: Sink, log: LedgerLog | undefined) {
+    this.#sink = sink
+    this.#log = log
+  }
+
+  /** Why receipts cannot be stored, or null. */
+  get problem(): string | null {
+    const stalled = this.#writingSince !== undefined && performance.now() - this.#writingSince > STALLED_MS
+    return this.#failure ?? (stalled ? 'a write is taking too long' : null)
+  }
+
+  add(row: string): Promise<void> {
+    let group = this.#waiting.at(-1)
+    if (!group || group.rows.length === LARGEST_GROUP) {
+      group = newGroup()
+      this.#waiting.push(group)
+    }
+    group.rows.push(row)
+    this.#flushing ??= this.#flush()
+    return group.written
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.#flushing, this.#prober.stop()])
+  }
+
+  async #flush(): Promise<void> {
+    do {
+      const early = this.#notBefore - performance.now()
+      await (early >= 1 && this.#waiting.length === 1 ? sleep(early) : nextTurn())
+      const group = this.#waiting.shift() as Group
+      const writing = this.#write(group.rows)
+      group.settle(writing)
+      await writing.catch(() => {})
+    } while (this.#waiting.length > 0)
+    this.#flushing = undefined
+  }
+
+  async #write(rows: readonly string[]): Promise<void> {
+    const started = performance.now()
+    this.#writingSince = started
+    try {
+      await this.#sink.write(`[${rows.join(',')}]`, rows.length)
+      this.#recovered()
+    } catch (cause) {
+      if (this.#failure === null) this.#log?.warn(`the ledger cannot be written: ${messageOf(cause)}`)
+      this.#failure = messageOf(cause)
+      throw new CachemeterError('unavailable', 'the usage log cannot be written at the moment', { cause })
+    } finally {
+      this.#writingSince = undefined
+      this.#notBefore = rows.length + this.#waiting.length > 1 ? started + COMMIT_SPACING_MS : 0
+    }
+  }
+
+  /** No call is let in during a failure, so no receipt would come to show that it is over. */
+  async #probe(): Promise<void> {
+    if (this.#failure === null) return
+    await this.#sink.probe()
+    this.#recovered()
+  }
+
+  #recovered(): void {
+    if (this.#failure !== null) this.#log?.info('the ledger can be written again')
+    this.#failure = null
+  }
+}
+
+function newGroup(): Group {
+  let settle: Group['settle'] = () => {}
+  const written = new Promise<void>((resolve) => {
+    settle = resolve
+  })
+  return { rows: [], written, settle }
+}

@@ -1,0 +1,3 @@
+export { openLedger } from './ledger.ts'
+export { chooseLedger, DEFAULT_LEDGER } from './location.ts'
+export type * from './types.ts'

@@ -1,0 +1,113 @@
+import { randomBytes } from 'node:crypto'
+import { type ColumnDataType, type CreateTableBuilder, sql } from 'kysely'
+import { CachemeterError } from '../errors.ts'
+import type { Database, Db } from './database.ts'
+import type { LedgerRow } from './tables.ts'
+
+export type Migration = (db: Db, kind: Database['kind']) => Promise<void>
+
+/** Version N is the result of the first N. A released migration never changes: add another. */
+const MIGRATIONS: readonly Migration[] = [createTables]
+
+/** Brings the schema up to date in one transaction. Any number of nodes may do so at once. */
+export async function migrate(database: Database, create: boolean, migrations = MIGRATIONS): Promise<LedgerRow> {
+  const read = async (db: Db): Promise<LedgerRow | undefined> => {
+    if (!(await database.hasTable(db, 'cachemeter_ledger'))) return undefined
+    const row = await db.selectFrom('cachemeter_ledger').selectAll().executeTakeFirstOrThrow()
+    if (row.version <= migrations.length) return row
+    throw new CachemeterError(
+      'invalid_config',
+      `the ledger ${database.location} has schema version ${row.version}, and this release knows ${migrations.length} at most: upgrade cachemeter`,
+    )
+  }
+
+  const found = await read(database.db)
+  if (found?.version === migrations.length) return found
+  if (!found && !create) throw noLedger(database.location)
+  return database.db.transaction().execute(async (db) => {
+    await database.lockSchema(db)
+    for (const migration of migrations.slice((await read(db))?.version ?? 0)) await migration(db, database.kind)
+    return db
+      .updateTable('cachemeter_ledger')
+      .set({ version: migrations.length })
+      .returningAll()
+      .executeTakeFirstOrThrow()
+  })
+}
+
+export function noLedger(location: string): CachemeterError {
+  return new CachemeterError('not_found', `there is no ledger at ${location}: name yours with --ledger or --config`)
+}
+
+type Table = CreateTableBuilder<string, string>
+
+function required(type: ColumnDataType, ...names: string[]): (table: Table) => Table {
+  return (table) => names.reduce((built, name) => built.addColumn(name, type, (column) => column.notNull()), table)
+}
+
+export async function createTables(db: Db, kind: Database['kind']): Promise<void> {
+  // SQLite's `numeric` would round to a double.
+  const amount = kind === 'sqlite' ? 'text' : 'numeric'
+  const table = (name: string): Table => db.schema.createTable(name)
+  const dimensions = required('text', 'tenant', 'key_id', 'model', 'miss_reason')
+  const counts = required(
+    'bigint',
+    'input',
+    'cache_read',
+    'cache_write',
+    'output',
+    'reasoning',
+    'billed',
+    'unconfirmed_tokens',
+  )
+
+  await table('cachemeter_ledger')
+    .$call(required('bigint', 'version', 'key_revision', 'totalled_seq'))
+    .$call(required('text', 'id', 'secret'))
+    .execute()
+  const [id, secret] = [randomBytes(8).toString('hex'), randomBytes(32).toString('hex')]
+  await db
+    .insertInto('cachemeter_ledger')
+    .values({ version: 0, key_revision: 0, totalled_seq: 0, id, secret })
+    .execute()
+
+  await table('cachemeter_keys')
+    .addColumn('id', 'text', (column) => column.primaryKey())
+    .addColumn('hash', 'text', (column) => column.notNull().unique())
+    .$call(required('text', 'tenant', 'hint'))
+    .addColumn('name', 'text')
+    .$call(required('bigint', 'admin', 'created', 'revision'))
+    .addColumn('revoked', 'bigint')
+    .execute()
+  await db.schema.createIndex('cachemeter_keys_by_revision').on('cachemeter_keys').column('revision').execute()
+
+  await table('cachemeter_receipts')
+    // Without `autoincrement`, SQLite would reuse the numbers of deleted receipts, which count as totalled.
+    .addColumn('seq', kind === 'sqlite' ? 'integer' : 'bigserial', (column) =>
+      kind === 'sqlite' ? column.primaryKey().autoIncrement() : column.primaryKey(),
+    )
+    .addColumn('id', 'text', (column) => column.notNull().unique())
+    .$call(required('bigint', 'time'))
+    .$call(dimensions)
+    .$call(counts)
+    .addColumn('cost', amount)
+    .addColumn('without_cache', amount)
+    .addColumn('unconfirmed_discount', amount)
+    .$call(required('text', 'details'))
+    .execute()
+  // The other filters ride along, so that looking for a rare model or key reads only the index.
+  const order = ['time', 'seq', 'key_id', 'model', 'miss_reason']
+  for (const [name, columns] of Object.entries({ time: order, tenant: ['tenant', ...order] })) {
+    await db.schema.createIndex(`cachemeter_receipts_by_${name}`).on('cachemeter_receipts').columns(columns).execute()
+  }
+
+  await table('cachemeter_totals')
+    .$call(required('bigint', 'span', 'time'))
+    .$call(dimensions)
+    .$call(required('bigint', 'calls', 'priced_calls'))
+    .$call(counts)
+    .$call(required(amount, 'cost', 'without_cache', 'unconfirmed_discount'))
+    .addPrimaryKeyConstraint('cachemeter_totals_key', ['span', 'time', 'tenant', 'key_id', 'model', 'miss_reason'])
+    .modifyEnd(kind === 'sqlite' ? sql`without rowid` : sql``)
+    .execute()
+}

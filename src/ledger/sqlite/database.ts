@@ -1,0 +1,74 @@
+import { existsSync, statSync } from 'node:fs'
+import { type CompiledQuery, type RawBuilder, sql } from 'kysely'
+import { type Columns, type Database, type Db, IN_MEMORY } from '../database.ts'
+import { noLedger } from '../migrations.ts'
+import { RECEIPT_COLUMNS } from '../tables.ts'
+import { connect, createPrivately } from './connect.ts'
+
+export class SqliteDatabase implements Database {
+  readonly kind = 'sqlite'
+  readonly location: string
+  readonly db: Db
+  readonly reports: Db
+  readonly #inode: number | undefined
+  readonly #insert: CompiledQuery
+
+  constructor(path: string, create: boolean) {
+    this.#inode = path === IN_MEMORY ? undefined : prepareFile(path, create)
+    this.location = path
+    this.db = connect(path)
+    this.reports = path === IN_MEMORY ? this.db : connect(path)
+    const names = sql.raw(Object.keys(RECEIPT_COLUMNS).join())
+    const rows = this.rowsFrom('', RECEIPT_COLUMNS)
+    this.#insert = sql`insert into cachemeter_receipts (${names}) ${rows} on conflict (id) do nothing`.compile(this.db)
+  }
+
+  rowsFrom(json: string, columns: Columns): RawBuilder<unknown> {
+    const values = Object.keys(columns).map((_, position) => sql.raw(`value ->> ${position}`))
+    // Without a `where`, SQLite would read a following `on conflict` as a join.
+    return sql`select ${sql.join(values)} from json_each(${json}) where true`
+  }
+
+  amounts(column: string): RawBuilder<string | null> {
+    return sql`group_concat(${sql.ref(column)})`
+  }
+
+  async insertReceipts(json: string): Promise<void> {
+    this.#checkFile()
+    await this.db.executeQuery({ ...this.#insert, parameters: [json] })
+  }
+
+  /** SQLite would go on writing to a file that has been deleted, and all of that would be lost. */
+  #checkFile(): void {
+    if (this.#inode !== undefined && statSync(this.location, { throwIfNoEntry: false })?.ino !== this.#inode) {
+      throw new Error(`${this.location} has been deleted or replaced`)
+    }
+  }
+
+  /** There is one writer at a time, so receipts appear in order. */
+  async settledSeq(): Promise<number> {
+    const last = this.db.selectFrom('cachemeter_receipts').select(({ fn }) => fn.max('seq').as('seq'))
+    return (await last.executeTakeFirstOrThrow()).seq ?? 0
+  }
+
+  async hasTable(db: Db, name: string): Promise<boolean> {
+    return (await sql`select 1 from sqlite_schema where name = ${name}`.execute(db)).rows.length > 0
+  }
+
+  /** Every transaction holds the write lock from its start. */
+  async lockSchema(): Promise<void> {}
+
+  async close(): Promise<void> {
+    if (this.reports !== this.db) await this.reports.destroy()
+    await this.db.destroy()
+  }
+}
+
+/** Gives the file's inode. */
+function prepareFile(path: string, create: boolean): number {
+  if (create) createPrivately(path)
+  else if (!existsSync(path)) throw noLedger(path)
+  const file = statSync(path)
+  if (!file.isFile()) throw new Error('it is not a file')
+  return file.ino
+}

@@ -1,0 +1,63 @@
+import { extname } from 'node:path'
+import { Worker } from 'node:worker_threads'
+import type { Answer, Question } from './worker.ts'
+
+const EXTENSION = extname(import.meta.url)
+/** How long a statement waits for another process's lock. */
+export const BUSY_MS = 5000
+
+type Result = Exclude<Answer, { error: string }>
+
+/** One SQLite connection on a thread of its own. It keeps the process alive only while it has work. */
+export class SqliteThread {
+  readonly #worker: Worker
+  readonly #waiting: ((answer: Answer) => void)[] = []
+  readonly #exited: Promise<void>
+  #ended: string | undefined
+  #closing = false
+
+  constructor(path: string) {
+    this.#worker = new Worker(new URL(`./worker${EXTENSION}`, import.meta.url), {
+      workerData: { path, busyMs: BUSY_MS },
+      // The host's flags and preloads are not for this thread, except the loader that runs TypeScript.
+      ...(EXTENSION === '.js' && { execArgv: [] }),
+      resourceLimits: { maxYoungGenerationSizeMb: 4 },
+    })
+    this.#worker.on('message', (answer: Answer) => {
+      this.#waiting.shift()?.(answer)
+      if (this.#waiting.length === 0 && !this.#closing) this.#worker.unref()
+    })
+    this.#worker.on('error', (error) => {
+      this.#ended = error.message
+    })
+    this.#exited = new Promise((resolve) => {
+      this.#worker.on('exit', () => {
+        this.#ended ??= 'the database is closed'
+        for (const tell of this.#waiting.splice(0)) tell({ error: this.#ended, code: undefined })
+        resolve()
+      })
+    })
+  }
+
+  get ended(): boolean {
+    return this.#ended !== undefined
+  }
+
+  run(...question: Question): Promise<Result> {
+    if (this.#ended !== undefined) return Promise.reject(new Error(this.#ended))
+    return new Promise((resolve, reject) => {
+      this.#worker.postMessage(question)
+      this.#worker.ref()
+      this.#waiting.push((answer) =>
+        'error' in answer ? reject(Object.assign(new Error(answer.error), { code: answer.code })) : resolve(answer),
+      )
+    })
+  }
+
+  close(): Promise<void> {
+    this.#closing = true
+    this.#worker.ref()
+    this.#worker.postMessage(null)
+    return this.#exited
+  }
+}
