@@ -35,7 +35,19 @@ const real = readdirSync(folder, { recursive: true, encoding: 'utf8' })
   .flatMap((name) => samples(join(folder, name)))
 if (real.length === 0) usage(`${folder} holds no .txt or .gz file`)
 const runs = [...' \n\t_a1的😀'].map((letter) => letter.repeat(5000))
-const texts = [...real, ...runs, ...fc.sample(awkwardText(), { seed: 1, numRuns: 5000 })]
+// Rare characters have no token of their own, so merges reach across their edges.
+const rare = fc.integer({ min: 0x3000, max: 0xd7a3 }).map((code) => String.fromCodePoint(code))
+const mixed = fc.string({
+  unit: fc.oneof(rare, fc.constantFrom(...'的一是在了件，。のをー다는이')),
+  minLength: 2000,
+  maxLength: 2000,
+})
+const texts = [
+  ...real,
+  ...runs,
+  ...fc.sample(mixed, { seed: 1, numRuns: 100, unbiased: true }),
+  ...fc.sample(awkwardText(), { seed: 1, numRuns: 5000 }),
+]
 
 function agrees({ native }: LoadedTokenizer, text: string, { parse, digest }: Answer): boolean {
   const cuts = [[], native.safeCuts(text), ...(parse ? [native.specialCuts(text)] : [])]

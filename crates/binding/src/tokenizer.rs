@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use cachemeter_core::tokenizer::{self as core, Specials};
-use napi::bindgen_prelude::{AsyncTask, Env, Result, Task, Uint8Array, Uint32Array};
+use napi::bindgen_prelude::{AsyncTask, Env, Result, Task, Uint8Array, Uint32Array, Uint32ArraySlice, Utf16String};
 use napi_derive::napi;
 
 use crate::guard::guard;
@@ -56,14 +56,20 @@ impl Tokenizer {
     }
 
     /// Encodes on the calling thread. Special tokens are ordinary text unless `parseSpecials` is set.
-    #[napi]
-    pub fn encode_sync(&self, text: String, parse_specials: Option<bool>) -> Result<Uint32Array> {
-        encode(&self.inner, &text, parse_specials).map(Uint32Array::new)
+    #[napi(ts_return_type = "Uint32Array")]
+    pub fn encode_sync<'env>(
+        &self,
+        env: &'env Env,
+        text: Utf16String,
+        parse_specials: Option<bool>,
+    ) -> Result<Uint32ArraySlice<'env>> {
+        // A copy costs less than the finalizer of an array that Node borrows.
+        Uint32ArraySlice::copy_from(env, encode(&self.inner, &text, parse_specials)?)
     }
 
     /// Encodes on the thread pool.
     #[napi(ts_return_type = "Promise<Uint32Array>")]
-    pub fn encode(&self, text: String, parse_specials: Option<bool>) -> AsyncTask<Encode> {
+    pub fn encode(&self, text: Utf16String, parse_specials: Option<bool>) -> AsyncTask<Encode> {
         AsyncTask::new(Encode { tokenizer: Arc::clone(&self.inner), text, parse_specials })
     }
 
@@ -85,10 +91,10 @@ fn offsets(cuts: impl IntoIterator<Item = usize>) -> Vec<u32> {
     cuts.into_iter().map_while(|cut| cut.try_into().ok()).collect()
 }
 
-fn encode(tokenizer: &core::Tokenizer, text: &str, parse_specials: Option<bool>) -> Result<Vec<u32>> {
+fn encode(tokenizer: &core::Tokenizer, text: &[u16], parse_specials: Option<bool>) -> Result<Vec<u32>> {
     let specials = if parse_specials == Some(true) { Specials::Parsed } else { Specials::AsText };
     let mut ids = Vec::new();
-    guard(|| tokenizer.encode(text, specials, &mut ids))?;
+    guard(|| tokenizer.encode_utf16(text, specials, &mut ids))?;
     Ok(ids)
 }
 
@@ -132,7 +138,7 @@ impl Task for WarmUp {
 
 pub struct Encode {
     tokenizer: Arc<core::Tokenizer>,
-    text: String,
+    text: Utf16String,
     parse_specials: Option<bool>,
 }
 

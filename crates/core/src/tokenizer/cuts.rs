@@ -26,13 +26,25 @@ use tokenizers::{
     vocab::AddedToken,
 };
 
+use super::stages::Split;
+
 /// What `SentencePiece` vocabularies write for a space.
 const SPACE_MARK: char = '▁';
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Layout {
+    /// A known pattern splits the text into words.
+    #[default]
+    Words,
+    /// A normalizer turns spaces into `▁`, and the whole text is merged at once: Gemma.
+    MarkedSpaces,
+    /// The same, and a `▁` may be put in front.
+    Metaspace,
+}
+
 #[derive(Default)]
 pub struct SafeCuts {
-    splits_words: bool,
-    only_before_spaces: bool,
+    pub layout: Layout,
     /// Word ends that lie inside some token.
     joined: AHashSet<(char, char)>,
     never_after: AHashSet<char>,
@@ -40,22 +52,21 @@ pub struct SafeCuts {
 }
 
 impl SafeCuts {
-    pub fn of(library: &tokenizers::Tokenizer, added: &[(u32, AddedToken)], plain_bpe: bool) -> Option<Self> {
-        let splits_words = splits_words(library.get_pre_tokenizer());
-        let mut cuts = Self { splits_words, ..Self::default() };
-        match (library.get_normalizers(), library.get_piece_normalizer()) {
-            ([] | [Normalizer::NFC(_)], None) if splits_words => {}
-            ([Normalizer::Replace(replace)], None) if marks_spaces(replace) => {
-                cuts.join_vocabulary(library, plain_bpe)?
-            }
+    pub fn of(library: &tokenizers::Tokenizer, added: &[(u32, AddedToken)], byte_fallback: bool) -> Option<Self> {
+        let layout = match (library.get_normalizers(), library.get_piece_normalizer()) {
+            ([] | [Normalizer::NFC(_)], None) if splits_words(library.get_pre_tokenizer()) => Layout::Words,
+            ([Normalizer::Replace(replace)], None) if marks_spaces(replace) => Layout::MarkedSpaces,
             ([], Some(PieceNormalizer::Metaspace(metaspace)))
                 if metaspace.delimiter() == SPACE_MARK
                     && metaspace.whitespace_match() == WhitespaceMatch::OnlySpace =>
             {
-                cuts.only_before_spaces = true;
-                cuts.join_vocabulary(library, plain_bpe)?;
+                Layout::Metaspace
             }
             _ => return None,
+        };
+        let mut cuts = Self { layout, ..Self::default() };
+        if layout != Layout::Words {
+            cuts.join_vocabulary(library, byte_fallback)?;
         }
         for (_, token) in added {
             let looks_around = token.rstrip || token.single_word;
@@ -72,14 +83,14 @@ impl SafeCuts {
     }
 
     /// For a model that merges the whole text at once; `None` if this is not one.
-    fn join_vocabulary(&mut self, library: &tokenizers::Tokenizer, plain_bpe: bool) -> Option<()> {
+    fn join_vocabulary(&mut self, library: &tokenizers::Tokenizer, byte_fallback: bool) -> Option<()> {
         let unsplit = match library.get_pre_tokenizer() {
             PreTokenizer::None => true,
             // No space is left to split at.
             PreTokenizer::Split(split) => split.pattern == " ".into() && !split.invert,
             _ => false,
         };
-        (unsplit && plain_bpe).then_some(())?;
+        (unsplit && byte_fallback).then_some(())?;
         library.get_vocab(false).try_for_each(|(token, _)| {
             self.join(&token);
             // A merge with a fallback byte, `<0xAB>`, joins characters that its spelling does not show.
@@ -92,16 +103,12 @@ impl SafeCuts {
         self.joined.extend(token.chars().zip(right).filter(|&(left, right)| is_word_end(left, right)));
     }
 
-    pub fn splits_words(&self) -> bool {
-        self.splits_words
-    }
-
     pub fn next(&self, text: &str, from: usize) -> Option<usize> {
         let from = text.ceil_char_boundary(from.max(1));
         let mut left = text[..from].chars().next_back()?;
         for (offset, right) in text[from..].char_indices() {
             if is_word_end(left, right)
-                && (right == ' ' || !self.only_before_spaces)
+                && (right == ' ' || self.layout != Layout::Metaspace)
                 && !self.joined.contains(&(left, right))
                 && !self.never_after.contains(&left)
                 && !self.never_before.contains(&right)
@@ -111,6 +118,21 @@ impl SafeCuts {
             left = right;
         }
         None
+    }
+}
+
+/// For [`Layout::MarkedSpaces`]: splits normalized text into words, which the library's word cache can then hold.
+impl Split for SafeCuts {
+    fn split(&self, text: &str, mut each: impl FnMut(&str) -> tokenizers::Result<()>) -> tokenizers::Result<()> {
+        let mut start = 0;
+        for (at, _) in text.match_indices(SPACE_MARK) {
+            let left = text[..at].chars().next_back();
+            if left.is_some_and(|left| is_word_end(left, ' ') && !self.joined.contains(&(left, ' '))) {
+                each(&text[start..at])?;
+                start = at;
+            }
+        }
+        each(&text[start..])
     }
 }
 

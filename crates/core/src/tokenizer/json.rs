@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::pipeline::{Pipeline, check_id, invalid};
+use super::pipeline::{Merging, Pipeline, check_id, invalid};
 use crate::Result;
 
 /// Settings that shape a model's input tensors, and never the tokens of a text.
@@ -22,18 +22,24 @@ pub fn load(file: &str, added: &str) -> Result<(Pipeline, [u8; 32])> {
     let model = &document["model"];
     let ids = model["vocab"].as_object().into_iter().flat_map(Map::values);
     check_id(ids.filter_map(Value::as_u64).max().unwrap_or(0))?;
-    let unset = |name| model[name].as_str().is_none_or(str::is_empty);
-    let plain_bpe = model["type"] == "BPE"
-        && model["byte_fallback"] == true
-        && model["ignore_merges"] != true
-        && unset("continuing_subword_prefix")
-        && unset("end_of_word_suffix");
+    let merging = merging(model);
     let fingerprint = blake3::hash(&serde_json::to_vec(&document).map_err(invalid)?).into();
 
     tokenizers::canonicalize_value(&mut document).map_err(invalid)?;
     let canonical = serde_json::to_string(&document).map_err(invalid)?;
     drop(document);
-    Ok((Pipeline::new(tokenizers::from_json(&canonical).map_err(invalid)?, plain_bpe)?, fingerprint))
+    Ok((Pipeline::new(tokenizers::from_json(&canonical).map_err(invalid)?, merging)?, fingerprint))
+}
+
+fn merging(model: &Value) -> Merging {
+    let is_set = |name| model[name].as_str().is_some_and(|affix| !affix.is_empty());
+    if model["type"] != "BPE" || is_set("continuing_subword_prefix") || is_set("end_of_word_suffix") {
+        Merging::Other
+    } else if model["byte_fallback"] == true && model["ignore_merges"] != true {
+        Merging::ByteFallback
+    } else {
+        Merging::Plain
+    }
 }
 
 /// Adds the tokens that only `tokenizer_config.json` lists, and lets its flags win for the others.

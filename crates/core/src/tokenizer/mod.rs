@@ -1,11 +1,14 @@
 //! Text to token ids, exactly as the model's own tokenizer gives them.
 
+mod alphabet;
 mod cuts;
 mod embedded;
 mod json;
 mod merges;
 mod pipeline;
 mod ranks;
+mod seams;
+mod stages;
 
 use crate::Result;
 
@@ -82,6 +85,13 @@ impl Tokenizer {
     /// Appends the ids of `text`, each below 2^31, in near-linear time. Never adds BOS or EOS.
     pub fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()> {
         self.backend.encode(text, specials, out)
+    }
+
+    /// [`Self::encode`] for a JavaScript string. Half a surrogate pair reads as U+FFFD.
+    pub fn encode_utf16(&self, units: &[u16], specials: Specials, out: &mut Vec<u32>) -> Result<()> {
+        let mut text = "\0".repeat(units.len() * 3);
+        let length = encoding_rs::mem::convert_utf16_to_str(units, &mut text);
+        self.encode(&text[..length], specials, out)
     }
 
     /// The first offset at or after `from`, strictly inside `text`, where the encodings of the two sides join to

@@ -4,11 +4,16 @@ use std::fmt::Display;
 
 use ahash::AHashSet;
 use tokenizers::{
-    EncodeOptions,
+    EncodeOptions, Token,
     pipeline::{PatternMatcher, PreTokenizer},
 };
 
-use super::{Backend, Specials, cuts::SafeCuts};
+use super::seams::{self, Seams};
+use super::{
+    Backend, Specials,
+    cuts::{Layout, SafeCuts},
+    stages::Stages,
+};
 use crate::{Error, Result};
 
 /// Long texts go to the library in pieces of about this size. Its scratch buffers take nine bytes for each byte of
@@ -24,16 +29,27 @@ pub fn check_id(id: u64) -> Result<()> {
     if id < 1 << 24 { Ok(()) } else { Err(invalid(format!("the token id {id} is not below 2^24"))) }
 }
 
+/// What a model does to a word, where the library does not say.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Merging {
+    /// BPE that marks neither the start nor the end of a word.
+    Plain,
+    /// The same, with no unknown character and no shortcut for a word that is a token.
+    ByteFallback,
+    Other,
+}
+
 pub struct Pipeline {
     library: tokenizers::Tokenizer,
     cuts: Option<SafeCuts>,
+    seams: Option<Seams>,
+    stages: Stages,
     /// The special tokens that a rendered template may be cut before.
     cut_before: AHashSet<u32>,
 }
 
 impl Pipeline {
-    /// `plain_bpe` says that the model is BPE with byte fallback and no rule that looks at a word as a whole.
-    pub fn new(library: tokenizers::Tokenizer, plain_bpe: bool) -> Result<Self> {
+    pub fn new(library: tokenizers::Tokenizer, merging: Merging) -> Result<Self> {
         let added: Vec<_> = library.get_added_vocabulary().get_added_tokens_decoder().collect();
         if let Some((id, token)) = added.iter().find(|(id, _)| *id >= 1 << 31) {
             return Err(invalid(format!("the id {id} of {:?} is not below 2^31", token.content)));
@@ -44,7 +60,9 @@ impl Pipeline {
         } else {
             added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect()
         };
-        Ok(Self { cuts: SafeCuts::of(&library, &added, plain_bpe), cut_before, library })
+        let cuts = SafeCuts::of(&library, &added, merging == Merging::ByteFallback);
+        let seams = if merging == Merging::Plain { Seams::of(&library) } else { None };
+        Ok(Self { library, cuts, seams, stages: Stages::default(), cut_before })
     }
 
     pub fn pre_tokenizer(&self) -> &PreTokenizer {
@@ -53,13 +71,26 @@ impl Pipeline {
 
     /// `text` in pieces that encode independently.
     pub fn pieces<'a>(&self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
-        // Where nothing else splits the text into words, doing so lets the library's word cache work.
-        let size = if self.cuts.as_ref().is_some_and(SafeCuts::splits_words) { WINDOW } else { 1 };
         std::iter::from_fn(move || {
             let piece;
-            (piece, text) = text.split_at(self.next_safe_cut(text, size).unwrap_or(text.len()));
+            (piece, text) = text.split_at(self.next_safe_cut(text, WINDOW).unwrap_or(text.len()));
             (!piece.is_empty()).then_some(piece)
         })
+    }
+
+    fn encode_piece(&self, piece: &str, specials: Specials, out: &mut Vec<Token>) -> tokenizers::Result<()> {
+        match (&self.seams, &self.cuts) {
+            (Some(seams), _) if seams::pays_off(piece) => {
+                self.stages.encode(&self.library, seams, piece, specials, out)
+            }
+            (_, Some(cuts)) if cuts.layout == Layout::MarkedSpaces => {
+                self.stages.encode(&self.library, cuts, piece, specials, out)
+            }
+            _ => {
+                let options = EncodeOptions::no_specials().with_encode_special_tokens(specials == Specials::AsText);
+                self.library.encode_into(piece, &options, out)
+            }
+        }
     }
 
     /// The added tokens in `text`, as the library itself finds them in one of its two passes.
@@ -69,20 +100,26 @@ impl Pipeline {
     }
 }
 
+/// Lends a list of ids to the library, which appends to nothing but a list of its own type.
+fn as_tokens<T>(ids: &mut Vec<u32>, job: impl FnOnce(&mut Vec<Token>) -> T) -> T {
+    let (start, length, capacity) = std::mem::take(ids).into_raw_parts();
+    // SAFETY: `Token` is `repr(transparent)` over `u32`, and the parts are those of a list that was just given up.
+    let mut tokens = unsafe { Vec::from_raw_parts(start.cast::<Token>(), length, capacity) };
+    let result = job(&mut tokens);
+    let (start, length, capacity) = tokens.into_raw_parts();
+    // SAFETY: as above.
+    *ids = unsafe { Vec::from_raw_parts(start.cast::<u32>(), length, capacity) };
+    result
+}
+
 impl Backend for Pipeline {
     fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()> {
-        let options = EncodeOptions::no_specials()
-            .with_encode_special_tokens(specials == Specials::AsText)
-            .without_padding()
-            .without_truncation();
-        let mut tokens = Vec::with_capacity(text.len().min(WINDOW) / 2);
-        for piece in self.pieces(text) {
-            self.library
-                .encode_into(piece, &options, &mut tokens)
-                .map_err(|error| Error::Tokenize(error.to_string()))?;
-            out.extend(tokens.drain(..).map(u32::from));
-        }
-        Ok(())
+        as_tokens(out, |out| {
+            // Room for typical text, so that the library's own guesses do not grow the list step by step.
+            out.reserve(text.len() / 3);
+            self.pieces(text).try_for_each(|piece| self.encode_piece(piece, specials, out))
+        })
+        .map_err(|error| Error::Tokenize(error.to_string()))
     }
 
     fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize> {
@@ -114,8 +151,9 @@ impl Backend for Pipeline {
     }
 
     fn bytes_per_millisecond(&self) -> usize {
-        match &self.cuts {
-            Some(cuts) if cuts.splits_words() => 30_000,
+        match self.cuts.as_ref().map(|cuts| cuts.layout) {
+            Some(Layout::Words) => 30_000,
+            Some(Layout::MarkedSpaces) => 10_000,
             _ => 4_000,
         }
     }

@@ -12,9 +12,10 @@ use tokenizers::{
     vocab::{AddedToken, AddedVocabulary},
 };
 
+use super::alphabet::Alphabet;
 use super::cuts::is_word_pattern;
 use super::merges::{Ranks, left_half};
-use super::pipeline::{Pipeline, check_id, invalid};
+use super::pipeline::{Merging, Pipeline, check_id, invalid};
 use crate::Result;
 
 /// Finding a token's merge takes time quadratic in its length. The longest published token has 256 bytes.
@@ -70,8 +71,8 @@ pub fn assemble<'a>(
     pattern: &str,
     specials: &[(String, u32)],
 ) -> Result<Pipeline> {
-    let alphabet = alphabet();
-    let spell = |bytes: &[u8]| bytes.iter().map(|&byte| alphabet[usize::from(byte)]).collect::<String>();
+    let alphabet = Alphabet::new();
+    let spell = |bytes| alphabet.spell(bytes);
     let mut config = BpeConfig::default();
     config.vocab = tokens.map(|(token, id)| (spell(token), id)).collect();
     config.merges = merges.map(|(left, right)| (spell(left), spell(right))).collect();
@@ -97,16 +98,5 @@ pub fn assemble<'a>(
     let split = PreTokenizer::Split(split.map_err(|error| invalid(format!("its pattern is not valid: {error}")))?);
     let (post, roles) = (PostProcessor::default(), BTreeMap::new());
     let library = tokenizers::Tokenizer::from_parts(added, vec![], None, split, model, post, None, roles, None, None);
-    Pipeline::new(library, false)
-}
-
-/// GPT-2's printable stand-in for each byte, in which byte-level vocabularies are written.
-fn alphabet() -> [char; 256] {
-    let mut stand_ins = '\u{100}'..;
-    let mut alphabet = ['\0'; 256];
-    for (letter, byte) in alphabet.iter_mut().zip(0..=u8::MAX) {
-        let printable = matches!(byte, b'!'..=b'~' | 0xA1..=0xAC | 0xAE..=0xFF);
-        *letter = if printable { char::from(byte) } else { stand_ins.next().unwrap_or_default() };
-    }
-    alphabet
+    Pipeline::new(library, Merging::Plain)
 }

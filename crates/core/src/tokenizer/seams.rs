@@ -1,0 +1,135 @@
+//! Splits runs of Chinese, Japanese and Korean characters before they are merged.
+//!
+//! The split patterns leave a whole clause as one word, which never repeats and goes through the library's slowest
+//! merge. Yet most neighbours in it are joined by no token. Split at those seams, it is mostly single tokens.
+//!
+//! # Invariant
+//!
+//! No token of the vocabulary can lie across a seam, so no merge crosses one, and each side merges as it would in the
+//! whole. One rule looks at a piece as a whole: with `ignore_merges`, a word that spells a token becomes that token
+//! even if no merges lead to it. So there is no seam before the first or after the last character of such a token.
+
+use tokenizers::{
+    Result,
+    pipeline::{Model, Tokenize},
+};
+
+use super::{alphabet::Alphabet, stages::Split};
+
+/// The characters from U+3000 to U+FFFF, all of three bytes, start with these.
+fn is_lead(byte: u8) -> bool {
+    (0xE3..=0xEF).contains(&byte)
+}
+
+/// Whether enough of `text` is such characters. Other text is faster on the library's own path.
+pub fn pays_off(text: &str) -> bool {
+    // Sums of single bytes become vector instructions.
+    let count = |chunk: &[u8]| usize::from(chunk.iter().map(|&byte| u8::from(is_lead(byte))).sum::<u8>());
+    !text.is_ascii() && text.as_bytes().chunks(128).map(count).sum::<usize>() * 32 > text.len()
+}
+
+/// A set that may claim keys that it was never given, which only costs a seam.
+struct Filter<const BITS: u32>(Box<[u64]>);
+
+impl<const BITS: u32> Filter<BITS> {
+    fn new() -> Self {
+        Self(vec![0; 1 << (BITS - 6)].into())
+    }
+
+    /// The word and the bit for up to three bytes on each side of a boundary.
+    fn place(left: &[u8], right: &[u8]) -> (usize, u64) {
+        let pack = |bytes: &[u8]| bytes.iter().fold(0, |packed, &byte| packed << 8 | u64::from(byte));
+        let hash = (pack(left) << 24 | pack(right)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - BITS);
+        ((hash >> 6) as usize, 1 << (hash & 63))
+    }
+
+    fn insert(&mut self, left: &[u8], right: &[u8]) {
+        let (word, bit) = Self::place(left, right);
+        self.0[word] |= bit;
+    }
+
+    fn contains(&self, left: &[u8], right: &[u8]) -> bool {
+        let (word, bit) = Self::place(left, right);
+        self.0[word] & bit != 0
+    }
+}
+
+pub struct Seams {
+    /// Neighbours that some token holds whole.
+    joined: Filter<21>,
+    /// The few where a token holds part of a character, which is then known by its byte nearest the boundary.
+    partly_joined: Filter<17>,
+}
+
+impl Seams {
+    /// For a model that is plain BPE; `None` unless it is also byte-level.
+    pub fn of(library: &tokenizers::Tokenizer) -> Option<Self> {
+        let Model::BPE(bpe) = library.get_model() else { return None };
+        let alphabet = Alphabet::new();
+        // A byte without a token is dropped, and its neighbours meet.
+        let is_known = |byte| library.token_to_id(&alphabet.spell(&[byte])).is_some();
+        if !bpe.is_byte_level()
+            || library.get_piece_normalizer().is_some()
+            || !(0x80..=0xBF).chain(0xE3..=0xEF).all(is_known)
+        {
+            return None;
+        }
+        let mut seams = Self { joined: Filter::new(), partly_joined: Filter::new() };
+        let (mut scratch, mut merged) = (bpe.init_scratch(), Vec::new());
+        for (spelling, id) in library.get_vocab(false) {
+            let Some(token) = alphabet.read(&spelling).filter(|token| token.iter().copied().any(is_lead)) else {
+                continue;
+            };
+            seams.join(&token);
+            if let Ok(text) = str::from_utf8(&token) {
+                // With a NUL after it, the token is not a whole word and has to be merged.
+                merged.clear();
+                bpe.tokenize(&format!("{text}\0"), &mut scratch, &mut merged).ok()?;
+                if merged.len() != 2 || merged[0] != id {
+                    seams.fence(&token);
+                }
+            }
+        }
+        Some(seams)
+    }
+
+    fn join(&mut self, token: &[u8]) {
+        for at in (1..token.len()).filter(|&at| is_lead(token[at]) && !token[at - 1].is_ascii()) {
+            let left = &token[if at < 3 { at - 1 } else { at - 3 }..at];
+            let right = token.get(at..at + 3).unwrap_or(&token[at..=at]);
+            if left.len() + right.len() == 6 {
+                self.joined.insert(left, right);
+            } else {
+                self.partly_joined.insert(left, right);
+            }
+        }
+    }
+
+    /// Rules out every seam that could make `token`, whole characters, a piece of its own.
+    fn fence(&mut self, token: &[u8]) {
+        (0x80..=0xBF).for_each(|last| self.partly_joined.insert(&[last], &token[..3]));
+        (0xE3..=0xEF).for_each(|lead| self.partly_joined.insert(&token[token.len() - 3..], &[lead]));
+    }
+
+    fn is_seam(&self, left: &[u8; 3], right: &[u8; 3]) -> bool {
+        let partly = &self.partly_joined;
+        !(self.joined.contains(left, right)
+            || partly.contains(&left[2..], right)
+            || partly.contains(left, &right[..1])
+            || partly.contains(&left[2..], &right[..1]))
+    }
+}
+
+impl Split for Seams {
+    fn split(&self, word: &str, mut each: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        let (mut start, mut at) = (0, 0);
+        while let Some(&[a, b, c, d, e, f]) = word.as_bytes()[at..].first_chunk() {
+            at += if is_lead(a) { 3 } else { 1 };
+            if is_lead(a) && is_lead(d) && self.is_seam(&[a, b, c], &[d, e, f]) {
+                each(&word[start..at])?;
+                start = at;
+            }
+        }
+        each(&word[start..])
+    }
+}
