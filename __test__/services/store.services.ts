@@ -72,6 +72,11 @@ for (const [name, setting] of Object.entries(settings)) {
       undefined,
     ])
 
+    await a.put('quiet', [['q', 'kept']])
+    for (let id = 10; id < 20; id++) await b.put('acme', [[`${id}`, text(id)]])
+    t.deepEqual(await a.get('quiet', ['q']), ['kept'], 'a busy tenant pushes out its own')
+    t.deepEqual(await a.get('acme', ['16', '17']), [undefined, text(17)])
+
     const brief = sharedHistory(meter, { ...limits, ttlSeconds: 1 })
     await brief.put('acme', [['5', 'soon gone']])
     await new Promise((resolve) => setTimeout(resolve, 1100))

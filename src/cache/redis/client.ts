@@ -10,16 +10,16 @@ type Library = Pick<typeof import('ioredis'), 'Redis' | 'Cluster'>
 
 interface Scripts {
   commitEntries(count: number, names: readonly string[], entries: readonly string[]): Promise<unknown>
-  spend(keys: readonly string[], capacity: number, keepMs: number, weighed: (string | number)[]): Promise<string[]>
-  refund(keys: readonly string[], names: readonly string[]): Promise<unknown>
+  spend(count: number, keys: readonly string[], values: readonly (string | number)[]): Promise<string[]>
+  refund(count: number, keys: readonly string[], names: readonly string[]): Promise<unknown>
 }
 
 export type Client = (Redis | Cluster) & Scripts
 
 const SCRIPTS = {
   commitEntries: { lua: COMMIT_SCRIPT },
-  spend: { lua: SPEND_SCRIPT, numberOfKeys: 2 },
-  refund: { lua: REFUND_SCRIPT, numberOfKeys: 2 },
+  spend: { lua: SPEND_SCRIPT },
+  refund: { lua: REFUND_SCRIPT },
 }
 
 /** A gateway and its Redis are often started together. */

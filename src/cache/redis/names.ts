@@ -13,15 +13,17 @@ export const SECRET_NAME = 'cm:{fleet}secret'
 export const CLEARS_NAME = 'cm:{fleet}clears'
 
 const LANE_START = 'cm:{'.length
-const MODEL_START = 'cm:{..}i'.length
 /** 48 bits of a keyed hash. Entries differ by their keys; two names that collide here are merely cleared together. */
 const DIGEST_LENGTH = 8
+/** After its lane and its kind, a name holds its owner's digest: an entry's model, or the tenant of stored history. */
+export const OWNER_START: number = 'cm:{..}i'.length
+export const OWNER_END: number = OWNER_START + DIGEST_LENGTH
 const ANY_DIGEST = '?'.repeat(DIGEST_LENGTH)
 const MOST_REMEMBERED_DIGESTS = 1024
 
 export const laneFor = (byte: number): string => LANES[byte % LANES.length] as string
 export const laneOf = (name: string): string => name.slice(LANE_START, LANE_START + 2)
-export const modelOf = (entryName: string): string => entryName.slice(MODEL_START, MODEL_START + DIGEST_LENGTH)
+export const modelOf = (entryName: string): string => entryName.slice(OWNER_START, OWNER_END)
 
 /** Turns the names of models and tenants into digests, so that Redis learns none. */
 export class Digests {

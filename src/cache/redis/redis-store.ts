@@ -2,7 +2,7 @@ import { MemoryStore } from '../memory-store.ts'
 import type { Commit, Lookup, Match, Scope, Store } from '../store.ts'
 import type { RedisAddress } from './address.ts'
 import { Batch } from './batch.ts'
-import { refund, spend } from './budget.ts'
+import { type Budget, refund, spend } from './budget.ts'
 import { connect } from './client.ts'
 import { GRACE_MS, matchEntries, writeEntry } from './entries.ts'
 import { Link, type Watcher } from './link.ts'
@@ -11,6 +11,9 @@ import { Digests, entryNames, entryPattern, modelOf } from './names.ts'
 
 const SCAN_PAGE = 2000
 
+/** `capacityTokens` mirrors an engine's cache, which drops the least recently used, whoever's it is. */
+const budgetOf = (model: string): Budget => ({ name: model, fair: false })
+
 /**
  * The prefix index on Redis or Valkey, one key for each entry. Every commit also goes to an index in this process,
  * which answers while Redis does not.
@@ -18,7 +21,7 @@ const SCAN_PAGE = 2000
 export class RedisStore implements Store {
   readonly link: Link
   readonly #batch: Batch
-  readonly #digests: Digests
+  readonly digests: Digests
   /** Its scopes are digests too, as are those in the clears that other nodes announce. */
   readonly #own: MemoryStore
   readonly #membership: Membership
@@ -26,9 +29,9 @@ export class RedisStore implements Store {
   private constructor(link: Link, secret: string, maxBytes: number) {
     this.link = link
     this.#batch = new Batch(link)
-    this.#digests = new Digests(secret)
+    this.digests = new Digests(secret)
     this.#own = new MemoryStore(maxBytes)
-    this.#membership = new Membership(link, this.#digests.fingerprint, (scope) => this.#own.clear(scope))
+    this.#membership = new Membership(link, this.digests.fingerprint, (scope) => this.#own.clear(scope))
   }
 
   static async open(address: RedisAddress, secret: string, maxBytes: number): Promise<RedisStore> {
@@ -48,12 +51,12 @@ export class RedisStore implements Store {
     const fromOwnIndex = (): Match => ({ ...this.#own.lookup(lookup), degraded: true })
     if (!this.link.up) return fromOwnIndex()
     return this.#batch
-      .read(entryNames(this.#digests.ofScope(lookup.scope), lookup.keys))
+      .read(entryNames(this.digests.ofScope(lookup.scope), lookup.keys))
       .then((entries) => matchEntries(entries, lookup.rule, lookup.at), fromOwnIndex)
   }
 
   commit(commit: Commit): boolean | Promise<boolean> {
-    const scope = this.#digests.ofScope(commit.scope)
+    const scope = this.digests.ofScope(commit.scope)
     this.#own.commit({ ...commit, scope })
     if (!this.link.up) return false
     return this.#share(scope, commit).then(
@@ -65,8 +68,8 @@ export class RedisStore implements Store {
   /** Takes time in proportion to all the keys in Redis. While Redis is down it clears this node alone, and throws. */
   async clear({ model, tenant }: Partial<Scope>): Promise<void> {
     const scope: { model?: string; tenant?: string } = {}
-    if (model !== undefined) scope.model = this.#digests.of(model)
-    if (tenant !== undefined) scope.tenant = this.#digests.of(tenant)
+    if (model !== undefined) scope.model = this.digests.of(model)
+    if (tenant !== undefined) scope.tenant = this.digests.of(tenant)
     this.#own.clear(scope)
     await this.#batch.settled()
     // A shard that the client has lost is missing from its primaries, and would be passed over in silence.
@@ -106,7 +109,7 @@ export class RedisStore implements Store {
 
     const keepMs = ttlSeconds.reduce((a, b) => Math.max(a, b)) * 1000 + GRACE_MS
     const spending = { names, weights: tokens, capacity: capacityTokens, keepMs }
-    const spent = this.link.run(names.length, (client) => spend(client, scope.model, spending))
+    const spent = this.link.run(names.length, (client) => spend(client, budgetOf(scope.model), spending))
     const [evicted] = await Promise.all([spent, written])
     // The commit does not wait for a second round. Should it fail, those entries live until they expire.
     if (evicted.length > 0) this.#batch.remove(evicted).catch(() => {})
@@ -116,7 +119,7 @@ export class RedisStore implements Store {
   #remove(names: readonly string[]): Promise<unknown> {
     const refunds = [...new Set(names.map(modelOf))].map((model) => {
       const own = names.filter((name) => modelOf(name) === model)
-      return this.link.run(own.length, (client) => refund(client, model, own))
+      return this.link.run(own.length, (client) => refund(client, budgetOf(model), own))
     })
     return Promise.all([this.#batch.remove(names), ...refunds])
   }

@@ -42,7 +42,9 @@ export function ladder(most: number): number[] {
 export function findWaypoints(measured: Measured, scope: Scope, secret: string): Waypoints {
   const { plan, policy } = measured
   const inside =
-    policy.stores === 'blocks' ? blockEnds(plan, policy.blockTokens) : cutsInLongestText(measured, scope, secret)
+    policy.stores === 'blocks'
+      ? blockWaypoints(plan.blockKeys, policy.blockTokens)
+      : cutsInLongestText(measured, scope, secret)
   return packWaypoints([...inside, ...partEnds(measured)])
 }
 
@@ -54,7 +56,7 @@ export function packWaypoints(waypoints: readonly Waypoint[]): Waypoints {
 const nthKey = (keys: Uint8Array, index: number): Uint8Array =>
   keys.subarray(index * KEY_BYTES, (index + 1) * KEY_BYTES)
 
-function blockEnds({ blockKeys }: Plan, blockTokens: number): Waypoint[] {
+export function blockWaypoints(blockKeys: Uint8Array, blockTokens: number): Waypoint[] {
   return ladder(blockKeys.length / KEY_BYTES).map((blocks) => ({
     key: nthKey(blockKeys, blocks - 1),
     position: blocks * blockTokens,

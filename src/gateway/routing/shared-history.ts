@@ -1,36 +1,36 @@
 import { createHmac } from 'node:crypto'
-import { refund, spend } from '../../cache/redis/budget.ts'
+import { type Budget, refund, spend } from '../../cache/redis/budget.ts'
 import type { Client } from '../../cache/redis/client.ts'
 import type { Link } from '../../cache/redis/link.ts'
-import { laneFor } from '../../cache/redis/names.ts'
+import { type Digests, laneFor } from '../../cache/redis/names.ts'
 import { RedisStore } from '../../cache/redis/redis-store.ts'
 import type { CacheMeter } from '../../meter/meter.ts'
-import type { HistoryStore } from '../history/store.ts'
+import type { HistoryEntry, HistoryLimits, HistoryStore } from '../history/store.ts'
 
-interface Limits {
-  readonly ttlSeconds: number
-  /** Over the whole fleet, so that history cannot crowd the index out of Redis. */
-  readonly maxBytes: number
-}
-
-const BUDGET = 'history'
+/** `maxBytes` holds over the whole fleet, so that history cannot crowd the index out of Redis. */
+const BUDGET: Budget = { name: 'history', fair: true }
 /** What Redis spends on an entry beside its text, with its place in the budget. */
-const ENTRY_OVERHEAD_BYTES = 320
+const ENTRY_OVERHEAD_BYTES = 480
 /** History can be megabytes, and no other copy can answer in its place. */
 const EXTRA_MS = 1000
 
 /** Responses history that every gateway can read, if the meter's store is Redis. */
-export function sharedHistory({ services: { store, secret } }: CacheMeter, limits: Limits): HistoryStore | undefined {
-  return store instanceof RedisStore ? new RedisHistory(store.link, secret, limits) : undefined
+export function sharedHistory(
+  { services: { store, secret } }: CacheMeter,
+  limits: HistoryLimits,
+): HistoryStore | undefined {
+  return store instanceof RedisStore ? new RedisHistory(store, secret, limits) : undefined
 }
 
 class RedisHistory implements HistoryStore {
   readonly #link: Link
+  readonly #digests: Digests
   readonly #secret: string
-  readonly #limits: Limits
+  readonly #limits: HistoryLimits
 
-  constructor(link: Link, secret: string, limits: Limits) {
+  constructor({ link, digests }: RedisStore, secret: string, limits: HistoryLimits) {
     this.#link = link
+    this.#digests = digests
     this.#secret = secret
     this.#limits = limits
   }
@@ -45,7 +45,7 @@ class RedisHistory implements HistoryStore {
     })
   }
 
-  put(tenant: string, entries: readonly (readonly [id: string, text: string])[]): Promise<void> {
+  put(tenant: string, entries: readonly HistoryEntry[]): Promise<void> {
     return this.#run(entries.length, async (client) => {
       // One that is larger than the whole budget would push every other out, and then itself.
       const named = entries
@@ -74,7 +74,7 @@ class RedisHistory implements HistoryStore {
     const digest = createHmac('sha256', this.#secret)
       .update(JSON.stringify(['history', tenant, id]))
       .digest()
-    return `cm:{${laneFor(digest[0] as number)}}h${digest.toString('base64url', 1, 19)}`
+    return `cm:{${laneFor(digest[0] as number)}}h${this.#digests.of(tenant)}${digest.toString('base64url', 1, 19)}`
   }
 
   async #count(client: Client, used: readonly (readonly [name: string, text: string])[]): Promise<void> {
