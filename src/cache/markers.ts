@@ -1,5 +1,5 @@
 import type { Conversation, Marker } from '../conversation/conversation.ts'
-import { isObject } from '../conversation/json.ts'
+import { isObject, type JsonObject } from '../conversation/json.ts'
 import { invalid, type Path } from '../conversation/path.ts'
 import type { PromptPart } from '../conversation/prompt.ts'
 import type { Lifetime, MarkerPolicy } from './policy.ts'
@@ -13,6 +13,12 @@ export interface Breakpoint {
   readonly path: Path
 }
 
+/** An object that may name a `ttl`, and where it stands. */
+interface MarkerOptions extends Marker {
+  readonly value: JsonObject
+}
+
+const NO_OPTIONS: Marker = { value: {}, path: ['prompt_cache_options'] }
 const SECONDS_IN: Record<string, number> = { s: 1, m: 60, h: 3600 }
 
 const canBeMarked = (part: PromptPart): boolean => part.kind !== 'reasoning' && part.kind !== 'setting'
@@ -23,31 +29,39 @@ export function findBreakpoints(
   parts: readonly PromptPart[],
   policy: MarkerPolicy,
 ): Breakpoint[] {
+  const options = checkedOptions(conversation)
   const marked: Breakpoint[] = []
   parts.forEach((part, index) => {
-    if (part.kind !== 'setting' && part.marker && canBeMarked(part)) marked.push(accept(index, part.marker, policy))
+    if (part.kind !== 'setting' && part.marker && canBeMarked(part)) {
+      marked.push(accept(index, part.marker, options, policy))
+    }
   })
   const last = parts.findLastIndex(canBeMarked)
-  const rules = policy.markerRules === 'openai' ? openaiRules : anthropicRules
-  return rules(marked, last, conversation, policy)
+  if (policy.markerRules === 'openai') return openaiRules(marked, last, options, policy)
+  const automatic = conversation.marker && last >= 0 ? accept(last, conversation.marker, options, policy) : undefined
+  return anthropicRules(marked, automatic, policy)
 }
 
-function anthropicRules(
-  marked: Breakpoint[],
-  last: number,
-  { marker }: Conversation,
-  policy: MarkerPolicy,
-): Breakpoint[] {
-  if (marker && last >= 0) {
-    const automatic = accept(last, marker, policy)
+function checkedOptions({ markerOptions = NO_OPTIONS }: Conversation): MarkerOptions {
+  const { value, path } = markerOptions
+  if (!isObject(value)) throw invalid(path, 'must be an object')
+  if (value.mode != null && value.mode !== 'implicit' && value.mode !== 'explicit') {
+    throw invalid([...path, 'mode'], `must be 'implicit' or 'explicit'`)
+  }
+  return { value, path }
+}
+
+/** `automatic` is the request's own marker, on its last eligible part. */
+function anthropicRules(marked: Breakpoint[], automatic: Breakpoint | undefined, policy: MarkerPolicy): Breakpoint[] {
+  if (automatic) {
     const newest = marked.at(-1)
-    if (newest?.part !== last) marked.push(automatic)
-    else if (newest.ttl !== automatic.ttl) throw invalid(marker.path, `has another ttl than the last block's marker`)
+    if (newest?.part !== automatic.part) marked.push(automatic)
+    else if (newest.ttl !== automatic.ttl) throw invalid(automatic.path, `has another ttl than the last block's marker`)
   }
   const excess = marked[policy.maxMarkers]
   if (excess) throw invalid(excess.path, `is one marker too many: at most ${policy.maxMarkers} are allowed`)
-  marked.forEach((breakpoint, index) => {
-    const before = marked[index - 1]
+  marked.toSorted(toolsAsSent).forEach((breakpoint, index, asSent) => {
+    const before = asSent[index - 1]
     if (before && breakpoint.seconds > before.seconds) {
       throw invalid(breakpoint.path, `has ttl ${breakpoint.ttl}, and must not come after a marker of ${before.ttl}`)
     }
@@ -55,36 +69,45 @@ function anthropicRules(
   return marked
 }
 
-/** The newest markers count and older ones lapse. Unless the request opts out, its end is marked too. */
-function openaiRules(
-  marked: Breakpoint[],
-  last: number,
-  conversation: Conversation,
-  policy: MarkerPolicy,
-): Breakpoint[] {
-  const options = conversation.markerOptions ?? { value: {}, path: ['prompt_cache_options'] }
-  const optedOut = isObject(options.value) && options.value.mode === 'explicit'
-  if (!optedOut && last >= 0 && marked.at(-1)?.part !== last) marked.push(accept(last, options, policy))
-  return marked.slice(-policy.maxMarkers)
+/** The prompt puts web tools after the others, which must not make a valid order of lifetimes an error. */
+function toolsAsSent({ path: a }: Breakpoint, { path: b }: Breakpoint): number {
+  return a[0] === 'tools' && b[0] === 'tools' ? Number(a[1]) - Number(b[1]) : 0
 }
 
-function accept(part: number, { value, path }: Marker, policy: MarkerPolicy): Breakpoint {
-  if (!isObject(value)) throw invalid(path, 'must be an object')
-  const anthropic = path.at(-1) === 'cache_control'
-  if (anthropic && value.type !== 'ephemeral') throw invalid([...path, 'type'], `must be 'ephemeral'`)
+/** The newest markers count and older ones lapse. Unless the request opts out, one of the slots goes to its end. */
+function openaiRules(marked: Breakpoint[], last: number, options: MarkerOptions, policy: MarkerPolicy): Breakpoint[] {
+  if (options.value.mode === 'explicit' || last < 0) return marked.slice(-policy.maxMarkers)
+  const newest = marked.slice(Math.max(0, marked.length - (policy.maxMarkers - 1)))
+  return newest.at(-1)?.part === last ? newest : [...newest, lasting(last, options.path, options, policy)]
+}
 
+function accept(part: number, { value, path }: Marker, options: MarkerOptions, policy: MarkerPolicy): Breakpoint {
+  if (!isObject(value)) throw invalid(path, 'must be an object')
+  if (path.at(-1) === 'cache_control') {
+    if (value.type !== 'ephemeral') throw invalid([...path, 'type'], `must be 'ephemeral'`)
+    return lasting(part, path, { value, path }, policy)
+  }
+  if (value.mode != null && value.mode !== 'explicit') throw invalid([...path, 'mode'], `must be 'explicit'`)
+  // The request's `ttl` serves each breakpoint that names none.
+  return lasting(part, path, value.ttl == null ? options : { value, path }, policy)
+}
+
+/** The breakpoint at `path`, with the lifetime that `asking` names. */
+function lasting(part: number, path: Path, asking: MarkerOptions, policy: MarkerPolicy): Breakpoint {
+  const { ttl } = asking.value
   const offered = Object.entries(policy.lifetimes)
+  const exact = policy.markerRules === 'anthropic' && path.at(-1) === 'cache_control'
   const chosen =
-    value.ttl == null
+    ttl == null
       ? offered[0]
-      : (offered.find(([ttl]) => ttl === value.ttl) ?? (anthropic ? undefined : shortestCovering(offered, value.ttl)))
-  if (!chosen) throw invalid([...path, 'ttl'], `must be one of ${offered.map(([ttl]) => ttl).join(', ')}`)
+      : (offered.find(([name]) => name === ttl) ?? (exact ? undefined : shortestCovering(offered, ttl)))
+  if (!chosen) throw invalid([...asking.path, 'ttl'], `must be one of ${offered.map(([name]) => name).join(', ')}`)
   return { part, ttl: chosen[0], seconds: chosen[1].seconds, path }
 }
 
 /** OpenAI's `ttl` is a guaranteed minimum, which any longer lifetime meets. */
 function shortestCovering(offered: [string, Lifetime][], ttl: unknown): [string, Lifetime] | undefined {
-  const [, amount, unit = ''] = /^(\d+)([smh])$/.exec(String(ttl)) ?? []
+  const [, amount, unit = ''] = /^(\d+)([smh])$/.exec(typeof ttl === 'string' ? ttl : '') ?? []
   const seconds = Number(amount) * (SECONDS_IN[unit] ?? Number.NaN)
   return offered.filter(([, lifetime]) => lifetime.seconds >= seconds).sort((a, b) => a[1].seconds - b[1].seconds)[0]
 }

@@ -99,7 +99,10 @@ const NEWEST_KNOWN: Readonly<Record<string, Version>> = {
 const anthropic: MarkerPolicy = {
   ...explicit,
   preset: 'anthropic',
-  settings: { system: ['webSearch', 'citations', 'speed'], messages: ['toolChoice', 'images', 'thinking', 'effort'] },
+  settings: {
+    system: ['webSearch', 'citations', 'speed', 'outputFormat'],
+    messages: ['toolChoice', 'images', 'thinking', 'effort'],
+  },
   arguments: 'sent',
 }
 
@@ -136,7 +139,6 @@ const openaiMarkers: MarkerPolicy = {
 const GPT: ByVersion<Policy> = [
   [[0, 0], { ...openaiBlocks, readMultiple: 0.5 }],
   [[4, 1], { ...openaiBlocks, readMultiple: 0.25 }],
-  [[4, 5], { ...openaiBlocks, readMultiple: 0.5 }],
   [[5, 0], openaiBlocks],
   [[5, 6], openaiMarkers],
 ]
@@ -146,8 +148,12 @@ const VERSION = String.raw`(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)`
 const FAMILY_THEN_VERSION = new RegExp(`(?:${Object.keys(CLAUDE).join('|')})[-_ ]${VERSION}`)
 const VERSION_THEN_FAMILY = new RegExp(`claude-${VERSION}`)
 const GPT_VERSION = /gpt-?(\d)(?:\.(\d{1,2}))?/
-/** o3 and o4-mini are priced as GPT-4.1 is; o1 and o3-mini as GPT-4o. */
-const LIKE_GPT_4_1 = /(?:^|[/:])(?:o3(?!-mini)|o4)/
+/** Models whose rules are not those of their version. */
+const OPENAI_BY_NAME: readonly (readonly [RegExp, Policy])[] = [
+  [/(?:^|[/:])(?:o1|o3-mini)/, { ...openaiBlocks, readMultiple: 0.5 }],
+  [/(?:^|[/:])o[34]/, { ...openaiBlocks, readMultiple: 0.25 }],
+  [/gpt-6\.1-sol/, { ...openaiMarkers, readMultiple: 0.05 }],
+]
 
 function versionIn(name: string, pattern: RegExp): Version | undefined {
   const found = pattern.exec(name)
@@ -182,8 +188,10 @@ function anthropicFor(model: string): MarkerPolicy {
 
 function openaiFor(model: string): Policy {
   const name = model.toLowerCase()
-  if (LIKE_GPT_4_1.test(name)) return rulesAt(GPT, [4, 1]) ?? openaiBlocks
-  return rulesAt(GPT, versionIn(name, GPT_VERSION) ?? (/(?:^|[/:])o[13]/.test(name) ? [4, 0] : [5, 0])) ?? openaiBlocks
+  const version = versionIn(name, GPT_VERSION)
+  return (
+    OPENAI_BY_NAME.find(([pattern]) => pattern.test(name))?.[1] ?? (version && rulesAt(GPT, version)) ?? openaiBlocks
+  )
 }
 
 /** The providers' presets differ from model to model. */
