@@ -5,7 +5,7 @@ import type { Price } from '../billing/rates.ts'
 import type { Policy, PresetName } from '../cache/policy.ts'
 import { knowsClaudeModel, presetFor } from '../cache/presets.ts'
 import type { JsonObject } from '../conversation/json.ts'
-import type { ModelTerms } from '../meter/options.ts'
+import type { OfferedTerms, PricedCall } from '../meter/options.ts'
 
 /** What was taken for granted about one model, for want of settings. */
 export interface Assumption {
@@ -21,7 +21,7 @@ export interface Assumption {
 
 export interface ListPrices {
   /** For the meter's option of that name. `url` is where the request goes, which tells a reseller from the maker. */
-  termsFor(model: string, url?: string): ModelTerms
+  termsFor(model: string, url?: string): OfferedTerms
   /** What was assumed of one model. Its notes grow as calls meet further cases. */
   assumption(model: string, url?: string): Assumption
   /** One for each model asked about so far, up to the newest 256. */
@@ -29,12 +29,6 @@ export interface ListPrices {
 }
 
 type PriceList = typeof import('@pydantic/genai-prices')
-
-interface PricedCall {
-  at: number
-  input: number
-  request: JsonObject
-}
 
 const MOST_MODELS = 256
 const MINUTE = 60_000
@@ -90,7 +84,7 @@ function* readings(model: string, url: string | undefined): Generator<[name: str
 }
 
 class ListedModel {
-  readonly terms: ModelTerms
+  readonly terms: OfferedTerms
   readonly #list: PriceList
   readonly #model: string
   readonly #policy: Policy
@@ -113,7 +107,8 @@ class ListedModel {
       break
     }
     const price = this.#entry && this.#price(this.#entry.found.model_price, 0)
-    this.terms = { cache: preset, cachedFrom: 'upstream', price /*PRICEFOR*/ }
+    const priceFor = price && ((call: PricedCall): Price => this.#priceFor(call))
+    this.terms = { cache: preset, cachedFrom: 'upstream', price, priceFor }
     this.#describe(price)
   }
 
@@ -155,7 +150,7 @@ class ListedModel {
       note('Its price depends on the date or the hour, so each call is priced at its own time.')
   }
 
-  priceFor({ at, input, request }: PricedCall): Price {
+  #priceFor({ at, input, request }: PricedCall): Price {
     const { name, found } = this.#entry as { name: string; found: PriceCalculation }
     const tier = SERVICE_TIERS.find((known) => known === request.service_tier)
     const key = `${Array.isArray(found.model.prices) || tier ? Math.floor(at / MINUTE) : ''} ${tier}`
