@@ -63,6 +63,20 @@ test.serial('a cluster with one shard killed, frozen or full is survived too', a
     await survives(t, cluster.url, cluster.nodes[shard], fault)
 })
 
+test.serial('a silent primary is left for the replica that takes its place', async (t) => {
+  const cluster = await startValkeyCluster(['--cluster-node-timeout', '1000', '--repl-diskless-sync-delay', '0'])
+  t.teardown(cluster.stop)
+  const [primary] = cluster.nodes
+  await cluster.addReplica(primary)
+  const [store, scope] = [await open(t, cluster.url), newScope()]
+  await waitUntil('a commit', () => commit(store, scope, BLOCKS))
+  await sleep(200)
+  primary.service.signal('SIGSTOP')
+  t.true((await lookup(store, scope, BLOCKS)).degraded)
+  await recovery(store)
+  t.deepEqual(await lookup(store, scope, BLOCKS), { depth: 104, ttlSeconds: 10, storedDepth: 104 })
+})
+
 test.serial('a write that was not stored is not billed, and the receipt says so', async (t) => {
   const valkey = await start(t)
   const meter = await createMeter({

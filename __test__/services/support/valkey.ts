@@ -14,6 +14,7 @@ export interface Valkey {
 export interface ValkeyCluster {
   url: string
   nodes: Valkey[]
+  addReplica(primary: Valkey): Promise<void>
   stop(): Promise<unknown>
 }
 
@@ -49,22 +50,38 @@ export async function startValkey({
   return { url: `redis://${credentials}${LOOPBACK}:${port}`, port, service, call }
 }
 
+async function joinCluster(members: readonly Valkey[], args: string[]): Promise<Valkey> {
+  const busPort = await freePort()
+  const node = await startValkey({ args: ['--cluster-enabled', 'yes', '--cluster-port', `${busPort}`, ...args] })
+  await node.call('CLUSTER', 'SET-CONFIG-EPOCH', members.length + 1)
+  for (const member of members) await member.call('CLUSTER', 'MEET', LOOPBACK, node.port, busPort)
+  return node
+}
+
 /** Three primaries, each with a third of the slots. */
-export async function startValkeyCluster(): Promise<ValkeyCluster> {
+export async function startValkeyCluster(args: string[] = []): Promise<ValkeyCluster> {
   const nodes: Valkey[] = []
+  const firstSlot = (shard: number) => Math.floor((SLOTS * shard) / 3)
   for (let shard = 0; shard < 3; shard++) {
-    const busPort = await freePort()
-    const node = await startValkey({ args: ['--cluster-enabled', 'yes', '--cluster-port', `${busPort}`] })
-    const firstSlot = (of: number) => Math.floor((SLOTS * of) / 3)
+    const node = await joinCluster(nodes, args)
     await node.call('CLUSTER', 'ADDSLOTSRANGE', firstSlot(shard), firstSlot(shard + 1) - 1)
-    await node.call('CLUSTER', 'SET-CONFIG-EPOCH', shard + 1)
-    for (const earlier of nodes) await earlier.call('CLUSTER', 'MEET', LOOPBACK, node.port, busPort)
     nodes.push(node)
   }
-  for (const node of nodes) {
-    await waitUntil('the cluster to form', async () =>
-      (await node.call('CLUSTER', 'INFO')).includes('cluster_state:ok'),
-    )
+  for (const { call } of nodes) {
+    await waitUntil('the cluster to form', async () => (await call('CLUSTER', 'INFO')).includes('cluster_state:ok'))
   }
-  return { url: (nodes[0] as Valkey).url, nodes, stop: () => Promise.all(nodes.map((node) => node.service.stop())) }
+  return {
+    url: (nodes[0] as Valkey).url,
+    nodes,
+    async addReplica(primary) {
+      const replica = await joinCluster(nodes, args)
+      nodes.push(replica)
+      const id = await primary.call('CLUSTER', 'MYID')
+      await waitUntil('the replica to meet its primary', () => replica.call('CLUSTER', 'REPLICATE', id))
+      await waitUntil('the replica to catch up', async () => (await replica.call('INFO')).includes('link_status:up'))
+      for (const { call } of nodes)
+        await waitUntil('the news to spread', async () => (await call('CLUSTER', 'REPLICAS', id)).length)
+    },
+    stop: () => Promise.all(nodes.map((node) => node.service.stop())),
+  }
 }
