@@ -64,7 +64,8 @@ export async function loadListPrices(): Promise<ListPrices> {
 
 const byModel = (a: Assumption, b: Assumption): number => (a.model < b.model ? -1 : 1)
 
-function presetOf(model: string): PresetName {
+/** The preset that a model's name suggests. */
+export function presetOf(model: string): PresetName {
   const name = model.toLowerCase()
   if (name.includes('claude')) return 'anthropic'
   return OPENAI_NAME.test(name) ? 'openai' : 'automatic'
