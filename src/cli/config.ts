@@ -55,7 +55,8 @@ export function meterOptionsOf({ models, maxMemoryBytes, maxThreads }: Config): 
 }
 
 function resolvePaths(config: Config, folder: string): Config {
-  const { ledger, models } = config
+  const { ledger, spool, models } = config
+  if (spool !== undefined) config.spool = within(folder, spool)
   if (ledger !== undefined && ledger !== ':memory:' && !URL_SCHEME.test(ledger)) config.ledger = within(folder, ledger)
   for (const model of Object.values(models ?? {})) resolveModelPaths(model, folder)
   return config

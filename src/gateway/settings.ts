@@ -44,8 +44,12 @@ export interface HistoryOptions {
 export interface GatewaySettings extends ServedModels {
   /** `'memory'` or a Redis URL. */
   store?: string | undefined
-  /** An SQLite path or a PostgreSQL URL. */
+  /** An SQLite path, `':memory:'` or a PostgreSQL URL. Left out: `cachemeter.db`. */
   ledger?: string | undefined
+  /** The folder where receipts wait while PostgreSQL is down. Left out: `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
+  spool?: string | undefined
+  /** How long known keys keep working while the ledger cannot be asked about them. Left out: 3600. */
+  keyGraceSeconds?: number | undefined
   history?: HistoryOptions | undefined
   maxMemoryBytes?: number | undefined
   maxThreads?: number | undefined
@@ -81,6 +85,8 @@ export const gatewayEntries: v.ObjectEntries = {
   ...servedModelsEntries,
   ...meterEntries,
   ledger: v.optional(nonEmptyText),
+  spool: v.optional(nonEmptyText),
+  keyGraceSeconds: v.optional(wholeNumber(0, 30 * A_DAY_IN_SECONDS)),
   history: v.optional(
     v.strictObject({
       ttlSeconds: v.optional(wholeNumber(1, 30 * A_DAY_IN_SECONDS)),

@@ -1,0 +1,120 @@
+import { EventEmitter } from 'node:events'
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import { bodyTooLarge, MAX_BODY_BYTES } from '../conversation/limits.ts'
+import { CachemeterError } from '../errors.ts'
+import { clientLeft } from '../meter/forwarding/transport.ts'
+
+/** Says that a client has left. undici takes it as a signal, and it costs far less than an `AbortController`. */
+export class Departure extends EventEmitter {
+  aborted = false
+
+  abort(): void {
+    if (this.aborted) return
+    this.aborted = true
+    this.emit('abort')
+  }
+}
+
+export interface HasHeaders {
+  header(name: string): string | undefined
+  readonly headers: Headers
+}
+
+/** A request, from `node:http` or as a `Request`. */
+export interface Client extends HasHeaders {
+  readonly departure: Departure
+  body(): Promise<Uint8Array>
+}
+
+export function headersOf({ headers }: Request): HasHeaders {
+  return { headers, header: (name) => headers.get(name) ?? undefined }
+}
+
+/** Refuses a body by its headers, before any of it is read. */
+function checkBodyHeaders(client: HasHeaders): void {
+  if (Number(client.header('content-length')) > MAX_BODY_BYTES) throw bodyTooLarge()
+  const encoding = client.header('content-encoding')
+  if (encoding && encoding.toLowerCase() !== 'identity') {
+    throw new CachemeterError('unsupported', 'a compressed body (content-encoding) is not supported', { status: 415 })
+  }
+}
+
+function join(chunks: readonly Uint8Array[], length: number): Uint8Array {
+  return chunks.length === 1 ? (chunks[0] as Uint8Array) : Buffer.concat(chunks, length)
+}
+
+export class FetchClient implements Client {
+  readonly departure: Departure = new Departure()
+  /** Held whole, since a `Request` that has been collected no longer passes an abort on to its signal. */
+  readonly #request: Request
+
+  constructor(request: Request) {
+    this.#request = request
+    if (request.signal.aborted) this.departure.abort()
+    else request.signal.addEventListener('abort', () => this.departure.abort(), { once: true })
+  }
+
+  get headers(): Headers {
+    return this.#request.headers
+  }
+
+  header(name: string): string | undefined {
+    return this.headers.get(name) ?? undefined
+  }
+
+  async body(): Promise<Uint8Array> {
+    checkBodyHeaders(this)
+    const chunks: Uint8Array[] = []
+    let length = 0
+    try {
+      // Cancelling would close the connection that the refusal has to go out on.
+      for await (const chunk of this.#request.body?.values({ preventCancel: true }) ?? []) {
+        length += chunk.length
+        if (length > MAX_BODY_BYTES) throw bodyTooLarge()
+        chunks.push(chunk)
+      }
+    } catch (error) {
+      throw this.departure.aborted ? clientLeft() : error
+    }
+    return join(chunks, length)
+  }
+}
+
+export class NodeClient implements Client {
+  readonly departure: Departure = new Departure()
+  readonly #request: IncomingMessage
+
+  constructor(request: IncomingMessage, response: ServerResponse) {
+    this.#request = request
+    response.on('close', () => response.writableFinished || this.departure.abort())
+  }
+
+  get headers(): Headers {
+    return new Headers(Object.entries(this.#request.headers).map(([name, value]) => [name, String(value)]))
+  }
+
+  header(name: string): string | undefined {
+    return this.#request.headers[name] as string | undefined
+  }
+
+  body(): Promise<Uint8Array> {
+    const request = this.#request
+    return new Promise((resolve, reject) => {
+      checkBodyHeaders(this)
+      if (request.readableEnded) {
+        throw new CachemeterError('invalid_config', 'the body was read already: mount the gateway before body parsers')
+      }
+      if (request.destroyed) throw clientLeft()
+      const chunks: Uint8Array[] = []
+      let length = 0
+      request.on('data', (chunk: Uint8Array) => {
+        length += chunk.length
+        if (length <= MAX_BODY_BYTES) chunks.push(chunk)
+        // The rest is read and dropped, since many clients look at no reply until they have sent it all.
+        else if (chunks.splice(0).length > 0 || length === chunk.length) reject(bodyTooLarge())
+      })
+      request.on('end', () => length > MAX_BODY_BYTES || resolve(join(chunks.splice(0), length)))
+      request.on('error', () => reject(clientLeft()))
+    })
+  }
+}

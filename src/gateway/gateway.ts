@@ -1,0 +1,172 @@
+import type { RequestListener } from 'node:http'
+import type { Receipt } from '../billing/receipt.ts'
+import { type Ledger, openLedger } from '../ledger/index.ts'
+import { CacheMeter, type Meter } from '../meter/meter.ts'
+import { checkSettings } from '../meter/schema.ts'
+import { createApp, type Health } from './app.ts'
+import { Auth } from './auth.ts'
+import { type CallServices, Calls, shuttingDown } from './calls.ts'
+import { Engines } from './engines/engines.ts'
+import { History } from './history/history.ts'
+import { MemoryHistory } from './history/memory-store.ts'
+import { createListener } from './listener.ts'
+import { createLog } from './log.ts'
+import { Metrics, type Readings } from './metrics.ts'
+import { type GatewayLog, type GatewayOptions, optionsSchema } from './options.ts'
+import { sharedHistory } from './routing/shared-history.ts'
+import type { ServedModels } from './settings.ts'
+
+export interface Gateway {
+  /** Answers a `Request`. It also takes a URL and options, so that it can be an SDK's `fetch`. */
+  readonly fetch: (input: Request | URL | string, init?: RequestInit | object) => Promise<Response>
+  /** The same routes for `node:http`'s `createServer`, which is the faster way in. */
+  readonly listener: RequestListener
+  /** The admin key that this start made, if the ledger had never held a key. It cannot be had again. */
+  readonly firstKey: string | undefined
+  /** Change the models through the gateway's own `configure`, which also knows their engines. */
+  readonly meter: Pick<Meter, 'models' | 'clear' | 'countTokens' | 'tokenize'>
+  readonly ledger: Ledger
+  /** Replaces the models and their engines, all or nothing. Open calls keep their rates and their engine. */
+  configure(settings: ServedModels): Promise<void>
+  /** Refuses new calls and waits for the open ones. After `drainSeconds` (30) it cuts them and bills what was served. */
+  close(options?: { drainSeconds?: number | undefined }): Promise<void>
+}
+
+const STANDARD_ERROR = 2
+const DEFAULT_HISTORY_SECONDS = 3600
+const DEFAULT_HISTORY_BYTES = 128 * 1024 * 1024
+export const DEFAULT_DRAIN_SECONDS = 30
+/** The time for a cut stream's error event to reach a client that is still reading. */
+const FAREWELL_MS = 1000
+const REQUEST_FIELDS = ['method', 'headers', 'body', 'signal']
+
+/**
+ * Makes a gateway: the three endpoints over engines that speak Chat Completions, with keys and a usage log.
+ *
+ * @example
+ * ```ts
+ * const gateway = await createGateway({ upstream: { urls: ['http://127.0.0.1:8000/v1'] } })
+ * if (gateway.firstKey) console.log(`Your key: ${gateway.firstKey}`)
+ * createServer(gateway.listener).listen(8787, '127.0.0.1')
+ * ```
+ */
+export async function createGateway(options: GatewayOptions): Promise<Gateway> {
+  checkSettings(optionsSchema, options)
+  const { models, upstream, store, maxMemoryBytes, maxThreads, spool, keyGraceSeconds } = options
+  const log = options.log ?? createLog('warn', STANDARD_ERROR)
+  let gateway: OpenGateway
+  const onReceipt = (receipt: Receipt): Promise<void> => gateway.calls.record(receipt)
+  const meter = await CacheMeter.open({ models: {}, store, maxMemoryBytes, maxThreads, onReceipt })
+  const engines = new Engines(meter, log)
+  let ledger: Ledger | undefined
+  try {
+    await engines.configure({ models, upstream })
+    // Last, so that a start that fails leaves no ledger behind, and no key that nobody has seen.
+    const ledgerLog = { info: (text: string) => log.info({}, text), warn: (text: string) => log.warn({}, text) }
+    ledger = await openLedger(options.ledger, { spool, keyGraceSeconds, log: ledgerLog })
+    const key = options.authenticate ? undefined : await ledger.createFirstKey({ tenant: 'default', admin: true })
+    gateway = new OpenGateway(options, { meter, engines, ledger, log }, key?.secret)
+    return gateway
+  } catch (error) {
+    await Promise.allSettled([engines.close(shuttingDown()), ledger?.close(), meter.close()])
+    throw error
+  }
+}
+
+class OpenGateway implements Gateway {
+  readonly fetch: Gateway['fetch']
+  readonly listener: RequestListener
+  readonly firstKey: string | undefined
+  readonly meter: CacheMeter
+  readonly ledger: Ledger
+  readonly calls: Calls
+  readonly #engines: Engines
+  readonly #history: History
+  #storeUp = true
+  #closing: Promise<void> | undefined
+
+  constructor(
+    options: GatewayOptions,
+    opened: Pick<CallServices, 'meter' | 'engines' | 'ledger' | 'log'>,
+    firstKey?: string,
+  ) {
+    const { meter, engines, ledger, log } = opened
+    const { ttlSeconds = DEFAULT_HISTORY_SECONDS, maxBytes = DEFAULT_HISTORY_BYTES } = options.history ?? {}
+    const limits = { ttlSeconds, maxBytes }
+    const history = new History(sharedHistory(meter, limits) ?? new MemoryHistory(limits))
+    const auth = new Auth(ledger, options.authenticate)
+    const services = {
+      ...opened,
+      history,
+      auth,
+      metrics: new Metrics(() => this.#read()),
+      onReceipt: options.onReceipt,
+    }
+    this.firstKey = firstKey
+    this.meter = meter
+    this.ledger = ledger
+    this.#engines = engines
+    this.#history = history
+    this.calls = new Calls(services)
+    const app = createApp(services, this.calls, () => this.#health())
+    this.listener = createListener(this.calls, app.fetch)
+    this.fetch = async (input, init) => {
+      // A server passes its own bindings as the second argument.
+      if (input instanceof Request && !REQUEST_FIELDS.some((field) => field in Object(init))) return app.fetch(input)
+      const request = new Request(input, init)
+      const response = await app.fetch(request)
+      request.signal.throwIfAborted()
+      return response
+    }
+    this.#watchStore(log)
+  }
+
+  async configure(settings: ServedModels): Promise<void> {
+    if (this.#closing) throw shuttingDown()
+    await this.#engines.configure(settings)
+  }
+
+  close({ drainSeconds = DEFAULT_DRAIN_SECONDS }: { drainSeconds?: number | undefined } = {}): Promise<void> {
+    this.calls.drain(drainSeconds * 1000)
+    this.#closing ??= this.#close()
+    return this.#closing
+  }
+
+  async #close(): Promise<void> {
+    await this.calls.idle()
+    await this.#engines.close(shuttingDown())
+    await this.calls.abandonAfter(FAREWELL_MS)
+    await Promise.all([this.#history.close(), this.ledger.close()])
+    await this.meter.close()
+  }
+
+  #watchStore(log: GatewayLog): void {
+    this.meter.services.store.watch?.((up, why) => {
+      this.#storeUp = up
+      if (up) log.info({ why }, 'store is back')
+      else log.warn({ why }, 'store is down')
+    })
+  }
+
+  #health(): Health {
+    if (this.calls.draining) return 'draining'
+    const { healthy, problem } = this.ledger.status()
+    if (!healthy) return 'unavailable'
+    return this.#storeUp && problem === null ? 'ok' : 'degraded'
+  }
+
+  #read(): Readings {
+    const { healthy, spooled } = this.ledger.status()
+    const replicas = this.#engines.catalog
+      .engines()
+      .filter(({ options }) => options.urls.length > 1)
+      .flatMap(({ options, replicas }) => options.urls.map((url) => [url, replicas.isHealthy(url)] as const))
+    return {
+      openCalls: this.calls.count,
+      ledgerUp: healthy,
+      spooled,
+      storeUp: this.#storeUp,
+      replicas: [...new Map(replicas)],
+    }
+  }
+}

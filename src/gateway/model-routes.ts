@@ -1,0 +1,47 @@
+import { Hono } from 'hono'
+import type { CacheMeter } from '../meter/meter.ts'
+import type { Model } from '../meter/models.ts'
+import type { Auth } from './auth.ts'
+import { headersOf } from './client.ts'
+import type { Engines } from './engines/engines.ts'
+
+export interface ModelRouteOptions {
+  readonly meter: CacheMeter
+  readonly engines: Engines
+  readonly auth: Auth
+}
+
+/** `GET /v1/models` and `/v1/models/{id}`, in one shape that OpenAI's and Anthropic's clients both read. */
+export function modelRoutes({ meter, engines, auth }: ModelRouteOptions): Hono {
+  const started = new Date()
+  return new Hono()
+    .get('/v1/models', async (c) => {
+      await auth.caller(headersOf(c.req.raw))
+      const data = (await engines.catalog.names()).map((name) => describe(meter.model(name), started))
+      const [first_id = null, last_id = null] = [data[0]?.id, data.at(-1)?.id]
+      return c.json({ object: 'list', data, has_more: false, first_id, last_id })
+    })
+    .get('/v1/models/:id{.+}', async (c) => {
+      await auth.caller(headersOf(c.req.raw))
+      return c.json(describe(meter.model(c.req.param('id')), started))
+    })
+}
+
+function describe({ name, policy, tariff: { rates } }: Model, created: Date): { id: string; [field: string]: unknown } {
+  return {
+    id: name,
+    object: 'model',
+    created: Math.floor(created.getTime() / 1000),
+    owned_by: 'cachemeter',
+    type: 'model',
+    display_name: name,
+    created_at: created.toISOString(),
+    capabilities: { prompt_caching: policy.stores !== 'nothing', cache_markers: policy.stores === 'markers' },
+    pricing: rates && {
+      input_per_million_usd: rates.input,
+      output_per_million_usd: rates.output,
+      cached_input_per_million_usd: rates.cachedInput ?? undefined,
+      cache_write_per_million_usd: policy.stores === 'markers' ? rates.cacheWrite : undefined,
+    },
+  }
+}
