@@ -8,7 +8,7 @@ import { KeyCache } from './key-cache.ts'
 import { createFirstKey, createKey, listKeys, revokeKey } from './keys.ts'
 import { DEFAULT_LEDGER, openDatabase } from './location.ts'
 import { SpoolingSink } from './postgres/spool.ts'
-import { listReceipts, scanReceipts } from './receipts.ts'
+import { findReceipt, listReceipts, scanReceipts } from './receipts.ts'
 import { Repeater } from './repeat.ts'
 import { rollUp } from './roll-up.ts'
 import { encodeReceipt } from './rows.ts'
@@ -104,6 +104,10 @@ class SqlLedger implements Ledger {
     } catch (error) {
       return Promise.reject(error)
     }
+  }
+
+  find(id: string, { tenant }: { tenant?: string | undefined } = {}): Promise<LedgerEntry | undefined> {
+    return this.#ask(({ reports }) => findReceipt(reports, id, tenant))
   }
 
   list(query: UsageQuery = {}): Promise<UsagePage> {

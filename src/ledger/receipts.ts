@@ -2,6 +2,7 @@ import { type RawBuilder, type SqlBool, sql } from 'kysely'
 import { CachemeterError } from '../errors.ts'
 import type { Db } from './database.ts'
 import { decodeReceipt, indexed } from './rows.ts'
+import type { ReceiptRow } from './tables.ts'
 import type { LedgerEntry, UsageFilter, UsagePage, UsageQuery } from './types.ts'
 
 export const DEFAULT_PAGE = 100
@@ -11,6 +12,8 @@ interface Position {
   time: number
   seq: number
 }
+
+type NumberedRow = ReceiptRow & Position
 
 /** A filter's conditions, apart from its times. They fit receipts and totals alike. */
 export function matching({ tenant, keyId, model, missReason }: UsageFilter): RawBuilder<SqlBool> {
@@ -55,18 +58,24 @@ export async function* scanReceipts(db: Db, filter: UsageFilter): AsyncGenerator
   } while (last)
 }
 
-/** Another tenant's receipt is as unknown as one that does not exist. */
+export async function findReceipt(db: Db, id: string, tenant: string | undefined): Promise<LedgerEntry | undefined> {
+  const row = await rowWithId(db, id, tenant)
+  return row && decodeReceipt(row)
+}
+
 async function positionOf(db: Db, id: string, tenant: string | undefined): Promise<Position> {
-  const found = await db
-    .selectFrom('cachemeter_receipts')
-    .select(['time', 'seq', 'tenant'])
-    .where('id', '=', indexed(id))
-    .executeTakeFirst()
-  if (found && (tenant === undefined || found.tenant === indexed(tenant))) return found
+  const row = await rowWithId(db, id, tenant)
+  if (row) return row
   throw new CachemeterError('invalid_request', 'after must be the id of a receipt', { param: 'after' })
 }
 
-function rowsBefore(db: Db, filter: UsageFilter, last: Position | undefined, limit: number) {
+/** Another tenant's receipt is as unknown as one that does not exist. */
+async function rowWithId(db: Db, id: string, tenant: string | undefined): Promise<NumberedRow | undefined> {
+  const row = await db.selectFrom('cachemeter_receipts').selectAll().where('id', '=', indexed(id)).executeTakeFirst()
+  return tenant === undefined || row?.tenant === indexed(tenant) ? row : undefined
+}
+
+function rowsBefore(db: Db, filter: UsageFilter, last: Position | undefined, limit: number): Promise<NumberedRow[]> {
   const [from, to] = periodOf(filter)
   // One upper bound, so that the index is entered at the right place however deep the page is.
   const end = last && last.time < to ? last : { time: to, seq: 0 }

@@ -99,6 +99,8 @@ export interface Ledger {
 
   /** Resolves once the receipt is on disk. A second receipt with the same id is ignored. */
   append(receipt: Receipt, keyId?: string | null): Promise<void>
+  /** The receipt with this id, if there is one and it is this tenant's. */
+  find(id: string, filter?: { tenant?: string | undefined }): Promise<LedgerEntry | undefined>
   list(query?: UsageQuery): Promise<UsagePage>
   /** Every matching receipt, newest first, a page at a time. */
   scan(filter?: UsageFilter): AsyncIterable<LedgerEntry[]>

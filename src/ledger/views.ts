@@ -20,3 +20,8 @@ export function totalsForTenant<T extends Totals>(totals: T): Omit<T, 'unconfirm
 export function hitRate({ tokens }: { tokens: { input: number; cacheRead: number } }): number | null {
   return tokens.input === 0 ? null : tokens.cacheRead / tokens.input
 }
+
+/** Such as `2026-03-01 09:30:00`, in UTC. */
+export function formatTime(time: number): string {
+  return new Date(time).toISOString().slice(0, -'.000Z'.length).replace('T', ' ')
+}

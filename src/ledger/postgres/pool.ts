@@ -5,6 +5,8 @@ import type { Db } from '../database.ts'
 import { within } from '../deadline.ts'
 
 const CONNECT_MS = 5000
+/** A node that vanishes in a transaction must not keep its locks, or no key could be revoked. */
+const BEGIN = 'begin; set local idle_in_transaction_session_timeout = 5000'
 
 export async function loadPg(): Promise<typeof Pg> {
   try {
@@ -39,7 +41,7 @@ export function connect(pg: typeof Pg, url: string, size: number, answerMs: numb
       async query(text: string, values: unknown[]): Promise<unknown> {
         if (broken) throw broken
         try {
-          return await within(answerMs, client.query(text, values))
+          return await within(answerMs, client.query(text === 'begin' ? BEGIN : text, values))
         } catch (error) {
           if (!(error instanceof pg.DatabaseError) || error.severity !== 'ERROR') broken = error
           throw error

@@ -1,0 +1,161 @@
+import { once } from 'node:events'
+import { Command, Option } from 'commander'
+import { formatShare } from '../analysis/report/format.ts'
+import { entriesCsv, totalsCsv } from '../ledger/csv.ts'
+import { copyLedger, type Group, type Grouping, type Ledger, type Totals, type UsageFilter } from '../ledger/index.ts'
+import { type FilterText, parseFilter, parseGroupings } from '../ledger/query.ts'
+import { combineTotals, isPeriod } from '../ledger/totals.ts'
+import { formatTime, hitRate } from '../ledger/views.ts'
+import { type LedgerFlags, ledgerLocation, usingLedger, withLedgerFlags } from './ledger-flags.ts'
+import { formatCount, formatTable, print, printable, printJson } from './output.ts'
+
+interface UsageFlags extends LedgerFlags, FilterText {
+  by?: string
+  limit?: string
+  after?: string
+  csv?: boolean
+}
+
+const PAGE = 20
+const HEADINGS = {
+  tenant: 'Tenant',
+  model: 'Model',
+  keyId: 'Key',
+  missReason: 'Miss reason',
+  minute: 'Minute (UTC)',
+  hour: 'Hour (UTC)',
+  day: 'Day (UTC)',
+}
+const EXAMPLES = `
+A time is 2026-03-01, 2026-03-01T09:30+01:00, or 30m, 24h or 7d ago. Without a zone it is UTC.
+
+Examples:
+  cachemeter usage --tenant acme --from 24h
+  cachemeter usage --from 2026-03-01 --to 2026-04-01 --by tenant,model
+  cachemeter usage --from 2026-03-01 --csv > march.csv`
+
+export function command(): Command {
+  const usage = withLedgerFlags(new Command('usage'))
+    .description("Show the gateway's calls and their totals.")
+    .option('--from <time>', 'from this time on')
+    .option('--to <time>', 'up to this time, which is left out')
+    .option('--tenant <name>', "only this tenant's calls")
+    .option('--model <name>', 'only calls to this model')
+    .option('--key <id>', 'only calls made with this key')
+    .option('--reason <name>', 'only calls with this miss reason')
+    .addOption(
+      new Option('--by <names>', 'totals by tenant, model, key, reason, minute, hour or day').conflicts([
+        'limit',
+        'after',
+      ]),
+    )
+    .option('--limit <count>', `calls in a page, newest first (default: ${PAGE}; with --csv, all)`)
+    .option('--after <id>', 'the page after this call')
+    .addOption(new Option('--csv', 'print CSV').conflicts('json'))
+    .addHelpText('after', EXAMPLES)
+    .action((flags: UsageFlags) => {
+      const filter = parseFilter(flags)
+      const groupings = flags.by === undefined ? undefined : parseGroupings('by', flags.by)
+      return usingLedger(flags, {}, (ledger) =>
+        groupings ? showGroups(ledger, filter, groupings, flags) : showCalls(ledger, filter, flags),
+      )
+    })
+  usage
+    .command('copy')
+    .description("Add another ledger's keys and receipts to this one. Running it again adds only what is new.")
+    .argument('<source>', 'an SQLite file or a postgres:// URL')
+    .addHelpText('after', '\nExample:\n  cachemeter usage copy cachemeter.db --ledger postgres://billing@db/cachemeter')
+    .action((source: string) => copy(source, usage.opts()))
+  return usage
+}
+
+async function showCalls(ledger: Ledger, filter: UsageFilter, { limit, after, csv, json }: UsageFlags): Promise<void> {
+  if (csv && limit === undefined && after === undefined) return write(entriesCsv(ledger.scan(filter), 'operator'))
+  const { entries, hasMore } = await ledger.list({ ...filter, limit: Number(limit ?? PAGE), after })
+  if (csv) return write(entriesCsv([entries], 'operator'))
+  const totals = await ledger.totals(filter)
+  if (json) return printJson({ data: entries, has_more: hasMore, totals })
+  if (entries.length === 0) return print('No calls.')
+
+  const rows = entries.map(({ time, id, tenant, model, missReason, tokens, cost }) => [
+    formatTime(time),
+    id,
+    tenant,
+    model,
+    missReason === 'none' ? '' : missReason,
+    ...[tokens.input, tokens.cacheRead, tokens.output, tokens.billed].map(formatCount),
+    cost?.total ?? '-',
+  ])
+  print(
+    formatTable(
+      ['Time (UTC)', 'Id', 'Tenant', 'Model', 'Miss', 'Input', 'Cached', 'Output', 'Billed', 'Cost ($)'],
+      rows,
+      5,
+    ),
+  )
+  if (hasMore) print(printable(`For older calls, add --after ${entries.at(-1)?.id}`))
+  print(`\n${summary(totals)}`)
+}
+
+async function showGroups(
+  ledger: Ledger,
+  filter: UsageFilter,
+  groupings: Grouping[],
+  flags: UsageFlags,
+): Promise<void> {
+  const groups = await ledger.totalsBy(groupings, filter)
+  if (flags.csv) return write([totalsCsv(groups, groupings, 'operator')])
+  const totals = combineTotals(groups)
+  if (flags.json) return printJson({ data: groups, totals })
+  if (groups.length === 0) return print('No calls.')
+
+  const row = (group: Group): string[] => [
+    ...groupings.map((name) =>
+      isPeriod(name) ? formatTime(group[name]).slice(0, name === 'day' ? -9 : -3) : (group[name] ?? '-'),
+    ),
+    ...[group.calls, group.tokens.input, group.tokens.cacheRead].map(formatCount),
+    formatShare(hitRate(group) ?? 0),
+    formatCount(group.tokens.output),
+    group.cost.total,
+    group.cost.saved,
+    group.unconfirmed.discount,
+  ]
+  const figures = ['Calls', 'Input', 'Cached', 'Hit rate', 'Output', 'Cost ($)', 'Saved ($)', 'Unconfirmed ($)']
+  print(formatTable([...groupings.map((name) => HEADINGS[name]), ...figures], groups.map(row), groupings.length))
+  print(`\n${summary(totals)}`)
+}
+
+function summary(totals: Totals): string {
+  const { calls, unpricedCalls, tokens, cost, unconfirmed } = totals
+  const lines = {
+    Calls: formatCount(calls) + (unpricedCalls > 0 ? `, ${formatCount(unpricedCalls)} without a price` : ''),
+    Input: `${formatCount(tokens.input)} tokens, ${formatCount(tokens.cacheRead)} cached (${formatShare(hitRate(totals) ?? 0)})`,
+    Output: `${formatCount(tokens.output)} tokens`,
+    Cost: `$${cost.total}, against $${cost.withoutCache} without the cache`,
+    Unconfirmed: `$${unconfirmed.discount} of discount, on ${formatCount(unconfirmed.tokens)} tokens beyond the engine's own count`,
+  }
+  return Object.entries(lines)
+    .map(([name, value]) => name.padEnd(13) + value)
+    .join('\n')
+}
+
+/** A file gets names as they are. A terminal would act on their control characters. */
+async function write(pieces: AsyncIterable<string> | Iterable<string>): Promise<void> {
+  for await (const piece of pieces) {
+    const text = process.stdout.isTTY ? piece.split('\r\n').map(printable).join('\n') : piece
+    if (!process.stdout.write(text)) await once(process.stdout, 'drain')
+  }
+}
+
+async function copy(source: string, flags: LedgerFlags): Promise<void> {
+  const progress = (count: number): void => void process.stderr.write(`${formatCount(count)} receipts\r`)
+  const result = await copyLedger(source, await ledgerLocation(flags), process.stderr.isTTY ? progress : undefined)
+  if (flags.json) return printJson(result)
+  print(`Copied ${formatCount(result.keys)} keys and ${formatCount(result.receipts)} receipts.`)
+  const rows = [result.source, result.destination].map(({ location, totals }) => [
+    location,
+    formatCount(totals.calls),
+    totals.cost.total,
+  ])
+  print(formatTable(['Ledger', 'Calls', 'Cost ($)'], rows))
+}

@@ -1,0 +1,80 @@
+import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
+import { MISS_REASONS } from '../../cache/miss-reason.ts'
+import type { ApiKey } from '../../ledger/types.ts'
+import { reasonLabel } from './parts.ts'
+import { link, RANGES, rangeOf, type Visit } from './visit.ts'
+
+type Choice = readonly [value: string, label: string]
+
+/** A longer list is easier to type into than to scroll. */
+const MOST_CHOICES = 200
+
+export function keyLabel({ name, hint, id }: ApiKey): string {
+  return `${name ?? id} (…${hint})`
+}
+
+/** The page's heading, with its range, export and filters. `seen` adds to the names that can be chosen. */
+export function toolbar(
+  visit: Visit,
+  title: string,
+  keys: readonly ApiKey[],
+  seen: readonly { model?: string; tenant?: string }[],
+): Markup {
+  const { query, viewer, models } = visit
+  const range = rangeOf(query)
+  const ranges = Object.entries(RANGES).map(([name, { label }]) => {
+    const href = link(query, { range: name, first: undefined, last: undefined })
+    return html`<a href="${href}" title="${label}" ${name === range && html`aria-current="true"`}>${name === 'all' ? 'All' : name}</a>`
+  })
+
+  const configured = models.map(({ id }) => id).filter((id) => id !== '*')
+  const tenantKeys = keys.filter((key) => !viewer.admin || !query.tenant || key.tenant === query.tenant)
+  const form = html`<form class="fields" aria-label="Filters">
+    <input type="hidden" name="view" value="${query.view ?? 'overview'}">
+    ${range && html`<input type="hidden" name="range" value="${range}">`}
+    ${viewer.admin && choose('Tenant', 'tenant', query.tenant, names([...keys, ...seen].map(({ tenant }) => tenant)))}
+    ${choose('Model', 'model', query.model, names([...configured, ...seen.map(({ model }) => model)]))}
+    ${choose(
+      'Key',
+      'key',
+      query.key,
+      tenantKeys.map((key) => [key.id, keyLabel(key)]),
+    )}
+    ${choose(
+      'Miss reason',
+      'reason',
+      query.reason,
+      MISS_REASONS.map((reason) => [reason, reasonLabel(reason)]),
+    )}
+    <label>First day (UTC)<input type="date" name="first" value="${query.first}"></label>
+    <label>Last day (UTC)<input type="date" name="last" value="${query.last}"></label>
+    <button class="primary">Apply</button>
+    ${isFiltered(visit) && html`<a class="button" href="${link({ view: query.view, range })}">Clear</a>`}</form>`
+
+  // A narrow screen folds the filters away. Without a script, that takes a second copy.
+  return html`<div class="row"><h1>${title}</h1><a class="button" href="${link(query, { view: 'export' })}">Export CSV</a>
+      <nav class="ranges" aria-label="Time range">${ranges}</nav></div>
+    <div class="all-filters">${form}</div>
+    <details class="card more-filters" ${isFiltered(visit) && html`open`}><summary>Filters</summary>${form}</details>`
+}
+
+function isFiltered({ query }: Visit): boolean {
+  return ['tenant', 'model', 'key', 'reason', 'first', 'last'].some((name) => query[name])
+}
+
+function names(all: readonly (string | undefined)[]): Choice[] {
+  return [...new Set(all)]
+    .filter((name) => name !== undefined)
+    .sort()
+    .map((name) => [name, name])
+}
+
+function choose(label: string, name: string, chosen: string | undefined, choices: readonly Choice[]): Content {
+  if (choices.length > MOST_CHOICES)
+    return html`<label>${label}<input name="${name}" value="${chosen}" placeholder="All"></label>`
+  const listed = chosen && !choices.some(([value]) => value === chosen) ? [[chosen, chosen], ...choices] : choices
+  const options = listed.map(
+    ([value, text]) => html`<option value="${value}" ${value === chosen && html`selected`}>${text}</option>`,
+  )
+  return html`<label>${label}<select name="${name}"><option value="">All</option>${options}</select></label>`
+}

@@ -1,0 +1,169 @@
+import { type Context, Hono } from 'hono'
+import { bodyLimit } from 'hono/body-limit'
+import { csrf } from 'hono/csrf'
+import { HTTPException } from 'hono/http-exception'
+import type { ContentfulStatusCode } from 'hono/utils/http-status'
+import { CachemeterError } from '../../errors.ts'
+import { entriesCsv, totalsCsv } from '../../ledger/csv.ts'
+import { parseGroupings } from '../../ledger/query.ts'
+import type { Ledger } from '../../ledger/types.ts'
+import type { ModelInfo } from '../../meter/models.ts'
+import { csvResponse } from '../usage-routes.ts'
+import { callPage, callsPage } from './calls.ts'
+import { keysPage } from './keys.ts'
+import { PAGE_HEADERS, type Page, problemPage, render, signInPage } from './layout.ts'
+import { modelsPage } from './models.ts'
+import { overviewPage } from './overview.ts'
+import { SealedCookie } from './session.ts'
+import { filterOf, type Viewer, type Visit } from './visit.ts'
+
+export interface DashboardOptions {
+  ledger: Ledger
+  /** Says whose key a request carries, or throws a 401. It is asked for every page, so a revoked key is signed out. */
+  authenticate(request: Request): Promise<Viewer>
+  models(): readonly ModelInfo[]
+}
+
+const PATHS = ['/dashboard', '/dashboard/']
+const SESSION_SECONDS = 12 * 3600
+const NEW_KEY_SECONDS = 60
+const LARGEST_FORM = 16_384
+/** What fits in a header, and sealed, in a cookie. */
+const POSSIBLE_KEY = /^[!-~]{1,2800}$/
+
+/** `/dashboard`: pages made on the server, with no script. Mount it at the root. */
+export function dashboardRoutes(options: DashboardOptions): Hono {
+  const dashboard = new Dashboard(options)
+  return new Hono()
+    .on('GET', PATHS, (c) => dashboard.show(c))
+    .on('POST', PATHS, csrf(), bodyLimit({ maxSize: LARGEST_FORM }), (c) => dashboard.act(c))
+    .onError((error, c) => {
+      if (error instanceof CachemeterError) return respond(c, problemPage(error.message), undefined, error.status)
+      if (!(error instanceof HTTPException)) throw error
+      const problem = error.status === 413 ? 'the form is too large' : 'the form did not come from this dashboard'
+      return respond(c, problemPage(problem), undefined, error.status)
+    })
+}
+
+function respond(c: Context, page: Page, visit?: Visit, status = 200): Response {
+  return c.html(render(page, visit), status as ContentfulStatusCode, PAGE_HEADERS)
+}
+
+class Dashboard {
+  readonly #options: DashboardOptions
+  readonly #session: SealedCookie
+  /** Carries a new key across a redirect, so that reloading the page neither shows it again nor makes another. */
+  readonly #newKey: SealedCookie
+
+  constructor(options: DashboardOptions) {
+    this.#options = options
+    this.#session = new SealedCookie('cachemeter_session', options.ledger.secret, SESSION_SECONDS)
+    this.#newKey = new SealedCookie('cachemeter_new_key', options.ledger.secret, NEW_KEY_SECONDS)
+  }
+
+  async show(c: Context): Promise<Response> {
+    const visit = await this.#visit(c)
+    if (!visit) return respond(c, signInPage(destination(c)))
+    switch (visit.query.view) {
+      case 'export':
+        return exportCsv(visit)
+      case 'calls':
+        return respond(c, await callsPage(visit), visit)
+      case 'call':
+        return respond(c, await callPage(visit), visit)
+      case 'models':
+        return respond(c, modelsPage(visit), visit)
+      case 'keys': {
+        requireAdmin(visit)
+        const secret = this.#newKey.read(c)
+        const page = await keysPage(visit, { secret })
+        if (secret) this.#newKey.clear(c)
+        return respond(c, page, visit)
+      }
+      default:
+        return respond(c, await overviewPage(visit), visit)
+    }
+  }
+
+  async act(c: Context): Promise<Response> {
+    const form = new URLSearchParams(await c.req.text())
+    const field = (name: string): string => form.get(name)?.trim() ?? ''
+    const action = c.req.query('action')
+    if (action === 'sign-in') return this.#signIn(c, field('key'))
+    if (action === 'sign-out') {
+      this.#session.clear(c)
+      this.#newKey.clear(c)
+      return c.redirect('?view=overview', 303)
+    }
+
+    const visit = await this.#visit(c)
+    if (!visit)
+      return respond(c, signInPage(new URLSearchParams({ view: 'keys' }), 'Sign in again first.'), undefined, 401)
+    requireAdmin(visit)
+    if (action === 'create-key')
+      return this.#createKey(c, visit, field('tenant'), field('name'), field('role') === 'admin')
+    if (action !== 'revoke-key') throw new CachemeterError('not_found', 'there is no such action')
+    await visit.ledger.revokeKey(field('id'))
+    return c.redirect('?view=keys', 303)
+  }
+
+  async #signIn(c: Context, key: string): Promise<Response> {
+    const next = destination(c)
+    if (!(await this.#viewer(c, key)))
+      return respond(c, signInPage(next, 'That key is unknown or has been revoked.'), undefined, 401)
+    this.#session.write(c, key)
+    return c.redirect(`?${next}`, 303)
+  }
+
+  async #createKey(c: Context, visit: Visit, tenant: string, name: string, admin: boolean): Promise<Response> {
+    try {
+      this.#newKey.write(c, (await visit.ledger.createKey({ tenant, name, admin })).secret)
+      return c.redirect('?view=keys', 303)
+    } catch (error) {
+      if (!(error instanceof CachemeterError && error.status === 400)) throw error
+      return respond(c, await keysPage(visit, { refusal: { problem: error.message, tenant, name } }), visit, 400)
+    }
+  }
+
+  async #visit(c: Context): Promise<Visit | undefined> {
+    const viewer = await this.#viewer(c, this.#session.read(c) ?? '')
+    const { ledger, models } = this.#options
+    return viewer && { ledger, models: models(), viewer, query: c.req.query(), now: Date.now() }
+  }
+
+  async #viewer(c: Context, key: string): Promise<Viewer | undefined> {
+    if (!POSSIBLE_KEY.test(key)) return undefined
+    try {
+      const headers = { authorization: `Bearer ${key}`, 'x-api-key': key }
+      const { tenant, keyId, admin } = await this.#options.authenticate(new Request(c.req.url, { headers }))
+      // A viewer without a tenant would see them all.
+      return typeof tenant === 'string' ? { tenant, keyId, admin: admin === true } : undefined
+    } catch (error) {
+      if (error instanceof CachemeterError && error.status === 401) return undefined
+      throw error
+    }
+  }
+}
+
+/** The page that was asked for before signing in. Only its query is kept, so it is always on this dashboard. */
+function destination(c: Context): URLSearchParams {
+  const query = new URL(c.req.url).searchParams
+  query.delete('action')
+  if (!query.has('view')) query.set('view', 'overview')
+  return query
+}
+
+function requireAdmin({ viewer }: Visit): void {
+  if (!viewer.admin) throw new CachemeterError('forbidden', 'only an admin key can manage keys')
+}
+
+async function exportCsv(visit: Visit): Promise<Response> {
+  const { ledger, viewer, query } = visit
+  const audience = viewer.admin ? 'operator' : 'tenant'
+  if (!query.by) return csvResponse('usage.csv', entriesCsv(ledger.scan(filterOf(visit)), audience))
+  const groupings = parseGroupings('by', query.by)
+  return csvResponse(
+    'totals.csv',
+    [totalsCsv(await ledger.totalsBy(groupings, filterOf(visit)), groupings, audience)].values(),
+  )
+}

@@ -1,0 +1,148 @@
+import { barChart, type Series, timeSeries } from '../../analysis/report/charts.ts'
+import { formatCompact, formatDollars, formatShare } from '../../analysis/report/format.ts'
+import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
+import { combineTotals } from '../../ledger/totals.ts'
+import type { Group, Totals } from '../../ledger/types.ts'
+import { hitRate } from '../../ledger/views.ts'
+import { toolbar } from './filters.ts'
+import type { Page } from './layout.ts'
+import { count, dollars, emptyState, name, numberColumn, reasonLabel, shareBar, table, textColumn } from './parts.ts'
+import { type Timeline, timelineOf } from './timeline.ts'
+import { filterOf, link, type Visit } from './visit.ts'
+
+const LEADING_REASONS = 5
+const LEADING_ROWS = 20
+
+export async function overviewPage(visit: Visit): Promise<Page> {
+  const { ledger, viewer, now } = visit
+  const filter = filterOf(visit)
+  const [timeline, models, reasons, tenants, keys] = await Promise.all([
+    timelineOf(ledger, filter, now),
+    ledger.totalsBy(['model'], filter),
+    ledger.totalsBy(['missReason'], filter),
+    filter.tenant === undefined ? ledger.totalsBy(['tenant'], filter) : [],
+    ledger.listKeys(viewer.admin ? {} : { tenant: viewer.tenant }),
+  ])
+  const totals = combineTotals(models)
+  const content =
+    totals.calls === 0
+      ? noCalls(visit)
+      : html`${headline(totals)}${viewer.admin && unconfirmed(totals)}
+        <div class="pair">${[...overTime(timeline), missReasons(reasons)].map((chart) => html`<section class="card">${chart}</section>`)}</div>
+        ${breakdown(visit, 'model', models)}${tenants.length > 0 && breakdown(visit, 'tenant', tenants)}`
+  const bar = toolbar(visit, 'Overview', keys, [...models, ...tenants])
+  return { title: 'Overview', tab: 'overview', body: [bar, content] }
+}
+
+export function noCalls({ query }: Visit): Markup {
+  const everything = link({ view: query.view, range: 'all' })
+  return emptyState(
+    'No calls here',
+    html`Calls appear as soon as they finish. Try fewer filters, or <a href="${everything}">show all time</a>.`,
+  )
+}
+
+function headline(totals: Totals): Markup {
+  const { calls, unpricedCalls, tokens, cost } = totals
+  const figure = (label: string, value: Content, note: Content): Markup =>
+    html`<div class="card"><dt>${label}</dt><dd><b>${value}</b><small>${note}</small></dd></div>`
+  const priced = unpricedCalls < calls
+  const saving = Number(cost.saved) / Number(cost.withoutCache) || 0
+  const savingNote =
+    saving < 0
+      ? 'Writing the cache cost more than it saved'
+      : `${formatShare(saving)} off ${formatDollars(cost.withoutCache)}`
+  return html`<dl class="figures">
+    ${figure('Hit rate', formatShare(hitRate(totals) ?? 0), `${formatCompact(tokens.cacheRead)} of ${formatCompact(tokens.input)} input tokens`)}
+    ${figure('Spend', priced ? dollars(cost.total) : '–', unpricedCalls > 0 ? `${count(unpricedCalls)} of the calls had no price` : `${formatDollars(Number(cost.total) / calls)} a call`)}
+    ${figure('Saved', priced ? html`<span class="${saving < 0 ? 'bad' : 'good'}">${dollars(cost.saved)}</span>` : '–', priced && savingNote)}
+    ${figure('Calls', count(calls), `${formatCompact(tokens.billed)} billed tokens`)}</dl>`
+}
+
+function unconfirmed({ unconfirmed: { tokens, discount } }: Totals): Content {
+  return (
+    tokens > 0 &&
+    html`<p><small>The engine did not confirm ${dollars(discount)} of this saving: ${formatCompact(tokens)} tokens were billed
+      as cached beyond its own count. Tenants do not see this.</small></p>`
+  )
+}
+
+function overTime({ unit, labels, points }: Timeline): Markup[] {
+  const axis = { labels, labelHeading: 'UTC' }
+  const series = (label: string, tone: Series['tone'], value: (point: Totals) => number | null): Series => ({
+    name: label,
+    tone,
+    values: points.map((point) => (point ? value(point) : null)),
+  })
+  const money = [
+    series('Spend', 'accent', ({ cost }) => Number(cost.total)),
+    series('Saved', 'cached', ({ cost }) => Number(cost.saved)),
+  ]
+  const input = [
+    series('Cached', 'cached', ({ tokens }) => tokens.cacheRead),
+    series('Written to the cache', 'written', ({ tokens }) => tokens.cacheWrite),
+    series('Uncached', 'fresh', ({ tokens }) => tokens.input - tokens.cacheRead - tokens.cacheWrite),
+  ].filter(({ tone, values }) => tone !== 'written' || values.some(Boolean))
+  return [
+    timeSeries({ ...axis, title: `Spend and saving by ${unit}`, series: money, format: shortDollars }),
+    timeSeries({ ...axis, title: `Input tokens by ${unit}`, series: input, format: formatCompact }),
+    timeSeries(
+      {
+        ...axis,
+        title: `Hit rate by ${unit}`,
+        series: [series('Hit rate', 'cached', hitRate)],
+        format: formatShare,
+        max: 1,
+      },
+      'lines',
+    ),
+  ]
+}
+
+/** Short enough for an axis. */
+function shortDollars(value: number): string {
+  return value >= 1000 ? `$${formatCompact(value)}` : formatDollars(value).replace(/\.00$/, '')
+}
+
+function missReasons(groups: readonly Group<'missReason'>[]): Markup {
+  const uncached = ({ tokens }: Totals): number => tokens.input - tokens.cacheRead
+  const leading = groups
+    .filter(({ missReason }) => missReason !== 'none')
+    .sort((a, b) => uncached(b) - uncached(a))
+    .slice(0, LEADING_REASONS)
+  if (leading.length === 0) return html`<h2>Leading miss reasons</h2><p class="muted">No call missed the cache.</p>`
+  return barChart({
+    title: 'Leading miss reasons, by uncached tokens',
+    labels: leading.map(
+      ({ missReason, calls }) => `${reasonLabel(missReason)} · ${count(calls)} ${calls === 1 ? 'call' : 'calls'}`,
+    ),
+    series: [{ name: 'Uncached input tokens', tone: 'written', values: leading.map(uncached) }],
+    format: formatCompact,
+  })
+}
+
+function breakdown<By extends 'model' | 'tenant'>({ query }: Visit, by: By, groups: readonly Group<By>[]): Markup {
+  const ranked = groups.toSorted(
+    (a, b) => Number(b.cost.total) - Number(a.cost.total) || b.tokens.input - a.tokens.input,
+  )
+  const amount = (group: Totals, value: string): Markup => dollars(group.unpricedCalls < group.calls ? value : null)
+  const rows = table<Group<By>>(
+    `By ${by}`,
+    [
+      textColumn(
+        by === 'model' ? 'Model' : 'Tenant',
+        (group) => html`<a href="${link(query, { [by]: group[by] })}">${name(group[by])}</a>`,
+      ),
+      numberColumn('Calls', ({ calls }) => count(calls)),
+      numberColumn('Input tokens', ({ tokens }) => formatCompact(tokens.input)),
+      numberColumn('Hit rate', (group) => shareBar(hitRate(group))),
+      numberColumn('Output tokens', ({ tokens }) => formatCompact(tokens.output)),
+      numberColumn('Spend', (group) => amount(group, group.cost.total)),
+      numberColumn('Saved', (group) => amount(group, group.cost.saved)),
+    ],
+    ranked.slice(0, LEADING_ROWS),
+  )
+  return html`<section class="card"><div class="row"><h2>By ${by}</h2>
+      ${ranked.length > LEADING_ROWS && html`<small>The first ${LEADING_ROWS} of ${count(ranked.length)}</small>`}
+      <small><a href="${link(query, { view: 'export', by })}" aria-label="Export totals by ${by}">Export</a></small></div>${rows}</section>`
+}

@@ -1,0 +1,63 @@
+import { formatDollars, formatShare } from '../../analysis/report/format.ts'
+import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
+import type { MissReason } from '../../cache/miss-reason.ts'
+
+export interface Column<Row> {
+  readonly heading: string
+  readonly cell: (row: Row) => Content
+  readonly number?: boolean
+}
+
+export function textColumn<Row>(heading: string, cell: (row: Row) => Content): Column<Row> {
+  return { heading, cell }
+}
+
+export function numberColumn<Row>(heading: string, cell: (row: Row) => Content): Column<Row> {
+  return { heading, cell, number: true }
+}
+
+/** The first column names each row. On a narrow screen, rows become cards whose cells carry their headings. */
+export function table<Row>(label: string, columns: readonly (Column<Row> | false)[], rows: readonly Row[]): Markup {
+  const shown = columns.filter((column) => column !== false)
+  const align = (column: Column<Row>): Content => column.number && html` class="number"`
+  const cells = (row: Row): Markup[] =>
+    shown.map((column, index) =>
+      index === 0
+        ? html`<th scope="row">${column.cell(row)}</th>`
+        : html`<td${align(column)} data-label="${column.heading}">${column.cell(row)}</td>`,
+    )
+  return html`<div class="scroll"><table class="data" aria-label="${label}">
+    <thead><tr>${shown.map((column) => html`<th scope="col"${align(column)}>${column.heading}</th>`)}</tr></thead>
+    <tbody>${rows.map((row) => html`<tr>${cells(row)}</tr>`)}</tbody></table></div>`
+}
+
+/** Users' text of any length or direction, kept from disturbing what stands beside it. */
+export function name(text: string): Markup {
+  return html`<bdi class="name" title="${text}">${text}</bdi>`
+}
+
+export function count(value: number): string {
+  return WHOLE.format(value)
+}
+const WHOLE = new Intl.NumberFormat('en-US')
+
+/** Rounded for reading, with the exact amount as its tip. */
+export function dollars(amount: string | null | undefined): Markup {
+  return amount == null
+    ? html`<span class="muted">no price</span>`
+    : html`<span title="$${amount}">${formatDollars(amount)}</span>`
+}
+
+export function shareBar(share: number | null): Content {
+  if (share === null) return '–'
+  return html`<svg class="share" aria-hidden="true" width="48" height="6"><rect width="${formatShare(share)}" height="6"/></svg>${formatShare(share)}`
+}
+
+export function emptyState(heading: string, advice: Content): Markup {
+  return html`<section class="card empty"><h2>${heading}</h2><p class="muted">${advice}</p></section>`
+}
+
+/** `history_edited` gives `History edited`. */
+export function reasonLabel(reason: MissReason): string {
+  return reason === 'none' ? 'No miss' : reason.charAt(0).toUpperCase() + reason.slice(1).replaceAll('_', ' ')
+}

@@ -1,0 +1,63 @@
+import { parseFilter } from '../../ledger/query.ts'
+import { SPANS } from '../../ledger/totals.ts'
+import type { Ledger, UsageFilter } from '../../ledger/types.ts'
+import type { ModelInfo } from '../../meter/models.ts'
+
+/** Who is signed in. */
+export interface Viewer {
+  tenant: string
+  keyId?: string | null | undefined
+  admin?: boolean | undefined
+}
+
+export type Query = Readonly<Record<string, string | undefined>>
+
+/** All that a page is made from. */
+export interface Visit {
+  readonly ledger: Ledger
+  readonly models: readonly ModelInfo[]
+  readonly viewer: Viewer
+  readonly query: Query
+  readonly now: number
+}
+
+/** Each is a whole number of stored periods that ends with the present one, so that no receipt need be read. */
+export const RANGES = {
+  '1h': { label: 'Last hour', span: SPANS.minute, count: 60 },
+  '24h': { label: 'Last 24 hours', span: SPANS.hour, count: 24 },
+  '7d': { label: 'Last 7 days', span: SPANS.day, count: 7 },
+  '30d': { label: 'Last 30 days', span: SPANS.day, count: 30 },
+  '90d': { label: 'Last 90 days', span: SPANS.day, count: 90 },
+  all: { label: 'All time', span: SPANS.day, count: Infinity },
+} as const
+type RangeName = keyof typeof RANGES
+
+const FILTER_NAMES = ['range', 'first', 'last', 'tenant', 'model', 'key', 'reason']
+
+/** Undefined where dates are given instead. */
+export function rangeOf({ range = '', first, last }: Query): RangeName | undefined {
+  if (first || last) return undefined
+  return Object.hasOwn(RANGES, range) ? (range as RangeName) : '30d'
+}
+
+/** The tenant whose data a visit may see, or undefined for all. Every query goes through this. */
+export function tenantOf({ viewer, query }: Visit): string | undefined {
+  return viewer.admin === true ? query.tenant || undefined : viewer.tenant
+}
+
+export function filterOf(visit: Visit): UsageFilter {
+  const { query, now } = visit
+  const filter = { ...parseFilter({ ...query, from: query.first, to: query.last }, now), tenant: tenantOf(visit) }
+  const range = rangeOf(query)
+  // People who pick a last day mean the whole of it.
+  if (range === undefined) return { ...filter, to: filter.to === undefined ? undefined : filter.to + SPANS.day }
+  const { span, count } = RANGES[range]
+  return range === 'all' ? filter : { ...filter, from: now - (now % span) - (count - 1) * span }
+}
+
+/** A link that keeps the filters. Every page has one path, so links work wherever the gateway is mounted. */
+export function link(query: Query, changes: Query = {}): string {
+  const kept = Object.fromEntries(['view', ...FILTER_NAMES].map((name) => [name, query[name]]))
+  const pairs = Object.entries({ ...kept, ...changes }).filter((pair): pair is [string, string] => Boolean(pair[1]))
+  return pairs.length > 0 ? `?${new URLSearchParams(pairs)}` : '?view=overview'
+}
