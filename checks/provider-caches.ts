@@ -78,17 +78,20 @@ for (const [preset, targets] of PROVIDERS) {
   await meter.close()
 
   console.log(`${preset}: ${receipts.length} requests in ${kept.length} of ${all.length} sequences`)
-  const report = (name: string, holds: (receipt: Receipt) => boolean, target = 0): void => {
-    const count = receipts.filter(holds).length
-    const share = count / receipts.length
-    console.log(`  ${name}: ${count} (${(share * 100).toFixed(1)}%)${target ? `, target ${target * 100}%` : ''}`)
+  const report = (name: string, holds: (receipt: Receipt) => boolean, target = 0, among = receipts): void => {
+    const count = among.filter(holds).length
+    const share = count / among.length
+    console.log(
+      `  ${name}: ${count} of ${among.length} (${(share * 100).toFixed(1)}%)${target ? `, target ${target * 100}%` : ''}`,
+    )
     if (!(share >= target)) process.exitCode = 1
   }
   report('read or no read agrees', sameRead)
   report('write or no write agrees', sameWrite)
   report('both agree', agrees, targets?.agreement)
   report('read and write within 1% of the prompt', isClose, targets?.close)
-  report('no reported hit was unforeseen', (one) => sameRead(one) || !one.reported.cacheRead, FORESEEN)
+  const hits = receipts.filter(({ reported }) => reported.cacheRead)
+  report('reported hits that were predicted', sameRead, FORESEEN, hits)
   for (const receipt of verbose ? receipts.filter((one) => !agrees(one) || !isClose(one)) : []) {
     const { tenant, id, model, predicted, reported } = receipt
     console.log(
