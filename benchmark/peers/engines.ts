@@ -41,9 +41,17 @@ export interface Engine {
   name: string
   /** The command, less the work file, and the files without which the engine is absent. */
   plan(family: Family): { command: string[]; needs: string[] }
+  /** Whether it picks its own number of threads; otherwise it gets one. */
+  allThreads?: boolean
 }
 
-const inNode = (...args: string[]): string[] => [process.execPath, ...process.execArgv, join(PEERS, 'node.ts'), ...args]
+const script = (name: string, ...args: string[]): string[] => [
+  process.execPath,
+  ...process.execArgv,
+  join(PEERS, name),
+  ...args,
+]
+const inNode = (...args: string[]): string[] => script('node.ts', ...args)
 const inRust = (name: string, engine: string): Engine => ({
   name,
   plan: ({ json }) => ({ command: [RUST, engine, json], needs: [RUST, json] }),
@@ -54,6 +62,12 @@ export const ENGINES = {
     name: 'cachemeter',
     plan: ({ json, own = json }) => ({ command: inNode('cachemeter', own), needs: own === 'embedded' ? [] : [own] }),
   },
+  /** Its work file holds conversations. */
+  meter: {
+    name: 'meter.record',
+    plan: ({ json }) => ({ command: script('replay.ts', json), needs: [json] }),
+    allThreads: true,
+  },
   gptTokenizer: { name: 'gpt-tokenizer', plan: () => ({ command: inNode('gpt-tokenizer', 'o200k'), needs: [] }) },
   npmTokenizers: {
     name: 'npm tokenizers 0.23',
@@ -62,6 +76,7 @@ export const ENGINES = {
   tokenizers: inRust('tokenizers 1.0 crate', 'tokenizers'),
   fastokens: inRust('fastokens crate', 'fastokens'),
   fastokensCached: inRust('fastokens crate, segment cache', 'fastokens-cached'),
+  fastokensThreaded: { ...inRust('fastokens crate, segment cache, all threads', 'fastokens-cached'), allThreads: true },
   gigatoken: {
     name: 'gigatoken 0.10 (beta, Python)',
     plan: ({ json }) => ({ command: [PYTHON, join(PEERS, 'gigatoken_peer.py'), json], needs: [PYTHON, json] }),
@@ -70,12 +85,15 @@ export const ENGINES = {
 
 const ONE_THREAD = { FASTOKENS_BPE_THREADS: '1', RAYON_NUM_THREADS: '1', TOKENIZERS_PARALLELISM: 'false' }
 
-/** Runs a work file in a fresh process, on one thread. `undefined` where the engine is not installed. */
+/** Runs a work file in a fresh process. `undefined` where the engine is not installed. */
 export function time(engine: Engine, family: Family, workFile: string): Timings | undefined {
   const { command, needs } = engine.plan(family)
   if (!needs.every(existsSync)) return undefined
   const [program = '', ...args] = command
-  const child = spawnSync(program, [...args, workFile], { encoding: 'utf8', env: { ...process.env, ...ONE_THREAD } })
+  const child = spawnSync(program, [...args, workFile], {
+    encoding: 'utf8',
+    env: { ...process.env, ...(engine.allThreads ? {} : ONE_THREAD) },
+  })
   if (child.status !== 0) throw new Error(`${engine.name} failed on ${family.name}: ${child.error ?? child.stderr}`)
   return JSON.parse(child.stdout)
 }

@@ -7,7 +7,12 @@ from pathlib import Path
 
 import gigatoken
 
-tokenizer = gigatoken.Tokenizer.from_json(Path(sys.argv[1]).read_bytes())
+source = Path(sys.argv[1])
+if source.stem == "kimi":
+    # It knows Kimi's pattern by name only.
+    tokenizer = gigatoken.Tokenizer.from_tiktoken(source.with_suffix(".tiktoken"), "kimi")
+else:
+    tokenizer = gigatoken.Tokenizer.from_json(source.read_bytes())
 results = {}
 for work in json.loads(Path(sys.argv[2]).read_bytes()):
     texts = [text.encode() for text in work["texts"]]
