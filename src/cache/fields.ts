@@ -31,23 +31,22 @@ const KIND_TAGS: Record<PromptPart['kind'], number> = {
 
 /** Hidden reasoning has no known length, so it weighs what its digest needs. */
 const HIDDEN_REASONING_TOKENS = 8
-const MOST_FIELDS_IN_A_PART = 3
-const SHARED_DESCRIPTORS = new Uint32Array(4096)
 
 /** A prompt as the strings that Rust reads, each with its descriptor. */
 export interface Fields {
   readonly texts: string[]
-  /** Valid until the next call. */
-  readonly descriptors: Uint32Array
+  readonly descriptors: readonly number[]
+  /** The number of each part's first field, and after them the number of fields. */
+  readonly starts: readonly number[]
 }
 
 /** Hands over each string as it is: joining any two would copy them on every turn. */
 export function toFields(parts: readonly PromptPart[], rules: PromptRules, mediaTokens: MediaTokens): Fields {
-  const room = parts.length * MOST_FIELDS_IN_A_PART
-  const descriptors = room <= SHARED_DESCRIPTORS.length ? SHARED_DESCRIPTORS : new Uint32Array(room)
+  const descriptors: number[] = []
+  const starts = [0]
   const texts: string[] = []
   const add = (text: string, descriptor: number): void => {
-    descriptors[texts.length] = descriptor
+    descriptors.push(descriptor)
     texts.push(text)
   }
 
@@ -84,8 +83,9 @@ export function toFields(parts: readonly PromptPart[], rules: PromptRules, media
       default:
         add(identify(part.source), last | DIGEST | (mediaTokens[part.kind] << WEIGHT_SHIFT))
     }
+    starts.push(texts.length)
   }
-  return { texts, descriptors }
+  return { texts, descriptors, starts }
 }
 
 /** Megabytes of media are hashed here, so that they never enter the store of tokenized text. */

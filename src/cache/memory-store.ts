@@ -2,6 +2,8 @@ import type { PrefixIndex } from '#binding'
 import { callNative, native } from '../native/index.ts'
 import type { Commit, Lookup, Match, Scope, Store } from './store.ts'
 
+const ANSWER = new Float64Array(3)
+
 /** The prefix index in this process's memory. When it is full, the least recently used goes, a tail before its head. */
 export class MemoryStore implements Store {
   readonly #index: PrefixIndex
@@ -11,8 +13,8 @@ export class MemoryStore implements Store {
   }
 
   lookup({ keys, rule, at }: Lookup): Match {
-    const [depth = 0, ttlSeconds = 0, storedDepth = 0] = callNative(() => this.#index.lookup(keys, rule === 'run', at))
-    return { depth, ttlSeconds, storedDepth }
+    callNative(() => this.#index.lookup(keys, rule === 'run', at, ANSWER))
+    return { depth: ANSWER[0] as number, ttlSeconds: ANSWER[1] as number, storedDepth: ANSWER[2] as number }
   }
 
   commit({ scope, keys, ttlSeconds, tokens, at, capacityTokens }: Commit): true {

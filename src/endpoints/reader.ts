@@ -15,6 +15,7 @@ import type {
 import { isObject, type JsonObject } from '../conversation/json.ts'
 import { MAX_PARTS, tooManyParts } from '../conversation/limits.ts'
 import { invalid, type Path } from '../conversation/path.ts'
+import type { SchemaWriter } from '../conversation/schemas.ts'
 import { asObject, listAt, optionalObjectAt, stringAt } from './fields.ts'
 
 const ATTRIBUTION_LINE = /^x-anthropic-billing-header:.*[\r\n]*/
@@ -26,13 +27,15 @@ export type BlockReader = (reader: Reader, role: Role, block: JsonObject, path: 
 export class Reader {
   readonly body: RequestBody
   readonly #readBlock: BlockReader
+  readonly #writeSchema: SchemaWriter | undefined
   readonly #history: OtherPart[] = []
   readonly #tools: (ToolPart | OtherPart)[] = []
   /** System and messages together: `finish` parts them. */
   readonly #parts: Part[] = []
   readonly #settings: Partial<Record<SettingName, Setting>> = {}
 
-  constructor(body: RequestBody, readBlock: BlockReader) {
+  constructor(body: RequestBody, readBlock: BlockReader, writeSchema: SchemaWriter | undefined) {
+    this.#writeSchema = writeSchema
     this.body = body
     this.#readBlock = readBlock
   }
@@ -55,6 +58,12 @@ export class Reader {
 
   #checkRoom({ path }: Part): void {
     if (this.#parts.length + this.#tools.length >= MAX_PARTS) throw tooManyParts(String(path[0]))
+  }
+
+  /** The JSON of the schema at `key` of a tool's definition. */
+  schema(tool: string, schema: JsonObject, definedAt: Path, key: string): string {
+    if (this.#writeSchema && !this.body.lossy) return this.#writeSchema(tool, schema)
+    return this.body.json(schema, [...definedAt, key])
   }
 
   text(role: Role, text: string, path: Path): void {

@@ -16,12 +16,13 @@ export function functionTool(
   definedAt: Path = path,
 ): ToolPart {
   const schema = optionalObjectAt(definition, schemaKey, definedAt)
+  const name = stringAt(definition, 'name', definedAt)
   return {
     kind: 'tool',
     role: 'system',
-    name: stringAt(definition, 'name', definedAt),
+    name,
     description: textAt(definition, 'description', definedAt),
-    schema: !schema || takesNothing(schema) ? NO_ARGUMENTS : reader.body.json(schema, [...definedAt, schemaKey]),
+    schema: !schema || takesNothing(schema) ? NO_ARGUMENTS : reader.schema(name, schema, definedAt, schemaKey),
     strict: definition.strict === true,
     custom: false,
     path,

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto'
 import { availableParallelism } from 'node:os'
 import type { Receipt } from '../billing/receipt.ts'
 import { cutsFor } from '../cache/cuts.ts'
@@ -13,10 +12,12 @@ import type { Endpoint } from '../conversation/conversation.ts'
 import { bodyTooLarge, MAX_BODY_BYTES } from '../conversation/limits.ts'
 import { invalid } from '../conversation/path.ts'
 import { toPrompt } from '../conversation/prompt.ts'
+import { Schemas } from '../conversation/schemas.ts'
 import { readRequest } from '../endpoints/read.ts'
 import { readUsage } from '../endpoints/usage.ts'
 import { CachemeterError } from '../errors.ts'
 import { type Call, MeteredCall, type Services } from './call.ts'
+import { newCallId } from './call-id.ts'
 import { countRequest, type TokenCount } from './count.ts'
 import { ANY_MODEL, type Model, type ModelInfo, Models } from './models.ts'
 import type { MeterOptions, ModelSettings } from './options.ts'
@@ -50,10 +51,11 @@ export interface Meter {
 }
 
 const DEFAULT_MEMORY_BYTES = 256 * 1024 * 1024
-// The last sixteenth is for the allocator's slack and the buffers that are reused.
-const INDEX_SHARE = 3 / 8
-const TEXT_SHARE = 1 / 2
-const TRAIL_SHARE = 1 / 16
+// What these leave is for the allocator's slack and the buffers that are reused.
+const INDEX_SHARE = 10 / 32
+const TEXT_SHARE = 17 / 32
+const TRAIL_SHARE = 2 / 32
+const SCHEMA_SHARE = 1 / 32
 const MOST_DEFAULT_THREADS = 4
 const NO_BREAKPOINTS: readonly Breakpoint[] = []
 /** No tenant can have this name. */
@@ -76,10 +78,12 @@ export function createMeter(options: MeterOptions = {}): Promise<Meter> {
 /** The meter, with what the gateway and the analysis need beyond the public interface. */
 export class CacheMeter implements Meter {
   readonly services: Services
+  readonly #schemas: Schemas
   #models: Models
   #configuring: Promise<unknown> = Promise.resolve()
 
-  private constructor(services: Services, models: Models) {
+  private constructor(services: Services, models: Models, schemas: Schemas) {
+    this.#schemas = schemas
     this.services = services
     this.#models = models
   }
@@ -92,7 +96,11 @@ export class CacheMeter implements Meter {
     const threads = options.maxThreads ?? Math.min(availableParallelism(), MOST_DEFAULT_THREADS)
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
     const trails = new Trails(maxMemoryBytes * TRAIL_SHARE)
-    return new CacheMeter({ planner, store, trails, secret, onReceipt, closed: false }, models)
+    return new CacheMeter(
+      { planner, store, trails, secret, onReceipt, closed: false },
+      models,
+      new Schemas(maxMemoryBytes * SCHEMA_SHARE),
+    )
   }
 
   model(name: string): Model {
@@ -102,9 +110,9 @@ export class CacheMeter implements Meter {
   async begin<E extends Endpoint>(request: CallRequest<E>): Promise<MeteredCall<E>> {
     this.#refuseIfClosed()
     checkCallRequest(request)
-    const { tenant, at = Date.now(), id = randomUUID() } = request
+    const { tenant, at = Date.now(), id = newCallId() } = request
     const labels = { ...request.labels }
-    const conversation = readRequest(request.endpoint, request.body)
+    const conversation = readRequest(request.endpoint, request.body, this.#schemas.writerFor(tenant))
     const model = this.model(conversation.model)
     const { policy } = model
     const prompt = toPrompt(conversation, policy)
@@ -180,15 +188,20 @@ export class CacheMeter implements Meter {
     if (tenant !== undefined) checkTenant(tenant)
     await this.services.store.clear({ model, tenant })
     this.services.trails.forget({ model, tenant })
-    if (model === undefined) this.services.planner.forget(tenant)
+    if (model === undefined) this.#forgetText(tenant)
   }
 
   async close(): Promise<void> {
     if (this.services.closed) return
     this.services.closed = true
-    this.services.planner.forget()
+    this.#forgetText(undefined)
     this.services.trails.forget({})
     await this.services.store.close()
+  }
+
+  #forgetText(tenant: string | undefined): void {
+    this.services.planner.forget(tenant)
+    this.#schemas.forget(tenant)
   }
 
   #refuseIfClosed(): void {

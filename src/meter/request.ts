@@ -19,7 +19,7 @@ export interface CallRequest<E extends Endpoint = Endpoint> {
   tenant: string
   /** When the request began, in epoch milliseconds. Left out: now. */
   at?: number | undefined
-  /** The receipt's id. Left out: a random UUID. */
+  /** The receipt's id. Left out: a new UUID. */
   id?: string | undefined
   labels?: Record<string, string> | undefined
 }

@@ -1,6 +1,7 @@
 use cachemeter_core::Key;
 use cachemeter_core::index::{self as core, Commit, Rule};
 use napi::Result;
+use napi::bindgen_prelude::Float64ArraySlice;
 use napi_derive::napi;
 
 use crate::guard::guard;
@@ -25,12 +26,18 @@ impl PrefixIndex {
         Self { inner: core::PrefixIndex::new(size(max_bytes)) }
     }
 
-    /// Gives the depth, the matched entry's lifetime, and the depth if nothing had expired.
+    /// Writes the depth, the matched entry's lifetime and the depth if nothing had expired. Making an array of them
+    /// would cost more than the lookup.
     #[napi]
-    pub fn lookup(&self, keys: &[u8], run: bool, at: f64) -> Result<Vec<f64>> {
+    pub fn lookup(&self, keys: &[u8], run: bool, at: f64, mut answer: Float64ArraySlice) -> Result<()> {
         let rule = if run { Rule::Run } else { Rule::Deepest };
-        let found = guard(|| Ok(self.inner.lookup(Key::list(keys)?, rule, whole(at))))?;
-        Ok(vec![number(found.depth), found.ttl_seconds.into(), number(found.stored_depth)])
+        guard(|| {
+            let found = self.inner.lookup(Key::list(keys)?, rule, whole(at));
+            // SAFETY: no JavaScript runs while the slice is borrowed, and the caller's array is not shared.
+            let answer = unsafe { answer.as_mut() };
+            answer.copy_from_slice(&[number(found.depth), found.ttl_seconds.into(), number(found.stored_depth)]);
+            Ok(())
+        })
     }
 
     #[napi]

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use cachemeter_core::plan::{self as core, Descriptor, Draft, RecordBuffer, Root};
+use cachemeter_core::plan::{self as core, Descriptor, Draft, Plan, RecordBuffer, Root};
 use cachemeter_core::{Error, template, tokenizer};
 use napi::bindgen_prelude::{Array, AsyncTask, Either, Env, Result, Task, Uint32Array, Uint32ArraySlice};
 use napi_derive::napi;
@@ -27,7 +27,8 @@ impl Planner {
         }
     }
 
-    /// Gives the plan's words if they take under a millisecond, and else the work that is left.
+    /// Gives the plan's words if they take under a millisecond, and else the work that is left. The texts are those of
+    /// the parts after the ones taken from an earlier plan.
     #[napi(ts_return_type = "Uint32Array | PendingPlan")]
     #[expect(clippy::too_many_arguments, reason = "reading an object's properties costs more than a short plan")]
     pub fn plan<'env>(
@@ -39,12 +40,16 @@ impl Planner {
         block_tokens: u32,
         #[napi(ts_arg_type = "readonly string[]")] texts: Array,
         descriptors: &[u32],
+        earlier_plan: &[u32],
+        earlier_parts: u32,
+        earlier_blocks: u32,
     ) -> Result<Either<Uint32ArraySlice<'env>, PendingPlan>> {
         let root =
             Root { tokenizer: &tokenizer.inner, space: &space, tenant: &tenant, block_tokens: block_tokens as usize };
         let mut fields = (0..texts.len()).zip(descriptors.iter().copied().map(Descriptor));
         let draft = guard(|| {
-            self.inner.draft(&root, &mut self.buffer, |buffer| {
+            let start = Plan::start_of(earlier_plan, earlier_parts as usize, earlier_blocks as usize)?;
+            self.inner.draft(&root, start, &mut self.buffer, |buffer| {
                 for (index, descriptor) in fields.by_ref() {
                     strings::read_field(*env, &texts, index, descriptor, buffer)?;
                     if descriptor.ends_part() {

@@ -22,6 +22,10 @@ impl Key {
         hasher.finalize().into()
     }
 
+    pub(crate) fn from_words(words: &[u32; 4]) -> Self {
+        Self(std::array::from_fn(|index| words[index / 4].to_ne_bytes()[index % 4]))
+    }
+
     /// Words whose bytes in memory are the key's.
     pub(crate) fn words(&self) -> impl Iterator<Item = u32> {
         self.0.as_chunks().0.iter().map(|&bytes| u32::from_ne_bytes(bytes))

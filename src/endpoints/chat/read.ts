@@ -2,6 +2,7 @@ import type { RequestBody } from '../../conversation/body.ts'
 import type { Conversation, Role } from '../../conversation/conversation.ts'
 import type { JsonObject } from '../../conversation/json.ts'
 import type { Path } from '../../conversation/path.ts'
+import type { SchemaWriter } from '../../conversation/schemas.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
 import { Reader, requireMessages, roleOf } from '../reader.ts'
@@ -10,9 +11,9 @@ import { customArguments, customTool, functionTool } from '../tools.ts'
 const FUNCTION_ARGUMENTS: Path = ['function', 'arguments']
 const ARGUMENTS: Path = ['arguments']
 
-export function readChat(body: RequestBody): Conversation {
+export function readChat(body: RequestBody, writeSchema?: SchemaWriter): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock)
+  const reader = new Reader(body, readBlock, writeSchema)
   requireMessages(request)
   reader.each('tools', readTool)
   reader.each('functions', readBareFunction)

@@ -2,6 +2,7 @@ import type { RequestBody } from '../../conversation/body.ts'
 import type { Conversation, MediaSource, Role } from '../../conversation/conversation.ts'
 import { isObject, type JsonObject, stringify } from '../../conversation/json.ts'
 import type { Path } from '../../conversation/path.ts'
+import type { SchemaWriter } from '../../conversation/schemas.ts'
 import { objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { urlSource } from '../media.ts'
 import { Reader, requireMessages, roleOf } from '../reader.ts'
@@ -9,9 +10,9 @@ import { functionTool } from '../tools.ts'
 
 const INPUT: Path = ['input']
 
-export function readMessages(body: RequestBody): Conversation {
+export function readMessages(body: RequestBody, writeSchema?: SchemaWriter): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock)
+  const reader = new Reader(body, readBlock, writeSchema)
   requireMessages(request)
   if (isObject(request.thread) && request.thread.previous_message_id != null) reader.history('thread')
   reader.each('tools', readTool)

@@ -2,6 +2,7 @@ import type { RequestBody } from '../../conversation/body.ts'
 import type { Conversation, Role, ToolPart } from '../../conversation/conversation.ts'
 import { isObject, type JsonObject } from '../../conversation/json.ts'
 import { invalid, type Path } from '../../conversation/path.ts'
+import type { SchemaWriter } from '../../conversation/schemas.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
 import { Reader, roleOf } from '../reader.ts'
@@ -10,9 +11,9 @@ import { customArguments, customTool, functionTool, namespacedName } from '../to
 const HISTORY_KEYS = ['previous_response_id', 'conversation', 'prompt']
 const ARGUMENTS: Path = ['arguments']
 
-export function readResponses(body: RequestBody): Conversation {
+export function readResponses(body: RequestBody, writeSchema?: SchemaWriter): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock)
+  const reader = new Reader(body, readBlock, writeSchema)
   for (const key of HISTORY_KEYS) reader.history(key)
   reader.each('tools', readTool)
   reader.text('system', textAt(request, 'instructions', []), ['instructions'])

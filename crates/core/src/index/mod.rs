@@ -8,6 +8,8 @@ mod recency;
 mod registry;
 mod table;
 
+use std::cell::LazyCell;
+
 use crate::Key;
 use recency::Recency;
 use registry::Registry;
@@ -109,11 +111,15 @@ impl PrefixIndex {
     /// Stores or renews each key. A live entry keeps the longer lifetime, and no expiry moves back.
     pub fn commit(&mut self, commit: &Commit) {
         let nth = |values: &[u32], index: usize| values.get(index).or(values.last()).copied().unwrap_or_default();
-        let name = ScopeName { model: digest(commit.model), tenant: digest(commit.tenant) };
+        let name = LazyCell::new(|| ScopeName { model: digest(commit.model), tenant: digest(commit.tenant) });
+        let mut expected: Option<Slot> = None;
         for (index, &key) in commit.keys.iter().enumerate().take(self.max_entries).rev() {
-            let slot = match self.table.find(Key(key)) {
+            // The last commit of this chain left each parent right after its child, which saves a probe of the table.
+            let found = expected.filter(|&slot| self.table[slot].key.0 == key).or_else(|| self.table.find(Key(key)));
+            expected = found.and_then(|slot| Recency::<0>::newer_than(&self.table, slot));
+            let slot = match found {
                 Some(slot) => self.unlink(slot),
-                None => self.insert(Key(key), name, nth(commit.tokens, index)),
+                None => self.insert(Key(key), *name, nth(commit.tokens, index)),
             };
             let entry = &mut self.table[slot];
             let kept_ttl = if entry.expires > commit.at { entry.ttl_seconds } else { 0 };
@@ -123,7 +129,9 @@ impl PrefixIndex {
             self.order.push_newest(&mut self.table, slot);
             self.models[model].order.push_newest(&mut self.table, slot);
         }
-        if let (Some(capacity), Some(model)) = (commit.capacity_tokens, self.models.find(&name.model)) {
+        if let Some(capacity) = commit.capacity_tokens
+            && let Some(model) = self.models.find(&name.model)
+        {
             while let Some(oldest) = self.models[model].order.oldest().filter(|_| self.models[model].tokens > capacity)
             {
                 self.remove(oldest);

@@ -36,6 +36,8 @@ pub struct Draft {
     owner: Owner,
     root: Key,
     block_tokens: usize,
+    /// What is known before the first slot.
+    start: Plan,
     slots: Vec<Slot>,
     linked_blocks: Vec<Key>,
     unseen: Vec<Unseen>,
@@ -45,14 +47,15 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub(super) fn new(planner: Arc<Planner>, root: &Root, owner: Owner, root_key: Key) -> Self {
+    pub(super) fn new(planner: Arc<Planner>, root: &Root, owner: Owner, root_key: Key, start: Plan) -> Self {
         Self {
             planner,
             tokenizer: Arc::clone(root.tokenizer),
             owner,
             root: root_key,
             block_tokens: root.block_tokens,
-            slots: Vec::with_capacity(64),
+            start,
+            slots: Vec::with_capacity(16),
             linked_blocks: Vec::new(),
             unseen: Vec::new(),
             unseen_units: 0,
@@ -67,7 +70,7 @@ impl Draft {
         mut next_part: impl FnMut(&mut RecordBuffer) -> Result<bool>,
     ) -> Result<()> {
         // Unknown from the first unseen part on.
-        let mut prefix = Some(self.root);
+        let mut prefix = Some(*self.start.prefixes.last().unwrap_or(&self.root));
         let planner = Arc::clone(&self.planner);
         loop {
             buffer.clear();
@@ -109,7 +112,7 @@ impl Draft {
 
     /// About how long [`Self::plan`] will take on one thread, rounded down.
     pub fn milliseconds(&self) -> usize {
-        let new_blocks = self.unhashed_tokens.checked_div(self.block_tokens).unwrap_or(0);
+        let new_blocks = self.blocks_before(self.unhashed_tokens);
         self.unseen_units / self.tokenizer.bytes_per_millisecond().max(1)
             + self.unhashed_tokens / TOKENS_HASHED_PER_MILLISECOND
             + (self.unlinked_parts + new_blocks) / KEYS_MADE_PER_MILLISECOND
@@ -117,16 +120,10 @@ impl Draft {
 
     pub fn plan(mut self) -> Result<Plan> {
         let mut encoded = self.encode_unseen()?.into_iter();
-        let count = self.slots.len();
-        let mut parts = Vec::with_capacity(count);
-        let mut plan = Plan {
-            ends: Vec::with_capacity(count),
-            content_hashes: Vec::with_capacity(count),
-            digests: Vec::with_capacity(count),
-            prefixes: Vec::with_capacity(count),
-            blocks: Vec::with_capacity(self.linked_blocks.len() + 1),
-        };
-        let (mut prefix, mut end) = (self.root, 0);
+        let mut parts = Vec::with_capacity(self.slots.len());
+        let mut plan = std::mem::take(&mut self.start);
+        let mut prefix = *plan.prefixes.last().unwrap_or(&self.root);
+        let mut end = plan.ends.last().map_or(0, |&end| end as usize);
 
         for slot in std::mem::take(&mut self.slots) {
             let (part, linked) = match slot {
@@ -134,6 +131,7 @@ impl Draft {
                 Slot::Known(part) => (part, None),
                 Slot::Unseen => (encoded.next().expect("each unseen part was encoded"), None),
             };
+            let first_block = self.blocks_before(end);
             end += part.len();
             plan.ends
                 .push(u32::try_from(end).ok().filter(|_| end <= MAX_TOKENS).ok_or(Error::TooManyTokens(MAX_TOKENS))?);
@@ -142,10 +140,11 @@ impl Draft {
             parts.push(part);
             prefix = match linked {
                 Some((next, blocks)) => {
-                    plan.blocks.extend(&self.linked_blocks[blocks]);
+                    let held = plan.blocks.len() - first_block;
+                    plan.blocks.extend(self.linked_blocks[blocks].iter().skip(held));
                     next
                 }
-                None => self.link_last(prefix, &parts, &mut plan),
+                None => self.link_last(prefix, &parts, &mut plan, first_block..self.blocks_before(end)),
             };
             plan.prefixes.push(prefix);
         }
@@ -166,16 +165,20 @@ impl Draft {
     }
 
     /// Makes the keys that the last of `parts` completes, and keeps them for the next turn.
-    fn link_last(&self, prefix: Key, parts: &[Arc<Part>], plan: &mut Plan) -> Key {
+    fn link_last(&self, prefix: Key, parts: &[Arc<Part>], plan: &mut Plan, completed: Range<usize>) -> Key {
         let part = &parts[parts.len() - 1];
-        let first = plan.blocks.len();
         if self.block_tokens > 0 {
-            blocks::extend(&mut plan.blocks, &self.planner.secret, self.root, self.block_tokens, parts, &plan.ends);
+            let ends = &plan.ends[plan.ends.len() - parts.len()..];
+            blocks::extend(&mut plan.blocks, &self.planner.secret, self.root, self.block_tokens, parts, ends);
         }
         let next = self.chain(prefix, part);
-        let link = Link { part_hash: part.hash, part_digest: part.digest, next, blocks: plan.blocks[first..].into() };
+        let link = Link { part_hash: part.hash, part_digest: part.digest, next, blocks: plan.blocks[completed].into() };
         self.planner.store.lock().add_link(prefix, link);
         next
+    }
+
+    fn blocks_before(&self, position: usize) -> usize {
+        position.checked_div(self.block_tokens).unwrap_or(0)
     }
 
     /// The extra byte keeps it apart from any block's key, whose input is a whole number of tokens.

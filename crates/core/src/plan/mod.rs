@@ -7,6 +7,7 @@
 mod blocks;
 mod draft;
 mod encode;
+mod measured;
 mod parallel;
 mod part;
 mod record;
@@ -23,6 +24,7 @@ use crate::Key;
 use crate::Result;
 use crate::tokenizer::Tokenizer;
 pub use draft::Draft;
+pub use measured::Plan;
 use part::Owner;
 pub use record::{Descriptor, RecordBuffer};
 use store::TextStore;
@@ -40,34 +42,6 @@ pub struct Root<'a> {
     pub block_tokens: usize,
 }
 
-/// A prompt, measured. The four lists of parts are equally long.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Plan {
-    /// The token position at which each part ends.
-    pub ends: Vec<u32>,
-    /// Short hashes of the parts as sent, alike under every tokenizer but not from one planner to the next.
-    pub content_hashes: Vec<u32>,
-    /// Each covers the tenant and its part alone.
-    pub digests: Vec<Key>,
-    /// Each covers the root and all parts up to its own.
-    pub prefixes: Vec<Key>,
-    pub blocks: Vec<Key>,
-}
-
-impl Plan {
-    /// The number of parts, then each list.
-    pub fn to_words(&self) -> Vec<u32> {
-        let keys = [&self.digests, &self.prefixes, &self.blocks];
-        let mut words =
-            Vec::with_capacity(1 + 2 * self.ends.len() + keys.iter().map(|keys| keys.len() * 4).sum::<usize>());
-        words.push(u32::try_from(self.ends.len()).unwrap_or(u32::MAX));
-        words.extend(&self.ends);
-        words.extend(&self.content_hashes);
-        keys.into_iter().flatten().for_each(|key| words.extend(key.words()));
-        words
-    }
-}
-
 pub struct Planner {
     secret: [u8; 32],
     max_threads: usize,
@@ -81,9 +55,13 @@ impl Planner {
     }
 
     /// Reads a prompt: `next_part` fills the buffer with each part in turn, and says false when there is none left.
+    ///
+    /// The parts follow those of `start`, which an earlier plan with the same root began with. No token of those may
+    /// lie beyond the blocks of `start`.
     pub fn draft(
         self: &Arc<Self>,
         root: &Root,
+        start: Plan,
         buffer: &mut RecordBuffer,
         next_part: impl FnMut(&mut RecordBuffer) -> Result<bool>,
     ) -> Result<Draft> {
@@ -91,7 +69,7 @@ impl Planner {
         let size = (root.block_tokens as u64).to_le_bytes();
         let owner = Owner { tenant: self.tenant_key(root.tenant), tokenizer: blake3::Hash::from(fingerprint).into() };
         let key = Key::of_fields(&self.secret, &[&fingerprint, &size, root.space.as_bytes(), &owner.tenant.0]);
-        let mut draft = Draft::new(Arc::clone(self), root, owner, key);
+        let mut draft = Draft::new(Arc::clone(self), root, owner, key, start);
         let read = draft.read(buffer, next_part);
         buffer.trim();
         read.map(|()| draft)
@@ -102,7 +80,7 @@ impl Planner {
         let mut ends = tokenizer.special_cuts(rendered).into_iter().chain([rendered.len()]);
         let mut start = 0;
         let root = Root { tokenizer, space: "", tenant, block_tokens: 0 };
-        let draft = self.draft(&root, &mut RecordBuffer::default(), |buffer| {
+        let draft = self.draft(&root, Plan::default(), &mut RecordBuffer::default(), |buffer| {
             let Some(end) = ends.next() else { return Ok(false) };
             buffer.push_field(Descriptor::RENDERED, &rendered[std::mem::replace(&mut start, end)..end]);
             Ok(true)

@@ -13,7 +13,7 @@ fn draft(planner: &Arc<Planner>, tenant: &str, block_tokens: usize, texts: &[Str
     let mut texts = texts.iter();
     let root = Root { tokenizer: &TOKENIZER, space: "model", tenant, block_tokens };
     let next = |buffer: &mut RecordBuffer| Ok(texts.next().map(|text| buffer.push_field(TEXT, text)).is_some());
-    planner.draft(&root, &mut RecordBuffer::default(), next).unwrap()
+    planner.draft(&root, Plan::default(), &mut RecordBuffer::default(), next).unwrap()
 }
 
 fn plain_blocks(planner: &Planner, size: usize, texts: &[String]) -> (usize, Vec<Key>) {
