@@ -1,5 +1,5 @@
 import { CachemeterError } from '../errors.ts'
-import { type Choice, type Delta, parseJson, type ToolCall } from './reply.ts'
+import { type Choice, type Delta, grown, parseJson, type ToolCall } from './reply.ts'
 
 export type Block =
   | { readonly kind: 'reasoning' | 'text' | 'refusal'; readonly call?: undefined; text: string }
@@ -38,8 +38,7 @@ export class BlockSequence {
     this.#writer = writer
   }
 
-  push({ choice, reasoning, text, refusal, calls }: Delta): string {
-    if (choice.index !== 0) return ''
+  push({ reasoning, text, refusal, calls }: Delta): string {
     let events = this.#text('reasoning', reasoning) + this.#text('text', text) + this.#text('refusal', refusal)
     for (const { call, opens, arguments: fragment } of calls) {
       if (opens) {
@@ -83,7 +82,7 @@ export class BlockSequence {
       if (text.trim() === '') return ''
       throw new CachemeterError('upstream_error', 'the engine added to the arguments of a finished tool call')
     }
-    block.text += text
+    block.text = grown(block.text, text)
     return block === this.#open ? this.#writer.append(block, this.#index, text) : ''
   }
 

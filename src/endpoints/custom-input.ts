@@ -7,7 +7,7 @@ const OPENING = /^\s*\{\s*"input"\s*:\s*"/
 const LONGEST_OPENING = 64
 /** One escape or a run of plain text. A pair's first half waits for its second. */
 const PIECE =
-  /[^"\\]+|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u(?![dD][89abAB])....|\\u....(?=[^\\]|\\[^u]|\\u..)|\\[^u]/sy
+  /[^"\\]+|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u(?![dD][89abAB])....|\\u....(?=[^\\]|\\[^u]|\\u(?![dD][c-fC-F])..)|\\[^u]/sy
 
 /** Finds the tool that the engine called by this name. */
 export function toolFinder({ tools }: Conversation): (name: string) => ToolPart | undefined {

@@ -96,6 +96,17 @@ export function finishOf({ finish = 'stop', calls }: Choice): Finish {
   return calls.length > 0 ? 'tool_calls' : 'stop'
 }
 
+/**
+ * `text + piece`. V8 keeps a 32-byte node for each piece of a joined string, many times a token's own size, so the text
+ * is flattened whenever it has grown by about a sixteenth.
+ */
+export function grown(text: string, piece: string): string {
+  const joined = text + piece
+  const step = Math.max(9, 27 - Math.clz32(joined.length))
+  if (joined.length >> step !== text.length >> step) joined.isWellFormed()
+  return joined
+}
+
 /** The value of JSON text, or undefined if it is not JSON. */
 export function parseJson(text: string): unknown {
   try {

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { isObject, type JsonObject } from '../../conversation/json.ts'
 import { CachemeterError } from '../../errors.ts'
-import { type CallDelta, parseJson, type ToolCall } from '../reply.ts'
+import { type CallDelta, grown, parseJson, type ToolCall } from '../reply.ts'
 
 const textOf = (value: unknown): string => (typeof value === 'string' ? value : '')
 
@@ -33,7 +33,7 @@ export class CallAssembler {
       if (id) this.#byId.set(id, call)
     }
     this.#last = call
-    call.arguments += sentArguments
+    call.arguments = grown(call.arguments, sentArguments)
     if (call.name) return sentArguments ? { call, opens: false, arguments: sentArguments } : undefined
     call.id ||= id
     if (!name) return undefined
@@ -51,6 +51,7 @@ export class CallAssembler {
 
 function startsAnother(call: ToolCall, id: string, name: string, sentArguments: string): boolean {
   if (!name || !call.name) return false
-  if (name !== call.name || (id !== '' && id !== call.id)) return true
+  if (name !== call.name) return true
+  if (id !== '' && id !== call.id) return /^\s*(\{|null$|$)/.test(sentArguments)
   return sentArguments.startsWith('{') && parseJson(call.arguments) !== undefined
 }

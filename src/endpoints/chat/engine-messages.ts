@@ -1,10 +1,7 @@
 import type { MediaPart, OtherPart, ToolCallPart } from '../../conversation/conversation.ts'
 import { isObject, jsonObject, stringify } from '../../conversation/json.ts'
 import { sourceUrl } from '../media.ts'
-import { canonicalArguments, type EngineMessage, textOf } from './engine-prompt.ts'
-
-/** Gives the JSON of a text. */
-export type Literal = (text: string) => string
+import { canonicalArguments, type EngineMessage, type Literal, textOf } from './engine-prompt.ts'
 
 /** Markers are the meter's, and vLLM's `uuid` would name an entry in its cache of media, which tenants share. */
 const NOT_CONTENT = new Set(['cache_control', 'prompt_cache_breakpoint', 'uuid'])
@@ -21,13 +18,13 @@ export function writeMessages(messages: readonly EngineMessage[], literal: Liter
       json += `,"reasoning_content":${thought},"reasoning":${thought}`
     }
     json += `,"content":${writeContent(content, literal)}`
-    json += calls.length > 0 ? `,"tool_calls":[${calls.map(writeCall).join(',')}]}` : '}'
+    json += calls.length > 0 ? `,"tool_calls":[${calls.map((call) => writeCall(call, literal)).join(',')}]}` : '}'
   }
   return `[${json}]`
 }
 
-function writeCall(call: ToolCallPart): string {
-  const called = `{"name":${stringify(call.name)},"arguments":${stringify(canonicalArguments(call))}}`
+function writeCall(call: ToolCallPart, literal: Literal): string {
+  const called = `{"name":${stringify(call.name)},"arguments":${literal(canonicalArguments(call))}}`
   return `{"id":${stringify(call.id)},"type":"function","function":${called}}`
 }
 
@@ -35,19 +32,19 @@ function writeContent(content: EngineMessage['content'], literal: Literal): stri
   if (content.every((block) => typeof block === 'string')) return literal(textOf(content))
   const blocks = content.map((block) => {
     if (typeof block === 'string') return `{"type":"text","text":${literal(block)}}`
-    return block.kind === 'other' ? writeOther(block) : writeMedia(block)
+    return block.kind === 'other' ? writeOther(block) : writeMedia(block, literal)
   })
   return `[${blocks.join(',')}]`
 }
 
-function writeMedia({ kind, source, block }: MediaPart): string {
+function writeMedia({ kind, source, block }: MediaPart, literal: Literal): string {
   if (kind === 'audio' && source.type === 'base64') {
     const format = source.mediaType.replace(/^audio\//, '').replace(/^mpeg$/, 'mp3')
-    return `{"type":"input_audio","input_audio":{"data":${stringify(source.data)},"format":${stringify(format)}}}`
+    return `{"type":"input_audio","input_audio":{"data":${literal(source.data)},"format":${stringify(format)}}}`
   }
   const { detail } = isObject(block.image_url) ? block.image_url : block
   const setting = detail === 'low' || detail === 'high' ? `,"detail":"${detail}"` : ''
-  return `{"type":"${kind}_url","${kind}_url":{"url":${stringify(sourceUrl(source))}${setting}}}`
+  return `{"type":"${kind}_url","${kind}_url":{"url":${literal(sourceUrl(source))}${setting}}}`
 }
 
 function writeOther({ json }: OtherPart): string {

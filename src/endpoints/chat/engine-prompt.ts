@@ -80,12 +80,15 @@ export function canonicalArguments(call: ToolCallPart): string {
   return canonicalJson(call.arguments) ?? call.arguments
 }
 
+/** Gives the JSON of a text. */
+export type Literal = (text: string) => string
+
 /** The JSON of the function tools, or undefined without any. Hosted tools are left out. */
-export function engineTools(conversation: Conversation): string | undefined {
+export function engineTools(conversation: Conversation, literal: Literal = stringify): string | undefined {
   const tools = conversation.tools.filter((tool): tool is ToolPart => tool.kind === 'tool')
   if (tools.length === 0) return undefined
   const written = tools.map((tool) => {
-    const description = tool.description ? `,"description":${stringify(tool.description)}` : ''
+    const description = tool.description ? `,"description":${literal(tool.description)}` : ''
     const strict = tool.strict ? ',"strict":true' : ''
     return `{"type":"function","function":{"name":${stringify(tool.name)}${description},"parameters":${tool.schema}${strict}}}`
   })

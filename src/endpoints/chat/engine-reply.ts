@@ -3,11 +3,20 @@ import type { ReportedCounts } from '../../conversation/counts.ts'
 import { isObject, type JsonObject } from '../../conversation/json.ts'
 import type { Path } from '../../conversation/path.ts'
 import { CachemeterError } from '../../errors.ts'
-import { type CallDelta, type Choice, type Delta, emptyChoice, type Finish, parseJson, type Reply } from '../reply.ts'
+import {
+  type CallDelta,
+  type Choice,
+  type Delta,
+  emptyChoice,
+  type Finish,
+  grown,
+  parseJson,
+  type Reply,
+} from '../reply.ts'
 import { NOTHING_REPORTED } from '../usage.ts'
 import { CallAssembler } from './engine-calls.ts'
 import { engineError, isEngineError } from './engine-error.ts'
-import { withCounts } from './engine-usage.ts'
+import { countsOf, overlay } from './engine-usage.ts'
 
 // Only listed fields pass, since engines keep finding new places for their cache counts and timings.
 const REPLY_EXTRAS = ['system_fingerprint', 'prompt_logprobs', 'prompt_token_ids']
@@ -31,6 +40,13 @@ export class ReplyReader implements Reply {
   uncounted = false
   readonly #byIndex = new Map<number, { choice: Choice; assembler: CallAssembler }>()
 
+  readonly #expected: number
+
+  /** `expected` is the number of choices that were asked for. */
+  constructor(expected: number) {
+    this.#expected = expected
+  }
+
   /** Reads the JSON of one chunk, or of a whole reply. It throws the engine's error if that is what it holds. */
   read(json: string): Delta[] {
     const chunk = parseJson(json)
@@ -45,15 +61,15 @@ export class ReplyReader implements Reply {
       }
     }
     this.extras ??= pick(chunk, REPLY_EXTRAS)
-    const counts = withCounts(this.counts, chunk)
-    if (counts.output !== this.counts.output && counts.output) this.uncounted = false
-    this.counts = counts
+    const counts = countsOf(chunk)
+    if (counts) this.counts = overlay(this.counts, counts)
+    if (counts?.output) this.uncounted = false
     return deltas
   }
 
-  /** Whether each of `expected` choices has its finish reason. */
-  finished(expected: number): boolean {
-    return this.choices.length >= expected && this.choices.every((choice) => choice.finish !== undefined)
+  /** Whether each choice has its finish reason. */
+  get finished(): boolean {
+    return this.choices.length >= this.#expected && this.choices.every((choice) => choice.finish !== undefined)
   }
 
   /** Throws unless what was read is a reply. */
@@ -66,7 +82,8 @@ export class ReplyReader implements Reply {
     if (FAILED_FINISHES.has(sent.finish_reason)) {
       throw engineError(sent.error ?? `the engine stopped early (${sent.finish_reason})`)
     }
-    const { choice, assembler } = this.#choiceAt(Number.isSafeInteger(sent.index) ? (sent.index as number) : place)
+    const index = this.#expected === 1 ? 0 : Number.isSafeInteger(sent.index) ? (sent.index as number) : place
+    const { choice, assembler } = this.#choiceAt(index)
     const key = isObject(sent.delta) ? 'delta' : 'message'
     const message = isObject(sent[key]) ? sent[key] : {}
     const { content, tool_calls: fragments } = message
@@ -85,8 +102,8 @@ export class ReplyReader implements Reply {
     const logprobs = isObject(sent.logprobs) && Array.isArray(sent.logprobs.content) ? sent.logprobs.content : NONE
     const extras = pick(sent, CHOICE_EXTRAS)
 
-    choice.text += text
-    choice.reasoning += reasoning
+    choice.text = grown(choice.text, text)
+    choice.reasoning = grown(choice.reasoning, reasoning)
     choice.refusal += refusal
     for (const entry of logprobs) choice.logprobs.push(entry)
     choice.extras = extras ?? choice.extras

@@ -6,8 +6,15 @@ import { checkForwardable } from '../forwardable.ts'
 import { messagesFields } from '../messages/engine-fields.ts'
 import { responsesFields } from '../responses/engine-fields.ts'
 import { chatFields } from './engine-fields.ts'
-import { type Literal, writeMessages } from './engine-messages.ts'
-import { engineMessages, engineTools, isPrefill, type LaterSystem, templateKwargs } from './engine-prompt.ts'
+import { writeMessages } from './engine-messages.ts'
+import {
+  engineMessages,
+  engineTools,
+  isPrefill,
+  type LaterSystem,
+  type Literal,
+  templateKwargs,
+} from './engine-prompt.ts'
 
 const FIELDS: Record<Endpoint, (conversation: Conversation) => EngineFields> = {
   chat: chatFields,
@@ -41,7 +48,8 @@ export function engineRequestJson(conversation: Conversation, options: EngineReq
     throw invalid([conversation.endpoint === 'responses' ? 'input' : 'messages'], 'must hold a message')
   }
   const streams = flagAt(conversation.body.value, 'stream', [])
-  const tools = engineTools(conversation)
+  const { literal = stringify } = options
+  const tools = engineTools(conversation, literal)
   const kwargs = jsonObject(templateKwargs(conversation))
 
   const fields = FIELDS[conversation.endpoint](conversation)
@@ -52,7 +60,7 @@ export function engineRequestJson(conversation: Conversation, options: EngineReq
   if (kwargs !== '{}') fields.chat_template_kwargs = kwargs
   if (options.cacheSalt !== undefined) fields.cache_salt = stringify(options.cacheSalt)
 
-  let json = `{"model":${stringify(options.model)},"messages":${writeMessages(messages, options.literal ?? stringify)}`
+  let json = `{"model":${stringify(options.model)},"messages":${writeMessages(messages, literal)}`
   if (tools !== undefined) json += `,"tools":${tools}`
   for (const key in fields) if (fields[key] !== undefined) json += `,"${key}":${fields[key]}`
   if (streams) json += options.runningUsage ? RUNNING_USAGE : FINAL_USAGE

@@ -20,7 +20,8 @@ function usageOfTimings({ cache_n, prompt_n, predicted_n }: JsonObject): JsonObj
   }
 }
 
-function overlay(under: Readonly<ReportedCounts>, over: Readonly<ReportedCounts>): Readonly<ReportedCounts> {
+/** Later counts replace earlier ones. */
+export function overlay(under: Readonly<ReportedCounts>, over: Readonly<ReportedCounts>): Readonly<ReportedCounts> {
   // A prompt is never empty, so a count of 0 is a placeholder, and so are the cache counts beside it.
   const prompt = over.input === 0 ? NOTHING_REPORTED : over
   return {
@@ -33,10 +34,10 @@ function overlay(under: Readonly<ReportedCounts>, over: Readonly<ReportedCounts>
   }
 }
 
-/** The counts so far with those of one more chunk, wherever its engine puts them. */
-export function withCounts(counts: Readonly<ReportedCounts>, chunk: JsonObject): Readonly<ReportedCounts> {
+/** The counts in one chunk, wherever its engine puts them. */
+export function countsOf(chunk: JsonObject): Readonly<ReportedCounts> | undefined {
   const { timings, x_groq: groq, choices } = chunk
   const usage = chunk.usage ?? (isObject(groq) ? groq.usage : Array.isArray(choices) ? choices[0]?.usage : undefined)
-  const timed = isObject(timings) ? overlay(counts, countsIn(usageOfTimings(timings))) : counts
-  return usage == null ? timed : overlay(timed, countsIn(usage))
+  if (!isObject(timings)) return usage == null ? undefined : countsIn(usage)
+  return overlay(countsIn(usageOfTimings(timings)), countsIn(usage))
 }

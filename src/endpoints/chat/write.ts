@@ -66,16 +66,15 @@ export class ChatWriter implements ReplyWriter {
 
   delta(delta: Delta): string {
     const { choice, reasoning, text, refusal, calls, extras } = delta
-    const opens = !this.#begun.has(choice)
-    if (!opens && !reasoning && !text && !refusal && calls.length + delta.logprobs.length === 0 && !extras) return ''
-    if (opens) this.#begun.add(choice)
-    const written: JsonObject = opens ? { role: 'assistant', content: text } : text ? { content: text } : {}
+    const opening = this.#begun.has(choice) ? '' : this.#begin(choice)
+    if (!reasoning && !text && !refusal && calls.length + delta.logprobs.length === 0 && !extras) return opening
+    const written: JsonObject = text ? { content: text } : {}
     if (reasoning) written.reasoning_content = written.reasoning = reasoning
     if (refusal) written.refusal = refusal
     if (this.#legacy) written.function_call = legacyFragment(calls)
     else if (calls.length > 0) written.tool_calls = calls.map((call) => this.#fragment(call))
     const logprobs = logprobsOf(delta)
-    return this.#chunk([{ index: choice.index, delta: written, logprobs, finish_reason: null, ...extras }])
+    return opening + this.#chunk([{ index: choice.index, delta: written, logprobs, finish_reason: null, ...extras }])
   }
 
   end({ choices }: Reply, tokens: TokenCounts): string {
@@ -97,6 +96,13 @@ export class ChatWriter implements ReplyWriter {
 
   fail(error: CachemeterError): string {
     return `data: ${errorJson('chat', error)}\n\n`
+  }
+
+  /** The role has a chunk of its own: the official SDK counts the log probabilities of a first chunk twice. */
+  #begin(choice: Choice): string {
+    this.#begun.add(choice)
+    const delta = { role: 'assistant', content: '' }
+    return this.#chunk([{ index: choice.index, delta, logprobs: null, finish_reason: null }])
   }
 
   #envelope(object: string): JsonObject {

@@ -52,7 +52,7 @@ const DEFAULT_PING_MS = 15_000
 export class Exchange {
   readonly #call: ForwardedCall
   readonly #options: RelayOptions
-  readonly #reader = new ReplyReader()
+  readonly #reader: ReplyReader
   readonly #writer: ReplyWriter
   #source: Source | undefined
   #outbox: Outbox | undefined
@@ -66,6 +66,7 @@ export class Exchange {
     const created = Math.floor(at / 1000)
     this.#call = call
     this.#options = options
+    this.#reader = new ReplyReader((conversation.endpoint === 'chat' && Number(conversation.body.value.n)) || 1)
     this.#writer = new WRITERS[conversation.endpoint]({ conversation, id: call.id, created, previousResponseId })
   }
 
@@ -102,6 +103,8 @@ export class Exchange {
     let error: CachemeterError | undefined
     let receipt: Receipt | undefined
     let refused = false
+    // A request made with a signal that is aborted already never reaches the engine.
+    const neverSent = this.#left
     try {
       const source = sourceOf(await reply)
       this.#source = source
@@ -117,7 +120,8 @@ export class Exchange {
     const left = this.#left
     let last = ''
     try {
-      if (this.#begun || (left && !refused)) receipt = await settleReply(this.#call, this.#reader)
+      const working = !refused && (this.#source !== undefined || !neverSent)
+      if (this.#begun || (left && working)) receipt = await settleReply(this.#call, this.#reader)
       else this.#call.abort()
       if (receipt && !error) last = this.#succeed(receipt.tokens)
     } catch (cause) {
@@ -161,8 +165,6 @@ export class Exchange {
 
   async #receiveStream(source: Source): Promise<void> {
     const stream = new StreamReader(this.#reader)
-    const { endpoint, body } = this.#call.begun.conversation
-    const expected = (endpoint === 'chat' && Number(body.value.n)) || 1
     let broken: unknown
     for (let open = true; open && !stream.done; ) {
       let bytes: Uint8Array | undefined
@@ -179,7 +181,7 @@ export class Exchange {
     }
     if (stream.done) void drain(source)
     // Some engines never send `[DONE]`, and a connection may break with only the usage still to come.
-    else if (!this.#reader.finished(expected)) {
+    else if (!this.#reader.finished) {
       throw (
         broken ?? new CachemeterError('upstream_error', 'the engine closed the stream before its reply was finished')
       )
