@@ -105,6 +105,9 @@ const SAME = {
     { body: `\ufeff${JSON.stringify(CONVERSATION)}` },
     { body: Buffer.from(JSON.stringify(CONVERSATION, null, 2)) },
   ],
+  'MCP servers with different credentials': ['a', 'b'].map((authorization) =>
+    responses({ input: 'Hi', tools: [{ type: 'mcp', server_label: 'docs', authorization }] }),
+  ),
   'one effort on two endpoints': [
     { ...said(user('Hi')), reasoning_effort: 'low' },
     responses({ input: 'Hi', reasoning: { effort: 'low' } }),

@@ -35,12 +35,10 @@ const change = fc.oneof(
     ...body,
     messages: body.messages.with(at % body.messages.length, other),
   })),
-  fc
-    .nat(3)
-    .map((dropped) => (body) => ({
-      ...body,
-      messages: body.messages.slice(0, Math.max(1, body.messages.length - dropped)),
-    })),
+  fc.nat(3).map((dropped) => (body) => ({
+    ...body,
+    messages: body.messages.slice(0, Math.max(1, body.messages.length - dropped)),
+  })),
   fc.constantFrom('low', 'top', undefined).map((effort) => (body) => ({ ...body, reasoning_effort: effort })),
   fc.constantFrom('none', undefined).map((choice) => (body) => ({ ...body, tool_choice: choice })),
 )

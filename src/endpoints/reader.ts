@@ -12,7 +12,7 @@ import type {
   SettingName,
   ToolPart,
 } from '../conversation/conversation.ts'
-import { isObject, type JsonObject } from '../conversation/json.ts'
+import { isObject, type JsonObject, stringify } from '../conversation/json.ts'
 import { MAX_PARTS, tooManyParts } from '../conversation/limits.ts'
 import { invalid, type Path } from '../conversation/path.ts'
 import type { SchemaWriter } from '../conversation/schemas.ts'
@@ -104,7 +104,10 @@ export class Reader {
 
   other(role: Role, value: JsonObject, path: Path): OtherPart {
     const type = typeof value.type === 'string' ? value.type : 'untyped'
-    return { kind: 'other', role, type, json: this.body.json(value, path), path }
+    // An MCP server's credentials never reach the model, so a rotated token is no change of prompt.
+    const { authorization, authorization_token, headers, ...shown } = value
+    const secretive = (type === 'mcp' || path[0] === 'mcp_servers') && (authorization ?? authorization_token ?? headers)
+    return { kind: 'other', role, type, json: secretive ? stringify(shown) : this.body.json(value, path), path }
   }
 
   /** Reads `owner[key]`: a string, a list of blocks, or nothing. */

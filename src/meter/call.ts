@@ -12,6 +12,15 @@ import type { Prompt } from '../conversation/prompt.ts'
 import { readUsage, type Usage, writeUsage } from '../endpoints/usage.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { countRequest, type TokenCount } from './count.ts'
+import {
+  type EngineOptions,
+  type EngineReply,
+  type EngineRequest,
+  engineBody,
+  engineRequest,
+  type RelayOptions,
+  relay,
+} from './forwarding/index.ts'
 import type { Model } from './models.ts'
 import type { MeterOptions } from './options.ts'
 
@@ -36,6 +45,12 @@ export interface Call<E extends Endpoint = Endpoint> {
   settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>>
   /** Says that the call failed: it is not billed. After `settle` it does nothing. */
   abort(): void
+  /** The Chat Completions body to send to the engine, as bytes, with every digit and the caller's order of keys. */
+  engineBody(options?: EngineOptions): Uint8Array<ArrayBuffer>
+  /** `engineBody` parsed, for an SDK. As in any parsed JSON, a schema's 64-bit integers are rounded. */
+  engineRequest(options?: EngineOptions): EngineRequest
+  /** Turns the engine's reply, plain or streamed, into the caller's shape, committing and settling on the way. */
+  relay(reply: EngineReply | PromiseLike<EngineReply>, options?: RelayOptions): Promise<Response>
 }
 
 /** What all calls of a meter share. */
@@ -122,6 +137,18 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
 
   abort(): void {
     this.#aborted ||= !this.#settling
+  }
+
+  engineBody(options?: EngineOptions): Uint8Array<ArrayBuffer> {
+    return engineBody(this, options)
+  }
+
+  engineRequest(options?: EngineOptions): EngineRequest {
+    return engineRequest(this, options)
+  }
+
+  relay(reply: EngineReply | PromiseLike<EngineReply>, options?: RelayOptions): Promise<Response> {
+    return relay(this, reply, options)
   }
 
   get #endpoint(): E {

@@ -1,0 +1,834 @@
+/** An exact amount of US dollars, such as `'0.0249'`: never an exponent, never a trailing zero. */
+export declare type Amount = string;
+
+declare const ARRIVALS: readonly ['random', 'even'];
+
+/** What was taken for granted about one model, for want of settings. */
+export declare interface Assumption {
+    model: string;
+    preset: PresetName;
+    /** The entry of the price list that served, such as `anthropic/claude-sonnet-4-5`. Null where none did. */
+    pricedAs: string | null;
+    /** Today's standard price for a short prompt. */
+    price: Price | null;
+    /** Whole sentences, the first of which names the preset and the price. */
+    notes: string[];
+}
+
+/** Stores every whole block, and matches the longest run of them from the start. */
+declare interface BlockPolicy extends CommonRules {
+    readonly stores: 'blocks';
+    readonly blockTokens: number;
+    readonly ttlSeconds: number;
+}
+
+/** A request body: a parsed object, JSON text, or its UTF-8 bytes. It is never modified. */
+export declare type BodyInput = object | string | Uint8Array | ArrayBuffer;
+
+/** Whose cache counts are billed: the index's, the engine's own, or the lesser of the two. */
+declare const CACHED_FROM: readonly ['index', 'upstream', 'confirmed'];
+
+export declare type CachedFrom = (typeof CACHED_FROM)[number];
+
+/** Every failure that cachemeter reports. Branch on `code`; `status` is the HTTP status to answer with. */
+export declare class CachemeterError extends Error {
+    readonly name: string;
+    readonly code: ErrorCode;
+    readonly status: number;
+    readonly param: string | undefined;
+    constructor(code: ErrorCode, message: string, details?: ErrorDetails);
+}
+
+/** One request on its way through a gateway. End it with `settle` or `abort`. */
+export declare interface Call<E extends Endpoint = Endpoint> {
+    /** The id that its receipt will have. */
+    readonly id: string;
+    /** The prompt's length in our own tokens. */
+    readonly promptTokens: number;
+    /** How much of the prompt the index held when the call began. */
+    readonly matchedTokens: number;
+    /** Provisional usage, from the prompt's own length. Once the call is settled, the receipt's. */
+    usage(): Usage<E>;
+    /** Says that the reply has begun, which makes the prefix readable. */
+    commit(): Promise<void>;
+    /** Bills the call, and commits it if that is still owed. A second `settle` returns the first receipt. */
+    settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>>;
+    /** Says that the call failed: it is not billed. After `settle` it does nothing. */
+    abort(): void;
+    /** The Chat Completions body to send to the engine, as bytes, with every digit and the caller's order of keys. */
+    engineBody(options?: EngineOptions): Uint8Array<ArrayBuffer>;
+    /** `engineBody` parsed, for an SDK. As in any parsed JSON, a schema's 64-bit integers are rounded. */
+    engineRequest(options?: EngineOptions): EngineRequest;
+    /** Turns the engine's reply, plain or streamed, into the caller's shape, committing and settling on the way. */
+    relay(reply: EngineReply | PromiseLike<EngineReply>, options?: RelayOptions): Promise<Response>;
+}
+
+/** What `meterFetch` knows of a call beyond its receipt. */
+export declare interface CallDetails {
+    /** The receipt's `missReason`, or `provider_miss` where its rules promised a hit and the provider reported none. */
+    reason: MissReason | 'provider_miss';
+    /** Where and why the request parts from the earlier one that it should have matched. Empty for a healthy call. */
+    misses: never[];
+    /** The preset and list price that were chosen. Null for a model that `models` names or prices. */
+    assumed: Assumption | null;
+}
+
+export declare interface CallRequest<E extends Endpoint = Endpoint> {
+    endpoint: E;
+    body: BodyInput;
+    /** Whose cache this is. No tenant gets a hit from another's prompt. */
+    tenant: string;
+    /** When the request began, in epoch milliseconds. Left out: now. */
+    at?: number | undefined;
+    /** The receipt's id. Left out: a new UUID. */
+    id?: string | undefined;
+    labels?: Record<string, string> | undefined;
+}
+
+export declare type Cause = 'timestamp' | 'identifier' | 'key_order' | 'tools_reordered' | 'tools_changed' | 'system_changed' | 'history_edited' | 'history_trimmed' | 'model_changed' | 'setting_changed' | 'below_minimum' | 'no_marker' | 'marker_on_varying_part' | 'beyond_lookback' | 'expired' | 'none';
+
+export declare interface ChatUsage {
+    prompt_tokens: number;
+    completion_tokens: number;
+    total_tokens: number;
+    prompt_tokens_details: {
+        cached_tokens: number;
+        cache_write_tokens: number;
+    };
+    completion_tokens_details: {
+        reasoning_tokens: number;
+    };
+}
+
+declare interface CommonRules extends PromptRules {
+    readonly preset: PresetName;
+    /** Under this count, scaled to the engine's, nothing is read or written. */
+    readonly minTokens: number;
+    /** What a cached token costs, as a multiple of the input rate. */
+    readonly readMultiple: number;
+}
+
+/** US dollars. `total` is the sum of the four parts. */
+export declare interface Cost {
+    total: Amount;
+    /** What the same call would cost at one flat input rate. */
+    withoutCache: Amount;
+    /** The input that was neither read nor written. */
+    input: Amount;
+    cacheRead: Amount;
+    cacheWrite: Amount;
+    output: Amount;
+}
+
+export declare interface CountRequest {
+    endpoint: Endpoint;
+    body: BodyInput;
+    /** Whose tokenized text may be reused. It never changes the count. */
+    tenant?: string | undefined;
+    /** Count the request as `engineRequest` sends it, with the keys of tool arguments sorted. */
+    forwarded?: boolean | undefined;
+}
+
+/**
+ * Makes a meter.
+ *
+ * @example
+ * ```ts
+ * const meter = await createMeter({ models: { '*': { price: { input: 3.83, output: 19.12 } } } })
+ * const receipt = await meter.record({ endpoint: 'chat', body, tenant: 'acme', usage })
+ * console.log(receipt.tokens.cacheRead, receipt.cost?.total)
+ * ```
+ */
+export declare function createMeter(options?: MeterOptions): Promise<Meter>;
+
+/**
+ * Makes a cache-aware router, for a gateway that does its own forwarding.
+ *
+ * @example
+ * ```ts
+ * const router = createRouter(meter, { replicas: ['http://gpu-1:8000/v1', 'http://gpu-2:8000/v1'] })
+ * const route = await router.route(call)
+ * try {
+ *   const reply = await fetch(`${route.replica}/chat/completions`, { method: 'POST', headers, body })
+ *   if (!reply.ok) return call.abort()
+ *   await route.commit()
+ *   await call.settle((await reply.json()).usage)
+ * } finally {
+ *   route.release()
+ * }
+ * ```
+ */
+export declare function createRouter(meter: Meter, options: RouterOptions): Router;
+
+export declare type Endpoint = (typeof ENDPOINTS)[number];
+
+declare const ENDPOINTS: readonly ['chat', 'responses', 'messages'];
+
+export declare interface EngineOptions {
+    /** The engine's name for the model. Left out: the caller's. */
+    model?: string | undefined;
+    /** Set it to false for a host that refuses fields it does not know, such as `cache_salt`. */
+    cacheSalt?: boolean | undefined;
+}
+
+/** An engine's HTTP reply, from `fetch` or from undici's `request`. */
+export declare type EngineReply = Response | RawEngineReply;
+
+/** A Chat Completions request. */
+export declare interface EngineRequest {
+    model: string;
+    messages: Record<string, unknown>[];
+    tools?: Record<string, unknown>[];
+    stream?: true;
+    cache_salt?: string;
+    [field: string]: unknown;
+}
+
+export declare type ErrorCode = keyof typeof STATUS_BY_CODE;
+
+declare interface ErrorDetails {
+    /** The HTTP status that fits, where the code's usual one does not. */
+    status?: number | undefined;
+    /** The field at fault, such as `messages[2].content`. */
+    param?: string | undefined;
+    cause?: unknown;
+}
+
+export declare interface Estimate {
+    preset: PresetName;
+    /** Those of the first turn. */
+    rates: Rates;
+    withoutCache: Spend;
+    /** The cheapest of `lifetimes`. Null under a policy that caches nothing. */
+    withCache: LifetimeEstimate | null;
+    /** The lifetime that pays best. Null where none costs less than no cache. */
+    best: string | null;
+    lifetimes: LifetimeEstimate[];
+    /** Whole sentences. */
+    assumptions: string[];
+}
+
+/**
+ * What a workload costs with and without the cache. The number of cold requests is an expectation, rounded to a whole
+ * number; the money is exact from there.
+ *
+ * @example
+ * ```ts
+ * const { withoutCache, withCache } = estimate({ fixedTokens: 12_000, requestsPerDay: 5000, price: { input: 3 } })
+ * console.log(withoutCache.daily, withCache?.daily) // 180 18.0414
+ * ```
+ */
+export declare function estimate(workload: Workload): Estimate;
+
+/**
+ * Says why `after` does not read from the cache all that it shares with `before`. Given one request, it lists what in
+ * it is likely to break the cache. A request is a body or a log line.
+ *
+ * @example
+ * ```ts
+ * const { cause, path, offset, lostCost, fix } = await explain(firstBody, secondBody)
+ * // 'timestamp', 'messages[0].content', 24, '0.0324', 'Move the date and time to the last message, …'
+ * ```
+ */
+export declare function explain(before: BodyInput, after?: BodyInput | null, options?: ExplainOptions): Promise<Explanation>;
+
+export declare interface ExplainOptions extends ModelSettings {
+    /** Left out: inferred from each body. */
+    endpoint?: Endpoint | undefined;
+    /** The time from the first request to the second. Left out: none, unless both are log lines with a `time`. */
+    gapSeconds?: number | undefined;
+}
+
+/** The first cause, or `none`, with the list of them all. */
+export declare interface Explanation extends Miss {
+    /** Each would stop the cache in turn, once those before it were fixed. */
+    causes: Miss[];
+    /** The later request's input, and how much of it is read from the cache. */
+    input: number;
+    cacheRead: number;
+    /** What was taken for granted for want of settings, in whole sentences. */
+    assumptions: string[];
+}
+
+declare type JsonObject = Record<string, unknown>;
+
+/**
+ * How a system message after the first turn reaches the engine: as it is, as a user turn (where the template would
+ * move, drop or refuse it), or joined to the user turn beside it (where the template wants roles to alternate).
+ */
+declare const LATER_SYSTEM: readonly ['system', 'user', 'joined'];
+
+declare type LaterSystem = (typeof LATER_SYSTEM)[number];
+
+export declare interface Lifetime {
+    readonly seconds: number;
+    /** What a written token costs, as a multiple of the input rate. */
+    readonly writeMultiple: number;
+}
+
+/** What the workload costs with one of the policy's lifetimes. */
+export declare interface LifetimeEstimate extends Spend {
+    /** As a marker names it, such as `5m`. */
+    lifetime: string;
+    seconds: number;
+    /** Negative where this lifetime costs more than no cache. */
+    saving: Spend;
+    /** The share of input tokens that is read from the cache, from 0 to 1. */
+    hitRate: number;
+    /** How many requests a day find the fixed part gone. */
+    coldRequests: number;
+    /** The first use of one prefix by which the cache has saved money. Null if it never does. */
+    breakEvenRequest: number | null;
+}
+
+export declare interface ListPrices {
+    /** For the meter's option of that name. `url` is where the request goes, which tells a reseller from the maker. */
+    termsFor(model: string, url?: string): OfferedTerms;
+    /** What was assumed of one model. Its notes grow as calls meet further cases. */
+    assumption(model: string, url?: string): Assumption;
+    /** One for each model asked about so far, up to the newest 256. */
+    assumptions(): Assumption[];
+}
+
+/**
+ * Chooses a preset and a list price by model name. The prices come with `@pydantic/genai-prices`; nothing is fetched.
+ *
+ * @example
+ * ```ts
+ * const prices = await loadListPrices()
+ * const meter = await createMeter({ termsFor: prices.termsFor })
+ * await meter.record({ endpoint: 'messages', body, tenant: 'acme', usage })
+ * console.log(prices.assumptions())
+ * ```
+ */
+export declare function loadListPrices(): Promise<ListPrices>;
+
+/** Stores the prefix up to each marker, and matches the deepest stored prefix near one. */
+declare interface MarkerPolicy extends CommonRules {
+    readonly stores: 'markers';
+    /** Whose rules place the markers and say what too many of them mean. */
+    readonly markerRules: 'anthropic' | 'openai';
+    readonly maxMarkers: number;
+    /** How many positions a marker reaches back, its own included. */
+    readonly lookback: number;
+    /** By the `ttl` that a marker names. The first serves a marker that names none. */
+    readonly lifetimes: Readonly<Record<string, Lifetime>>;
+}
+
+export declare interface MarkerStrategy {
+    placement: Placement;
+    /** For `shared-prefix`: the last block that stays the same, such as `messages[0].content[1]`. */
+    path?: string | undefined;
+    /** For `shared-prefix`: splits that block's text here, and marks the first half. */
+    offset?: number | undefined;
+    /** Such as `1h`. Left out: the provider's default. */
+    ttl?: string | undefined;
+    /** Left out: inferred from the body. */
+    endpoint?: Endpoint | undefined;
+}
+
+declare type MediaKind = 'image' | 'audio' | 'file';
+
+export declare interface MessagesUsage {
+    /** Only what was neither read from the cache nor written to it. */
+    input_tokens: number;
+    cache_read_input_tokens: number;
+    cache_creation_input_tokens: number;
+    cache_creation: {
+        ephemeral_5m_input_tokens: number;
+        ephemeral_1h_input_tokens: number;
+    };
+    output_tokens: number;
+    output_tokens_details: {
+        thinking_tokens: number;
+    };
+    server_tool_use: null;
+    service_tier: null;
+    inference_geo: null;
+    speed: null;
+}
+
+export declare interface Meter {
+    /** Looks the request's prefix up. It stores nothing until the call commits. */
+    begin<E extends Endpoint>(request: CallRequest<E>): Promise<Call<E>>;
+    /** `begin`, `commit` and `settle` in one, for a call that is over. */
+    record<E extends Endpoint>(request: RecordRequest<E>): Promise<Receipt<E>>;
+    /** Counts a request as the engine would. It warms no cache. */
+    countTokens(request: CountRequest): Promise<TokenCount>;
+    /** The ids of a text. No special token is added, and the spelling of one is plain text. */
+    tokenize(request: {
+        model?: string | undefined;
+        text: string;
+    }): Promise<Uint32Array>;
+    /** Each configured model with its policy and rates. */
+    models(): ModelInfo[];
+    /** Replaces the models. New prices keep the cache, and open calls keep their rates. */
+    configure(settings: ModelSettings): Promise<void>;
+    /** Forgets prefixes, as after an engine's restart. Leave either out to mean all. */
+    clear(scope?: {
+        model?: string | undefined;
+        tenant?: string | undefined;
+    }): Promise<void>;
+    /** Frees the meter's memory and connections. Calls that are open can still be settled. */
+    close(): Promise<void>;
+}
+
+/** A `fetch` that meters the calls which pass through it. */
+export declare type MeteredFetch = typeof fetch & {
+    /** Waits until each call whose reply has ended is reported and logged. */
+    flush(): Promise<void>;
+    /** Flushes, then frees the meter. Later calls pass through unmetered. */
+    close(): Promise<void>;
+};
+
+/**
+ * Makes a `fetch` to hand to a provider's SDK. Traffic passes untouched, and metering follows behind it, so a fault in
+ * the metering never fails a call.
+ *
+ * @example
+ * ```ts
+ * const fetch = meterFetch({ onReceipt: (receipt, { reason }) => console.log(receipt.cost?.total, reason) })
+ * const client = new Anthropic({ fetch })
+ * ```
+ */
+export declare function meterFetch(options?: MeterFetchOptions): MeteredFetch;
+
+export declare interface MeterFetchOptions extends Pick<MeterOptions, 'models' | 'store' | 'maxMemoryBytes' | 'maxThreads'> {
+    /** Sees each call once its reply has ended. */
+    onReceipt?: ((receipt: Receipt, details: CallDetails) => unknown) | undefined;
+    /** Sees each fault in the metering; the call itself goes on. Left out: a process warning for each kind. */
+    onError?: ((error: Error) => unknown) | undefined;
+    /** A file to append each call to, for `cachemeter replay`. */
+    log?: string | undefined;
+    /** Whose cache a call uses, such as a workspace's name. Left out: `default`. */
+    tenant?: string | ((request: {
+        url: URL;
+        headers: Headers;
+    }) => string) | undefined;
+    /** Sends the requests. Left out: the global `fetch`. */
+    fetch?: typeof fetch | undefined;
+}
+
+export declare interface MeterOptions extends ModelSettings {
+    /** `'memory'` or a Redis URL. */
+    store?: string | undefined;
+    /** The bound on the index, the tokenized text and all other state. Left out: 256 MiB. */
+    maxMemoryBytes?: number | undefined;
+    /** How many threads may share the tokenizing of one long prompt. Left out: the cores, up to 4. */
+    maxThreads?: number | undefined;
+    /** Sees each receipt once. `settle` waits for a promise that it returns. */
+    onReceipt?: ((receipt: Receipt) => unknown) | undefined;
+}
+
+/** One reason why a request read less from the cache than it could have. */
+export declare interface Miss {
+    cause: Cause;
+    /** The place in the request as it was sent, such as `messages[0].content`. */
+    path: string | null;
+    /** Where the first difference stands in the string at `path`, in UTF-16 units. */
+    offset: number | null;
+    /** A short excerpt of each request around the difference. */
+    before: string | null;
+    after: string | null;
+    /** What differs within the two excerpts. */
+    changed: {
+        before: Range;
+        after: Range;
+    } | null;
+    /** The tokens that this cause alone keeps from being read. The causes of one request overlap. */
+    lostTokens: number;
+    /** What those cost beyond the cached rate, in US dollars. Null for a model without a price. */
+    lostCost: string | null;
+    fix: string;
+}
+
+/** Why a call read less from the cache than an earlier call might have let it. */
+declare const MISS_REASONS: readonly [
+/** Nothing was missed. */
+'none', 
+/** No earlier request looks like this one. */
+'first_seen', 'model_changed', 'setting_changed', 'tools_reordered', 'tools_changed', 'system_changed', 'history_edited', 'history_trimmed', 'below_minimum', 'no_marker', 'marker_on_varying_part', 'beyond_lookback', 'expired', 
+/** The prefix was stored and had not expired, but the index has dropped it. */
+'evicted'];
+
+export declare type MissReason = (typeof MISS_REASONS)[number];
+
+export declare interface ModelInfo {
+    /** Its name, or `'*'`. */
+    id: string;
+    policy: Policy;
+    rates: Rates | null;
+    cachedFrom: CachedFrom;
+    /** False for the embedded o200k vocabulary. */
+    ownTokenizer: boolean;
+    hasTemplate: boolean;
+}
+
+export declare interface ModelOptions extends ModelTerms {
+    /** A Hugging Face id, a folder or a file. Left out: the embedded o200k vocabulary. */
+    tokenizer?: TokenizerSource | undefined;
+    /** Jinja source, or the path of a file that holds it. Left out: the template that comes with the tokenizer. */
+    chatTemplate?: string | undefined;
+    /** The size of the engine's real cache, over all tenants. */
+    capacityTokens?: number | undefined;
+    /** How many tokens each image, sound and file counts as. */
+    mediaTokens?: {
+        [Kind in MediaKind]?: number | undefined;
+    } | undefined;
+    /** Left out: found by trying the template, and `user` without one. */
+    laterSystem?: LaterSystem | undefined;
+}
+
+/** What `configure` can replace. */
+export declare interface ModelSettings {
+    /** By name; `'*'` matches every other model. Left out: any model, with the defaults and no price. */
+    models?: Record<string, ModelOptions> | undefined;
+    /** Gives the terms of a model that only `'*'` matches, such as a list price. What `'*'` itself sets wins. */
+    termsFor?: ((model: string) => OfferedTerms | undefined) | undefined;
+}
+
+/** How a model caches and what it costs. */
+export declare interface ModelTerms {
+    price?: Price | undefined;
+    cache?: PresetName | PolicyOptions | undefined;
+    cachedFrom?: CachedFrom | undefined;
+}
+
+declare interface NoCachePolicy extends CommonRules {
+    readonly stores: 'nothing';
+}
+
+export declare interface OfferedTerms extends ModelTerms {
+    /** The price of one call, such as a long-context tier's. Give the same object for the same price. */
+    priceFor?: ((call: PricedCall) => Price) | undefined;
+}
+
+declare type OutputItem = JsonObject & {
+    readonly id: string;
+    readonly type: string;
+};
+
+/**
+ * A copy of a request with its markers replaced. The prompt stays the same, unless `offset` splits a block.
+ *
+ * @example
+ * ```ts
+ * await client.messages.create(placeMarkers(request, 'system-and-turn'))
+ * placeMarkers(request, { placement: 'shared-prefix', path: 'messages[0].content[0]', ttl: '1h' })
+ * ```
+ */
+export declare function placeMarkers<Body extends object>(body: Body, strategy: Placement | MarkerStrategy): Body;
+
+/** Where markers go: nowhere, after the tools and the system prompt, on the newest turn, on both, or at a path. */
+export declare type Placement = (typeof PLACEMENTS)[number];
+
+declare const PLACEMENTS: readonly ['none', 'system', 'newest-turn', 'system-and-turn', 'shared-prefix'];
+
+export declare type Policy = BlockPolicy | MarkerPolicy | NoCachePolicy;
+
+/** A policy that starts from a preset: `{ preset: 'automatic', blockTokens: 16, ttlSeconds: 3600 }`. */
+export declare interface PolicyOptions {
+    /** Left out: `automatic`. */
+    preset?: PresetName | undefined;
+    order?: Section[] | undefined;
+    minTokens?: number | undefined;
+    readMultiple?: number | undefined;
+    /** For a policy that stores blocks. */
+    blockTokens?: number | undefined;
+    ttlSeconds?: number | undefined;
+    /** For a policy that stores up to markers. */
+    maxMarkers?: number | undefined;
+    lookback?: number | undefined;
+    lifetimes?: Record<string, Lifetime> | undefined;
+}
+
+declare const PRESET_NAMES: readonly ['automatic', 'explicit', 'none', 'anthropic', 'openai'];
+
+export declare type PresetName = (typeof PRESET_NAMES)[number];
+
+/** US dollars per million tokens, as numbers or decimal strings. */
+export declare interface Price {
+    input: number | string;
+    output: number | string;
+    /** Left out: the input rate times the policy's `readMultiple`. */
+    cachedInput?: number | string | undefined;
+    /** By lifetime, such as `{ '1h': 6 }`. Left out: the input rate times that lifetime's `writeMultiple`. */
+    cacheWrite?: Record<string, number | string> | undefined;
+}
+
+/** What a call's price may depend on. */
+export declare interface PricedCall {
+    at: number;
+    /** The prompt's tokens. */
+    input: number;
+    request: Record<string, unknown>;
+}
+
+/** What a policy says about turning a conversation into a prompt. */
+declare interface PromptRules {
+    readonly order: readonly Section[];
+    /** The settings that count as a change at the very start, or from a section on. */
+    readonly settings: Readonly<Partial<Record<'start' | Section, readonly SettingName[]>>>;
+    /** Whether tool arguments compare by value or as sent. */
+    readonly arguments: 'value' | 'sent';
+    /** Whether reasoning from before the newest user turn stays in the prompt. */
+    readonly keepsReasoning: boolean;
+}
+
+/** From a start up to an end, in UTF-16 units. */
+declare type Range = [start: number, end: number];
+
+/** US dollars per million tokens. */
+export declare interface Rates {
+    readonly input: Amount;
+    /** Null for a model that caches nothing. */
+    readonly cachedInput: Amount | null;
+    /** By lifetime. Empty where writing costs nothing extra. */
+    readonly cacheWrite: Readonly<Record<string, Amount>>;
+    readonly output: Amount;
+}
+
+/** The result of undici's `request`, or the same with a body that has been read. */
+declare interface RawEngineReply {
+    readonly statusCode: number;
+    readonly headers: Readonly<Record<string, string | string[] | undefined>>;
+    readonly body: Uint8Array | (AsyncIterable<Uint8Array> & {
+        destroy(): unknown;
+    });
+}
+
+/** One call's bill, as plain JSON. */
+export declare interface Receipt<E extends Endpoint = Endpoint> {
+    id: string;
+    /** When the request began, in epoch milliseconds. */
+    time: number;
+    tenant: string;
+    model: string;
+    endpoint: E;
+    labels: Record<string, string>;
+    /** The prompt's length in our own tokens, and how much of it the index held. */
+    promptTokens: number;
+    matchedTokens: number;
+    /** What is billed. `billed` is the input charge in tokens at the input rate, plus the output. */
+    tokens: TokenCounts & {
+        billed: number;
+    };
+    /** The index's cache counts, whichever were billed. */
+    predicted: {
+        cacheRead: number;
+        cacheWrite: number;
+    };
+    /** The engine's counts. Null is unknown. */
+    reported: {
+        input: number | null;
+        cacheRead: number | null;
+        cacheWrite: number | null;
+    };
+    /** Whether a count is neither the engine's nor from the model's own tokenizer and template. */
+    estimated: boolean;
+    /** Whether the shared store was out of reach, so that this node's own index served. */
+    degraded: boolean;
+    missReason: MissReason;
+    /** Null, like `cost`, for a model without a price. */
+    rates: Rates | null;
+    cost: Cost | null;
+    /** In the request's own shape. */
+    usage: Usage<E>;
+}
+
+export declare interface RecordRequest<E extends Endpoint = Endpoint> extends CallRequest<E> {
+    /** The engine's usage, in any of the three shapes. */
+    usage?: object | null | undefined;
+}
+
+export declare interface RelayOptions {
+    /** Aborted when the client leaves. Give the same signal to the engine's request. */
+    signal?: AbortSignal | {
+        readonly aborted: boolean;
+    } | undefined;
+    /** How long a stream may be silent before a ping. Left out: 15 seconds. */
+    pingMs?: number | undefined;
+    /** For the Response object to repeat, where you replaced `previous_response_id` with its history. */
+    previousResponseId?: string | undefined;
+    /** Sees the finished Response object of a Responses call. The final event waits for a promise that it returns. */
+    onResponse?: ((response: ResponseObject) => unknown) | undefined;
+    /** Called once, when the call is over. */
+    onEnd?: ((outcome: RelayOutcome) => void) | undefined;
+}
+
+/** How a relayed call ended. */
+export declare interface RelayOutcome {
+    /** Absent if the call was not billed, or its receipt not delivered. */
+    readonly receipt?: Receipt | undefined;
+    /** What failed, with any detail that the client was not shown in its `cause`. */
+    readonly error?: CachemeterError | undefined;
+    /** Whether the client left before the end. */
+    readonly left: boolean;
+}
+
+/** A Response object, as the client gets it. */
+export declare type ResponseObject = JsonObject & {
+    readonly id: string;
+    readonly status: string;
+    readonly store: boolean;
+    readonly output: readonly OutputItem[];
+};
+
+export declare interface ResponsesUsage {
+    input_tokens: number;
+    input_tokens_details: {
+        cached_tokens: number;
+        cache_write_tokens: number;
+    };
+    output_tokens: number;
+    output_tokens_details: {
+        reasoning_tokens: number;
+    };
+    total_tokens: number;
+}
+
+/** Where one call goes. It counts toward that replica's load until `release`. */
+export declare interface Route {
+    readonly replica: string;
+    readonly reason: RouteReason;
+    /** About how much of the prompt the replica has seen, in our own tokens. */
+    readonly matchedTokens: number;
+    /** Says that the replica's reply has begun, so it now holds the prompt. */
+    commit(): Promise<void>;
+    /** Says that the call is over, however it ended. A second `release` does nothing. */
+    release(): void;
+}
+
+export declare interface RouteOptions {
+    /** Replicas that are down, or that have failed this call. */
+    exclude?: readonly string[] | undefined;
+}
+
+export declare interface Router {
+    /** The replica with the call's longest prefix, unless it is overloaded. Ties go to the least loaded. */
+    route(call: Call, options?: RouteOptions): Promise<Route>;
+}
+
+/** `prefix`: it holds the longest one. `overflow`: the replica that does is overloaded. `load`: none holds one that counts. */
+export declare type RouteReason = 'prefix' | 'overflow' | 'load';
+
+export declare interface RouterOptions {
+    /** The names of one model's replicas, such as their URLs. Gateways that share a store must spell them alike. */
+    replicas: readonly string[];
+}
+
+declare type Section = (typeof SECTIONS)[number];
+
+declare const SECTIONS: readonly ['system', 'tools', 'messages'];
+
+declare const SETTING_NAMES: readonly ['templateKwargs', 'effort', 'thinking', 'toolChoice', 'outputFormat', 'speed', 'citations', 'images', 'webSearch', 'cacheKey'];
+
+declare type SettingName = (typeof SETTING_NAMES)[number];
+
+export declare interface SettleOptions {
+    /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
+    estimated?: boolean | undefined;
+}
+
+/** US dollars for a day, and for 30 days. */
+export declare interface Spend {
+    daily: Amount;
+    monthly: Amount;
+}
+
+declare const STATUS_BY_CODE: {
+    readonly invalid_json: 400;
+    readonly invalid_request: 400;
+    readonly invalid_usage: 400;
+    /** The request is valid, but asks for something that the engine or the gateway cannot do. */
+    readonly unsupported: 400;
+    readonly template_refused: 400;
+    readonly tokenize_failed: 400;
+    readonly limit_exceeded: 400;
+    readonly unauthorized: 401;
+    readonly forbidden: 403;
+    readonly not_found: 404;
+    readonly model_not_found: 404;
+    readonly call_closed: 409;
+    readonly body_too_large: 413;
+    readonly invalid_config: 500;
+    readonly invalid_tokenizer: 500;
+    readonly invalid_template: 500;
+    readonly unsupported_platform: 500;
+    readonly receipt_not_delivered: 500;
+    readonly internal: 500;
+    readonly upstream_error: 502;
+    readonly meter_closed: 503;
+    readonly unavailable: 503;
+    readonly upstream_timeout: 504;
+};
+
+export declare interface TokenCount {
+    count: number;
+    /** Whether the count is not wholly from the model's own tokenizer and template. */
+    estimated: boolean;
+}
+
+/** A call's token counts, free of any wire format. */
+export declare interface TokenCounts {
+    /** The whole prompt, cache reads and writes included. */
+    input: number;
+    cacheRead: number;
+    cacheWrite: number;
+    /** `cacheWrite` by lifetime, such as `{ '5m': 500, '1h': 1000 }`. Empty under a policy without write prices. */
+    cacheWriteByTtl: Record<string, number>;
+    /** Reasoning included. */
+    output: number;
+    reasoning: number;
+}
+
+/** A Hugging Face id (optionally `id@revision`), a folder or a file; or a tiktoken rank file with its settings. */
+export declare type TokenizerSource = string | {
+    ranks: string;
+    pattern: string;
+    specialTokens?: Record<string, number>;
+};
+
+/** Usage in an endpoint's own shape. */
+export declare type Usage<E extends Endpoint = Endpoint> = UsageByEndpoint[E];
+
+declare interface UsageByEndpoint {
+    chat: ChatUsage;
+    responses: ResponsesUsage;
+    messages: MessagesUsage;
+}
+
+/** A day's traffic. */
+export declare interface Workload {
+    /** The tokens that open every prompt alike, such as tools and a rulebook. */
+    fixedTokens: number;
+    /** The tokens that are new in each request. Left out: 0. */
+    varyingTokens?: number | undefined;
+    /** The tokens of each reply. Later turns send them back. Left out: 0. */
+    outputTokens?: number | undefined;
+    /** Every turn counts as a request. */
+    requestsPerDay: number;
+    /** Dollars per million tokens, or a function that gives them for a prompt's length. */
+    price: WorkloadPrice | ((promptTokens: number) => Price);
+    /** Left out: `explicit`. */
+    cache?: ModelTerms['cache'];
+    /** Chooses among the rules of a provider's preset. */
+    model?: string | undefined;
+    /** The requests in one conversation. Left out: 1. */
+    turns?: number | undefined;
+    /** Left out: 60. */
+    secondsBetweenTurns?: number | undefined;
+    /** How many different fixed parts share the traffic equally. Left out: 1. */
+    prefixes?: number | undefined;
+    /** The hours of a day over which the traffic is spread. Left out: 24. */
+    activeHours?: number | undefined;
+    /** Whether conversations start at random, as people's do, or evenly, as a timer's do. Left out: `random`. */
+    arrivals?: (typeof ARRIVALS)[number] | undefined;
+}
+
+/** A price whose output rate may be left out while there is no output. */
+export declare type WorkloadPrice = Omit<Price, 'output'> & {
+    output?: Price['output'] | undefined;
+};
+
+export { }
