@@ -38,10 +38,15 @@ class RedisHistory implements HistoryStore {
   get(tenant: string, ids: readonly string[]): Promise<(string | undefined)[]> {
     return this.#run(ids.length, async (client) => {
       const names = ids.map((id) => this.#name(tenant, id))
-      const texts = await Promise.all(names.map((name) => client.getex(name, 'EX', this.#limits.ttlSeconds)))
-      const found = names.flatMap((name, index) => (texts[index] == null ? [] : [[name, texts[index]] as const]))
-      await this.#count(client, found)
-      return texts.map((text) => text ?? undefined)
+      const found = new Map<string, string>()
+      await this.#link.inGroups(names, async (group) => {
+        for (const [index, text] of (await client.mget(group)).entries()) {
+          if (text !== null) found.set(group[index] as string, text)
+        }
+      })
+      const renewals = [...found.keys()].map((name) => client.expire(name, this.#limits.ttlSeconds))
+      await Promise.all([...renewals, this.#count(client, [...found])])
+      return names.map((name) => found.get(name))
     })
   }
 
