@@ -151,7 +151,8 @@ async function copy(source: string, flags: LedgerFlags): Promise<void> {
   const progress = (count: number): void => void process.stderr.write(`${formatCount(count)} receipts\r`)
   const result = await copyLedger(source, await ledgerLocation(flags), process.stderr.isTTY ? progress : undefined)
   if (flags.json) return printJson(result)
-  print(`Copied ${formatCount(result.keys)} keys and ${formatCount(result.receipts)} receipts.`)
+  const counted = (count: number, noun: string): string => `${formatCount(count)} ${noun}${count === 1 ? '' : 's'}`
+  print(`Copied ${counted(result.keys, 'key')} and ${counted(result.receipts, 'receipt')}.`)
   const rows = [result.source, result.destination].map(({ location, totals }) => [
     location,
     formatCount(totals.calls),

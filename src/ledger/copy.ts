@@ -63,12 +63,10 @@ async function copyKeys(source: Database, destination: Database): Promise<number
         .insertInto('cachemeter_keys')
         .values(keys.slice(start, start + KEYS_AT_ONCE).map((key) => ({ ...key, revision })))
         .onConflict((conflict) =>
-          conflict
-            .column('id')
-            .doUpdateSet(({ fn }) => ({
-              revision,
-              revoked: fn.coalesce('cachemeter_keys.revoked', 'excluded.revoked'),
-            })),
+          conflict.column('id').doUpdateSet(({ fn }) => ({
+            revision,
+            revoked: fn.coalesce('cachemeter_keys.revoked', 'excluded.revoked'),
+          })),
         )
         .execute()
     })

@@ -88,21 +88,33 @@ class ThreadDriver implements Driver, DatabaseConnection {
 
   async #run(sql: string, parameters: readonly unknown[] = []): ReturnType<SqliteThread['run']> {
     if (!this.#thread || this.#thread.ended) this.#thread = await start(this.#path)
-    return this.#thread.run(sql, parameters)
+    try {
+      return await this.#thread.run(sql, parameters)
+    } catch (error) {
+      // libsql leaves such a statement running, and until it ends, later writes would succeed without being committed.
+      if (isBusy(error)) await this.#thread.close()
+      throw error
+    }
   }
 }
 
+function isBusy(error: unknown): boolean {
+  const { code, message } = error as NodeJS.ErrnoException
+  return code?.startsWith('SQLITE_BUSY') === true || message.includes('database is locked')
+}
+
 async function start(path: string): Promise<SqliteThread> {
-  const thread = new SqliteThread(path)
   const deadline = Date.now() + BUSY_MS
   for (;;) {
+    const thread = new SqliteThread(path)
     try {
       for (const pragma of PRAGMAS) await thread.run(`pragma ${pragma}`, [])
       return thread
     } catch (error) {
+      await thread.close()
       // When two processes switch a new file to WAL at once, SQLite fails one instead of making it wait.
-      if (/locked|busy/i.test((error as Error).message) && Date.now() < deadline) await sleep(10 + Math.random() * 40)
-      else return thread.close().then(() => Promise.reject(error))
+      if (!isBusy(error) || Date.now() > deadline) throw error
+      await sleep(Math.random() * 50)
     }
   }
 }

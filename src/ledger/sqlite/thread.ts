@@ -1,10 +1,14 @@
-import { extname } from 'node:path'
+import { createRequire } from 'node:module'
 import { Worker } from 'node:worker_threads'
-import type { Answer, Question } from './worker.ts'
+import { type Answer, answerQuestions, type Question } from './worker.ts'
 
-const EXTENSION = extname(import.meta.url)
 /** How long a statement waits for another process's lock. */
 export const BUSY_MS = 5000
+
+const require = createRequire(import.meta.url)
+const SOURCE = `
+  const { parentPort, workerData: { library, path } } = require('node:worker_threads');
+  (${answerQuestions})(parentPort, new (require(library))(path, { timeout: ${BUSY_MS} }))`
 
 type Result = Exclude<Answer, { error: string }>
 
@@ -17,10 +21,13 @@ export class SqliteThread {
   #closing = false
 
   constructor(path: string) {
-    this.#worker = new Worker(new URL(`./worker${EXTENSION}`, import.meta.url), {
-      workerData: { path, busyMs: BUSY_MS },
-      // The host's flags and preloads are not for this thread, except the loader that runs TypeScript.
-      ...(EXTENSION === '.js' && { execArgv: [] }),
+    // Loaded here too, or Node would unload it with the last thread, under the library's own threads.
+    require('libsql')
+    this.#worker = new Worker(SOURCE, {
+      eval: true,
+      workerData: { library: require.resolve('libsql'), path },
+      // The host's flags and preloads are not for this thread.
+      execArgv: [],
       resourceLimits: { maxYoungGenerationSizeMb: 4 },
     })
     this.#worker.on('message', (answer: Answer) => {

@@ -1,0 +1,4 @@
+import { ledgerContract } from './contract.ts'
+import { scratchLedger } from './support.ts'
+
+ledgerContract('SQLite', scratchLedger)
