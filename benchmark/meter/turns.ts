@@ -1,0 +1,86 @@
+import { sum } from '../../src/analysis/bench/statistics.ts'
+import { openWarmMeter } from '../../src/analysis/bench/warm-meter.ts'
+import { type BenchmarkArguments, loadConversations, requestsOf, SampleText } from '../support/corpus.ts'
+import { median } from '../support/table.ts'
+
+const TENANT = 'acme'
+const HISTORY_TOKENS = 100_000
+
+/** Each body is parsed afresh from bytes, as a gateway's is, and then metered. Both times are in milliseconds. */
+async function timeBoth(
+  bodies: Iterable<object>,
+  meter: (body: object) => Promise<unknown>,
+): Promise<{ parse: number[]; meter: number[] }> {
+  const times = { parse: [] as number[], meter: [] as number[] }
+  for (const body of bodies) {
+    const text = Buffer.from(JSON.stringify(body)).toString()
+    const start = performance.now()
+    const parsed = JSON.parse(text)
+    const middle = performance.now()
+    await meter(parsed)
+    times.meter.push(performance.now() - middle)
+    times.parse.push(middle - start)
+  }
+  return times
+}
+
+/** Every sample adds a turn that was never seen to a history that was. Variant 1 has Chinese in each message. */
+export async function followUp(variant: number, args: BenchmarkArguments): Promise<Record<string, number>> {
+  const meter = await openWarmMeter({ maxThreads: 1 })
+  const texts = loadConversations({ ...args, quick: false }).flatMap(({ messages }) =>
+    messages.map(({ content }) => content),
+  )
+  const messages = [...new Set(texts)]
+    .filter((text) => typeof text === 'string' && text !== '')
+    .map((text, index) => ({
+      role: index % 2 ? 'assistant' : 'user',
+      content: variant ? `请看下文。${text}` : String(text).replace(/[\u0100-\uffff]/g, '?'),
+    }))
+  const history: object[] = []
+  for (let tokens = 0; tokens < HISTORY_TOKENS; ) {
+    const message = messages.shift() as { content: string }
+    tokens += (await meter.tokenize({ text: message.content })).length
+    history.push(message)
+  }
+  const bodies = Array.from({ length: args.quick ? 20 : 1000 }, () => ({
+    model: 'any',
+    messages: [...history, ...messages.splice(0, 2)],
+  }))
+  await meter.record({ endpoint: 'chat', body: { model: 'any', messages: history }, tenant: TENANT })
+
+  const times = await timeBoth(bodies, async (body) => {
+    const call = await meter.begin({ endpoint: 'chat', body, tenant: TENANT })
+    await call.commit()
+    if (call.matchedTokens < HISTORY_TOKENS - 1568) throw new Error('the history was not found')
+  })
+  return { parse: median(times.parse) * 1000, meter: median(times.meter) * 1000 }
+}
+
+export async function everyTurn(_variant: number, args: BenchmarkArguments): Promise<Record<string, number>> {
+  const meter = await openWarmMeter({ maxThreads: 1, models: { '*': { price: { input: 3.83, output: 19.12 } } } })
+  const bodies = loadConversations(args).flatMap(requestsOf)
+  const times = await timeBoth(bodies, (body) => meter.record({ endpoint: 'chat', body, tenant: TENANT }))
+  return { parse: sum(times.parse), meter: sum(times.meter) }
+}
+
+/** Too quick to time one by one, so a thousand at a time. */
+export async function smallRequest(_variant: number, { quick }: BenchmarkArguments): Promise<Record<string, number>> {
+  const meter = await openWarmMeter({ models: { '*': { price: { input: 3.83, output: 19.12 } } } })
+  const sample = new SampleText(1)
+  const messages = [
+    { role: 'system', content: sample.text(620) },
+    { role: 'user', content: sample.text(180) },
+  ]
+  const text = Buffer.from(JSON.stringify({ model: 'any', messages })).toString()
+  const usage = { prompt_tokens: 250, completion_tokens: 40 }
+  const times = { parse: [] as number[], meter: [] as number[] }
+  for (let batch = 0; batch < (quick ? 3 : 100); batch++) {
+    const start = performance.now()
+    const bodies: object[] = Array.from({ length: 1000 }, () => JSON.parse(text))
+    const middle = performance.now()
+    for (const body of bodies) await meter.record({ endpoint: 'chat', body, tenant: TENANT, usage })
+    times.meter.push(performance.now() - middle)
+    times.parse.push(middle - start)
+  }
+  return { parse: median(times.parse), meter: median(times.meter) }
+}
