@@ -30,13 +30,13 @@ export function parseSeconds(text: string): number {
   return Number(amount) * (SECONDS_IN[unit] as number)
 }
 
-function parseCount(text: string): number {
+export function parseCount(text: string): number {
   if (!/^\d+$/.test(text)) throw new InvalidArgumentError('Give a whole number, such as 1024.')
   return Number(text)
 }
 
 /** Stays text, so that no digit is lost. */
-function parseRate(text: string): string {
+export function parseRate(text: string): string {
   if (!/^\$?(\d+|\d*\.\d+)$/.test(text))
     throw new InvalidArgumentError('Give dollars per million tokens, such as 3.83.')
   return text.replace('$', '').replace(/^\./, '0.')

@@ -23,3 +23,8 @@ export function formatShare(share: number): string {
 export function formatCompact(count: number): string {
   return COMPACT.format(count)
 }
+
+/** 1234567 gives `1,234,567`. */
+export function formatCount(count: number): string {
+  return count.toLocaleString('en-US')
+}

@@ -1,0 +1,107 @@
+import { scaled, shortestCached } from '../../billing/counts.ts'
+import type { Receipt } from '../../billing/receipt.ts'
+import type { Tariff } from '../../billing/tariff.ts'
+import { type Breakpoint, findBreakpoints } from '../../cache/markers.ts'
+import type { Plan } from '../../cache/plan.ts'
+import type { Conversation } from '../../conversation/conversation.ts'
+import type { Prompt, PromptPart, Section } from '../../conversation/prompt.ts'
+import type { Begun } from '../../meter/call.ts'
+import type { Model } from '../../meter/models.ts'
+
+const DIGEST_WORDS = 4
+
+/** A metered request, with its text. Parts are named by their number in the prompt. */
+export class Seen {
+  readonly conversation: Conversation
+  readonly model: Model
+  readonly prompt: Prompt
+  readonly plan: Plan
+  readonly receipt: Receipt
+  /** The number of the first message part; the prompt's length if there is none. */
+  readonly opening: number
+
+  constructor({ conversation, model, prompt, plan }: Begun, receipt: Receipt) {
+    this.conversation = conversation
+    this.model = model
+    this.prompt = prompt
+    this.plan = plan
+    this.receipt = receipt
+    const [start, end] = prompt.sections.messages
+    let opening = start
+    while (opening < end && prompt.parts[opening]?.kind === 'setting') opening++
+    this.opening = opening
+  }
+
+  get last(): number {
+    return this.prompt.parts.length - 1
+  }
+
+  get breakpoints(): Breakpoint[] {
+    const { policy } = this.model
+    return policy.stores === 'markers' ? findBreakpoints(this.conversation, this.prompt.parts, policy) : []
+  }
+
+  get tariff(): Tariff {
+    const { time: at, tokens } = this.receipt
+    return (
+      this.model.tariffFor?.({ at, input: tokens.input, request: this.conversation.body.value }) ?? this.model.tariff
+    )
+  }
+
+  /** The first position that reaches the policy's minimum. */
+  get shortest(): number {
+    return shortestCached(this.model.policy, this.plan.promptTokens, this.receipt.tokens.input)
+  }
+
+  part(index: number): PromptPart {
+    return this.prompt.parts[index] as PromptPart
+  }
+
+  /** The numbers of a section's parts, without its settings. */
+  partsOf(section: Section): number[] {
+    const [start, end] = this.prompt.sections[section]
+    const indexes: number[] = []
+    for (let index = start; index < end; index++) if (this.part(index).kind !== 'setting') indexes.push(index)
+    return indexes
+  }
+
+  /** The last part before each turn of the model's, newest first: where an earlier request would have ended. */
+  *turnEnds(): Generator<number> {
+    for (let index = this.prompt.sections.messages[1] - 1; index > this.opening; index--) {
+      if (this.part(index).role === 'assistant' && this.part(index - 1).role !== 'assistant') yield index - 1
+    }
+  }
+
+  samePart(index: number, other: Seen, otherIndex: number): boolean {
+    for (let word = 0; word < DIGEST_WORDS; word++) {
+      if (this.plan.digestWord(index, word) !== other.plan.digestWord(otherIndex, word)) return false
+    }
+    return true
+  }
+
+  /** A position in the prompt as a count of billed tokens. */
+  scaled(position: number): number {
+    return scaled(position, this.plan.promptTokens, this.receipt.tokens.input)
+  }
+}
+
+/** The strings of a part that are compared, in prompt order. */
+export function textsOf(part: PromptPart): string[] {
+  switch (part.kind) {
+    case 'text':
+      return [part.text]
+    case 'reasoning':
+      return [part.text || part.payload]
+    case 'tool':
+      return [part.name, part.description, part.schema]
+    case 'tool_call':
+      return [part.id, part.name, part.arguments]
+    case 'tool_result':
+      return [part.callId, part.text]
+    case 'other':
+    case 'setting':
+      return [part.json]
+    default:
+      return [part.source.data]
+  }
+}

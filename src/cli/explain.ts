@@ -1,0 +1,88 @@
+import { Command } from 'commander'
+import type { Explanation } from '../analysis/explain.ts'
+import type { LogEntry } from '../analysis/log/entry.ts'
+import { LogFile } from '../analysis/log/file.ts'
+import { formatPlace, readRequests } from '../analysis/log/read.ts'
+import { explainEntries } from '../analysis/misses/explain-requests.ts'
+import { formatCount } from '../analysis/report/format.ts'
+import { describeLoss, placeOf } from '../analysis/report/wording.ts'
+import type { Endpoint } from '../conversation/conversation.ts'
+import { readRequest } from '../endpoints/read.ts'
+import { CachemeterError } from '../errors.ts'
+import { assumptionLines, detail, excerptLines, styled } from './miss-text.ts'
+import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './model-flags.ts'
+import { print, printable, printJson } from './output.ts'
+
+interface Flags extends ModelFlags {
+  endpoint?: Endpoint
+  model?: string
+  gap?: number
+  json?: boolean
+}
+
+export function command(): Command {
+  const explain = new Command('explain')
+    .summary('say why one request missed the cache after another')
+    .description('Says why the second request misses what the first cached. Given one, lists what is likely to break.')
+    .argument('<before>', 'a request body or a log line; or a file that holds both requests')
+    .argument('[after]', 'the request that followed it')
+    .option(
+      '--gap <duration>',
+      'the time between the two, such as 10m (default: by their times, or none)',
+      parseSeconds,
+    )
+    .addOption(endpointOption())
+    .option('--model <name>', 'for requests that name none')
+    .option('--json', 'print one JSON document')
+  return addModelFlags(explain)
+    .addHelpText(
+      'after',
+      `
+Examples:
+  cachemeter explain first.json second.json
+  cachemeter explain request.json`,
+    )
+    .action(run)
+}
+
+async function run(before: string, after: string | undefined, flags: Flags): Promise<void> {
+  const { models } = await meterOptionsFrom(flags)
+  const [first, second] =
+    after === undefined
+      ? await read(before, 2, flags)
+      : [(await read(before, 1, flags))[0], (await read(after, 1, flags))[0]]
+  const explanation = await explainEntries(first, second, { models, gapSeconds: flags.gap })
+  if (flags.json) printJson(explanation)
+  else print(formatExplanation(explanation, second !== undefined))
+}
+
+/** Each request is read here too, so that an error can name its file. */
+async function read(path: string, most: number, { endpoint, model }: Flags): Promise<[LogEntry, ...LogEntry[]]> {
+  const requests = await readRequests(await LogFile.open(path), most, { endpoint, model })
+  for (const request of requests) {
+    try {
+      readRequest(request.endpoint, request.body)
+    } catch (cause) {
+      if (!(cause instanceof CachemeterError)) throw cause
+      throw new CachemeterError(cause.code, `${formatPlace(request)}: ${cause.message}`, { cause })
+    }
+  }
+  return requests
+}
+
+function formatExplanation({ causes, input, cacheRead, fix, assumptions }: Explanation, compared: boolean): string {
+  const verdict = compared
+    ? `The second request reads ${formatCount(cacheRead)} of its ${formatCount(input)} tokens from the cache.`
+    : `The request has ${formatCount(input)} tokens. What may keep the next one from reading them:`
+  const lines = causes.flatMap((miss, index) => [
+    `${index + 1}. ${styled('bold', miss.cause)} at ${printable(placeOf(miss))}: ${compared ? '' : 'up to '}${describeLoss(miss)}`,
+    ...excerptLines(miss),
+    detail('fix', miss.fix),
+  ])
+  return [
+    verdict,
+    '',
+    ...(lines.length > 0 ? lines : [`${styled('bold', 'none')}: ${fix}`]),
+    ...assumptionLines(assumptions),
+  ].join('\n')
+}

@@ -1,0 +1,81 @@
+import type { Finding, Report } from '../analysis/replay/report.ts'
+import { cachedShare } from '../analysis/replay/tally.ts'
+import { formatShare } from '../analysis/report/format.ts'
+import * as words from '../analysis/report/wording.ts'
+import { assumptionLines, detail, excerptLines, paragraph, styled } from './miss-text.ts'
+import { formatTable, printable } from './output.ts'
+
+/** `--json` and `--html` have the rest. */
+const MOST_FINDINGS = 10
+const MOST_FAMILIES = 6
+const MOST_MODELS_COMPARED = 3
+const MOST_SETUPS = 4
+const OPENING_LENGTH = 48
+
+const heading = (text: string): string[] => ['', styled('bold', text)]
+
+/** A report for the terminal. */
+export function formatReport(report: Report): string {
+  const { summary, models } = report
+  const rows = [...models, ...(models.length === 1 ? [] : [{ model: 'Total', ...summary }])]
+  const prediction = words.describePrediction(summary)
+  return [
+    formatTable(
+      ['Model', ...words.TOTALS_HEADER],
+      rows.map((row) => [row.model, ...words.totalsCells(row)]),
+    ),
+    '',
+    styled('bold', words.describeSaving(summary)),
+    ...(prediction ? [prediction] : []),
+    ...(report.families.length > 0
+      ? [...findings(report), ...fixes(report), ...families(report), ...setups(report)]
+      : []),
+    ...assumptionLines(report.assumptions),
+  ].join('\n')
+}
+
+function findings(report: Report): string[] {
+  const describe = (finding: Finding, index: number): string[] => [
+    `${index + 1}. ${styled('bold', finding.cause)} at ${printable(words.placeOf(finding))}: ${words.counted(finding.requests, 'request')}, ${words.describeLoss(finding)}`,
+    ...excerptLines(finding),
+    detail('see', words.describeExample(finding.example)),
+    detail('fix', `${finding.fix} ${words.describeMeasured(report, index)}`.trim()),
+  ]
+  const more = report.findings.length - MOST_FINDINGS
+  const unread = words.describeUnread(report)
+  return [
+    ...heading('Findings'),
+    ...(report.findings.length === 0 ? ['None.'] : report.findings.slice(0, MOST_FINDINGS).flatMap(describe)),
+    ...(more > 0 ? [`And ${more} more: see --json or --html.`] : []),
+    ...(unread ? [unread] : []),
+  ]
+}
+
+function fixes({ fixes, findings }: Report): string[] {
+  const rows = fixes.map((step) => [
+    words.describeStep(step, findings),
+    formatShare(cachedShare(step)),
+    words.priceOf(step),
+  ])
+  return rows.length === 0 ? [] : ['', formatTable(['Replayed with the fixes', 'Cached', 'Cost'], rows)]
+}
+
+function families({ families }: Report): string[] {
+  const rows = families.slice(0, MOST_FAMILIES).map((family) => {
+    const opening = words.describeFamily(family)
+    const short = opening.length > OPENING_LENGTH ? `${opening.slice(0, OPENING_LENGTH - 1)}…` : opening
+    return [short, family.model, ...words.familyCells(family)]
+  })
+  return ['', formatTable(['Prompt family', 'Model', ...words.FAMILY_HEADER], rows, 2)]
+}
+
+function setups({ comparisons }: Report): string[] {
+  return comparisons.slice(0, MOST_MODELS_COMPARED).flatMap(({ model, setups, cheapest }) => {
+    const rows = setups
+      .filter(({ available }) => available)
+      .slice(0, MOST_SETUPS)
+      .map((setup) => [words.describeSetup(setup), formatShare(cachedShare(setup)), words.priceOf(setup)])
+    const table = formatTable([`Ways to cache ${model}`, 'Cached', 'Cost'], rows)
+    return ['', table, paragraph('Cheapest: ', words.describeChoice(cheapest))]
+  })
+}
