@@ -36,8 +36,8 @@ class Source {
 /** A body within the limits, which can give any value in it with the digits and key order that were sent. */
 export class RequestBody {
   readonly value: JsonObject
-  /** The JSON text that `value` is the whole of, if it came as text or bytes. */
-  readonly text: string | undefined
+  /** The JSON text that `value` is the whole of, if it came as text or bytes. A relay drops it once it is sent. */
+  text: string | undefined
   readonly #source: Source | undefined
   readonly #base: Path
 
