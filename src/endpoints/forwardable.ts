@@ -1,5 +1,6 @@
 import type { Conversation, OtherPart, Part } from '../conversation/conversation.ts'
 import { unsupported } from '../conversation/path.ts'
+import { TOOL_REFERENCE } from './chat/engine-prompt.ts'
 import { unknownHistory, WireError } from './errors.ts'
 
 /**
@@ -39,6 +40,7 @@ function checkPart(conversation: Conversation, part: Part): void {
 }
 
 function checkOther({ endpoint }: Conversation, { type, json, path }: OtherPart): void {
+  if (type === TOOL_REFERENCE) return
   // A Chat content block may be one that this engine knows, such as `video_url`.
   if (endpoint === 'chat' && path[2] === 'content') return
   if (endpoint === 'responses' && path.length === 2 && (type === 'item_reference' || type === 'untyped')) {

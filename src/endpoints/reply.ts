@@ -98,13 +98,12 @@ export function finishOf({ finish = 'stop', calls }: Choice): Finish {
 
 /**
  * `text + piece`. V8 keeps a 32-byte node for each piece of a joined string, many times a token's own size, so the text
- * is flattened whenever it has grown by about a sixteenth.
+ * is copied flat, by `join`, whenever it has grown by about a sixteenth.
  */
 export function grown(text: string, piece: string): string {
-  const joined = text + piece
-  const step = Math.max(9, 27 - Math.clz32(joined.length))
-  if (joined.length >> step !== text.length >> step) joined.isWellFormed()
-  return joined
+  const length = text.length + piece.length
+  const step = Math.max(8, 27 - Math.clz32(length))
+  return length >> step === text.length >> step ? text + piece : [text, piece].join('')
 }
 
 /** The value of JSON text, or undefined if it is not JSON. */

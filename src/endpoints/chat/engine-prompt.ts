@@ -65,8 +65,16 @@ function continues(message: EngineMessage, previous: Part, part: Part): boolean 
 function addPart(message: EngineMessage, part: Part): void {
   if (part.kind === 'tool_call') message.calls.push(part)
   else if (part.kind === 'reasoning') message.reasoning.push(part.text)
+  else if (part.kind === 'other' && part.type === TOOL_REFERENCE) message.content.push(referenceText(part))
   else if (part.kind === 'other' || isMedia(part)) message.content.push(part)
   else if (part.kind !== 'tool' && part.text !== '') message.content.push(part.text)
+}
+
+/** What a client's own tool search returns. The engine is sent every tool anyway, so naming the tool is enough. */
+export const TOOL_REFERENCE = 'tool_reference'
+
+function referenceText({ json }: OtherPart): string {
+  return `Tool available: ${stringify(JSON.parse(json).tool_name ?? '')}`
 }
 
 /** Joins text blocks as vLLM and llama.cpp do, so that one string and its blocks reach the template alike. */
@@ -99,6 +107,11 @@ export function engineTools(conversation: Conversation, literal: Literal = strin
 export function isPrefill({ endpoint, messages }: Conversation): boolean {
   const last = messages.at(-1)
   return endpoint === 'messages' && last?.kind === 'text' && last.role === 'assistant' && last.text !== ''
+}
+
+/** The text that the reply is to continue, as the engine gets it, or nothing. */
+export function prefillOf(conversation: Conversation): string {
+  return isPrefill(conversation) ? textOf(engineMessages(conversation, 'user').at(-1)?.content ?? []) : ''
 }
 
 /** Engines spread `chat_template_kwargs` over their own arguments, where these would replace the prompt or template. */

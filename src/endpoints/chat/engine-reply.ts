@@ -1,4 +1,5 @@
 import { RequestBody } from '../../conversation/body.ts'
+import type { Conversation } from '../../conversation/conversation.ts'
 import type { ReportedCounts } from '../../conversation/counts.ts'
 import { isObject, type JsonObject } from '../../conversation/json.ts'
 import type { Path } from '../../conversation/path.ts'
@@ -16,6 +17,7 @@ import {
 import { NOTHING_REPORTED } from '../usage.ts'
 import { CallAssembler } from './engine-calls.ts'
 import { engineError, isEngineError } from './engine-error.ts'
+import { prefillOf } from './engine-prompt.ts'
 import { countsOf, overlay } from './engine-usage.ts'
 
 // Only listed fields pass, since engines keep finding new places for their cache counts and timings.
@@ -28,6 +30,7 @@ const FINISHES = new Map<unknown, Finish>([
   ['content_filter', 'content_filter'],
 ])
 const FAILED_FINISHES = new Set<unknown>(['abort', 'error', 'insufficient_system_resource'])
+const LLAMA_BUILD = /^b\d+-/
 const NONE: readonly never[] = []
 
 /** Reads an engine's Chat Completions reply, whole or chunk by chunk, into deltas. */
@@ -40,11 +43,13 @@ export class ReplyReader implements Reply {
   uncounted = false
   readonly #byIndex = new Map<number, { choice: Choice; assembler: CallAssembler }>()
 
+  /** How many choices were asked for. */
   readonly #expected: number
+  #prefill: string
 
-  /** `expected` is the number of choices that were asked for. */
-  constructor(expected: number) {
-    this.#expected = expected
+  constructor(conversation: Conversation) {
+    this.#expected = (conversation.endpoint === 'chat' && Number(conversation.body.value.n)) || 1
+    this.#prefill = prefillOf(conversation)
   }
 
   /** Reads the JSON of one chunk, or of a whole reply. It throws the engine's error if that is what it holds. */
@@ -52,6 +57,7 @@ export class ReplyReader implements Reply {
     const chunk = parseJson(json)
     if (!isObject(chunk)) throw new CachemeterError('upstream_error', 'the engine sent something that is not JSON')
     if (isEngineError(chunk)) throw engineError(chunk)
+    this.extras ??= pick(chunk, REPLY_EXTRAS)
     const deltas: Delta[] = []
     const choices = Array.isArray(chunk.choices) ? chunk.choices : NONE
     // llama.cpp reports on its prefill in chunks that have a choice, before the reply has begun.
@@ -60,7 +66,6 @@ export class ReplyReader implements Reply {
         if (isObject(choices[place])) deltas.push(this.#readChoice(choices[place], json, place))
       }
     }
-    this.extras ??= pick(chunk, REPLY_EXTRAS)
     const counts = countsOf(chunk)
     if (counts) this.counts = overlay(this.counts, counts)
     if (counts?.output) this.uncounted = false
@@ -88,7 +93,7 @@ export class ReplyReader implements Reply {
     const message = isObject(sent[key]) ? sent[key] : {}
     const { content, tool_calls: fragments } = message
 
-    const text = Array.isArray(content) ? joined(content) : textOf(content)
+    const text = this.#withoutPrefill(joined(content))
     const reasoning = textOf(message.reasoning_content) || textOf(message.reasoning) || otherReasoning(message)
     const refusal = textOf(message.refusal)
     let calls: readonly CallDelta[] = NONE
@@ -113,6 +118,15 @@ export class ReplyReader implements Reply {
     }
     if (text || reasoning || refusal || calls.length > 0) this.uncounted = true
     return { choice, reasoning, text, refusal, calls, logprobs, extras }
+  }
+
+  /** llama.cpp opens its reply with the prefill, which a Messages client has already. */
+  #withoutPrefill(text: string): string {
+    const prefill = this.#prefill
+    if (prefill === '' || text === '') return text
+    this.#prefill = ''
+    const repeats = LLAMA_BUILD.test(textOf(this.extras?.system_fingerprint)) && text.startsWith(prefill)
+    return repeats ? text.slice(prefill.length) : text
   }
 
   #choiceAt(index: number): { choice: Choice; assembler: CallAssembler } {

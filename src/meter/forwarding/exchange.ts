@@ -66,7 +66,7 @@ export class Exchange {
     const created = Math.floor(at / 1000)
     this.#call = call
     this.#options = options
-    this.#reader = new ReplyReader((conversation.endpoint === 'chat' && Number(conversation.body.value.n)) || 1)
+    this.#reader = new ReplyReader(conversation)
     this.#writer = new WRITERS[conversation.endpoint]({ conversation, id: call.id, created, previousResponseId })
   }
 
