@@ -99,7 +99,7 @@ impl Embedded {
             match self.ranks.get(word) {
                 Some(rank) => out.push(*rank),
                 None => {
-                    out.extend(tiktoken_rs::byte_pair_split(word, &self.ranks).iter().map(|part| self.ranks[*part]))
+                    out.extend(tiktoken_rs::byte_pair_split(word, &self.ranks).iter().map(|part| self.ranks[*part]));
                 }
             }
         }

@@ -12,12 +12,12 @@ use super::seams::{self, Seams};
 use super::{
     Backend, Specials,
     cuts::{Layout, SafeCuts},
-    stages::Stages,
+    stages::{LONGEST_KEPT, Stages, Whole},
 };
 use crate::{Error, Result};
 
-/// Long texts go to the library in pieces of about this size. Its scratch buffers take nine bytes for each byte of
-/// a piece and are never given back.
+/// Long texts go to the library in pieces of about this size. Its buffers then stay small and in the
+/// processor's cache.
 const WINDOW: usize = 16 * 1024;
 
 pub fn invalid(cause: impl Display) -> Error {
@@ -85,6 +85,10 @@ impl Pipeline {
             }
             (_, Some(cuts)) if cuts.layout == Layout::MarkedSpaces => {
                 self.stages.encode(&self.library, cuts, piece, specials, out)
+            }
+            // The library would keep the buffers that a huge word needs for good.
+            _ if piece.len() > LONGEST_KEPT && Stages::can_run(&self.library) => {
+                self.stages.encode(&self.library, &Whole, piece, specials, out)
             }
             _ => {
                 let options = EncodeOptions::no_specials().with_encode_special_tokens(specials == Specials::AsText);

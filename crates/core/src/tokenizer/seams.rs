@@ -14,7 +14,10 @@ use tokenizers::{
     pipeline::{Model, Tokenize},
 };
 
-use super::{alphabet::Alphabet, stages::Split};
+use super::{
+    alphabet::Alphabet,
+    stages::{Split, Stages},
+};
 
 /// The characters from U+3000 to U+FFFF, all of three bytes, start with these.
 fn is_lead(byte: u8) -> bool {
@@ -68,10 +71,7 @@ impl Seams {
         let alphabet = Alphabet::new();
         // A byte without a token is dropped, and its neighbours meet.
         let is_known = |byte| library.token_to_id(&alphabet.spell(&[byte])).is_some();
-        if !bpe.is_byte_level()
-            || library.get_piece_normalizer().is_some()
-            || !(0x80..=0xBF).chain(0xE3..=0xEF).all(is_known)
-        {
+        if !bpe.is_byte_level() || !Stages::can_run(library) || !(0x80..=0xBF).chain(0xE3..=0xEF).all(is_known) {
             return None;
         }
         let mut seams = Self { joined: Filter::new(), partly_joined: Filter::new() };
@@ -111,7 +111,7 @@ impl Seams {
         (0xE3..=0xEF).for_each(|lead| self.partly_joined.insert(&token[token.len() - 3..], &[lead]));
     }
 
-    fn is_seam(&self, left: &[u8; 3], right: &[u8; 3]) -> bool {
+    fn is_seam(&self, left: &[u8], right: &[u8]) -> bool {
         let partly = &self.partly_joined;
         !(self.joined.contains(left, right)
             || partly.contains(&left[2..], right)

@@ -16,19 +16,35 @@ pub trait Split {
     fn split(&self, word: &str, each: impl FnMut(&str) -> Result<()>) -> Result<()>;
 }
 
+/// Leaves every word whole.
+pub struct Whole;
+
+impl Split for Whole {
+    fn split(&self, word: &str, mut each: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        each(word)
+    }
+}
+
+/// Buffers grow to tens of bytes for each byte of a word. After a longer text than this they are freed, not kept.
+pub const LONGEST_KEPT: usize = 256 * 1024;
+
 struct Scratch {
     model: <BPE as Tokenize>::Scratch,
     split: PreTokenizerScratch,
     words: Vec<Span>,
 }
 
-/// For a BPE pipeline without Metaspace. Holds a word cache for each thread that is using it at once.
+/// Holds a word cache for each thread that is using it at once.
 #[derive(Default)]
 pub struct Stages {
     scratches: Mutex<Vec<Scratch>>,
 }
 
 impl Stages {
+    pub fn can_run(library: &tokenizers::Tokenizer) -> bool {
+        matches!(library.get_model(), Model::BPE(_)) && library.get_piece_normalizer().is_none()
+    }
+
     pub fn encode(
         &self,
         library: &tokenizers::Tokenizer,
@@ -54,7 +70,9 @@ impl Stages {
                 words.try_for_each(|word| splitter.split(word, |piece| bpe.tokenize(piece, model, out)))
             })
         })?;
-        self.scratches.lock().push(scratch);
+        if text.len() <= LONGEST_KEPT {
+            self.scratches.lock().push(scratch);
+        }
         Ok(())
     }
 }
