@@ -1,6 +1,6 @@
 import test from 'ava'
 import fc from 'fast-check'
-import { estimate } from '../../src/analysis/estimate.ts'
+import { estimate } from '../../index.ts'
 import { runCli } from '../support/cli.ts'
 import { assistant, FIVE, HOUR, metered, RULES, text, user } from './marked.ts'
 

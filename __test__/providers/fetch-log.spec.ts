@@ -1,9 +1,9 @@
 import { chmodSync, readFileSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import test from 'ava'
-import { meterFetch } from '../../src/analysis/fetch/meter-fetch.ts'
-import { scratchFile, scratchFolder } from '../support/cli.ts'
-import { linesOf, MESSAGES } from './provider.ts'
+import { meterFetch } from '../../index.ts'
+import { runCli, scratchFile, scratchFolder } from '../support/cli.ts'
+import { CLAUDE, linesOf, MESSAGES } from './provider.ts'
 
 const KEY = 'SECRET-of-the-header-0123'
 
@@ -113,4 +113,11 @@ test('the file is private to its owner, and a line that was cut does not spoil t
   const { log } = await logged(t, 'responses', bodies.slice(0, 1))
   // Windows has no such modes.
   if (process.platform !== 'win32') for (const path of [existing, log]) t.is(statSync(path).mode & 0o777, 0o600)
+})
+
+test('replay reads the log, and bills it as meterFetch did', async (t) => {
+  const { log } = await logged(t, 'messages', [CLAUDE, CLAUDE])
+  const { status, stdout } = await runCli(['replay', log, '--json'])
+  t.is(status, 0)
+  t.regex(stdout, /"0\.0102408"/)
 })

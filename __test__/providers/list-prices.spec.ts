@@ -1,7 +1,6 @@
 import { calcPrice } from '@pydantic/genai-prices'
 import test from 'ava'
-import { createMeter } from '../../index.ts'
-import { loadListPrices } from '../../src/analysis/list-prices.ts'
+import { createMeter, loadListPrices } from '../../index.ts'
 import { ask } from '../support/requests.ts'
 
 async function listed(t) {

@@ -5,16 +5,10 @@ import { runInNewContext } from 'node:vm'
 import Anthropic from '@anthropic-ai/sdk'
 import test from 'ava'
 import OpenAI from 'openai'
-import { meterFetch } from '../../src/analysis/fetch/meter-fetch.ts'
+import { meterFetch } from '../../index.ts'
 import { FIVE, RULES, text, user } from './marked.ts'
-import { frame, framesFor, startProvider, WORDS } from './provider.ts'
+import { CLAUDE, frame, framesFor, startProvider, WORDS } from './provider.ts'
 
-const CLAUDE = {
-  model: 'claude-sonnet-4-6',
-  max_tokens: 64,
-  system: [text(RULES, FIVE)],
-  messages: [user(text('Hi'))],
-} as any
 const GPT = { model: 'gpt-5', messages: [user(text(RULES))] } as any
 const MESSAGES_URL = 'http://127.0.0.1/v1/messages'
 const post = (body = CLAUDE) => ({ method: 'POST', body: JSON.stringify(body) })
@@ -213,6 +207,18 @@ test('calls sent together both miss, and a hit that the provider withheld is nam
     [false, false, true],
   )
   t.is(details[2].reason, 'provider_miss')
+})
+
+test('a date in the system prompt is named with its place, and a healthy follow-up has no miss', async (t) => {
+  const { fetch, details } = watching(t, { fetch: scripted(['{}']).fetch })
+  for (const time of ['14:32', '14:33', '14:33']) {
+    const system = [text(`It is 2026-07-18 ${time}.\n${RULES}`, FIVE)]
+    await (await fetch(MESSAGES_URL, post({ ...CLAUDE, system }))).text()
+  }
+  await fetch.flush()
+  t.deepEqual([details[0].misses, details[2].misses], [[], []])
+  t.like(details[1], { reason: 'system_changed', misses: [{ cause: 'timestamp', path: 'system[0].text' }] })
+  t.true(Number(details[1].misses[0].lostCost) > 0)
 })
 
 test('no fault of its own fails the call', async (t) => {

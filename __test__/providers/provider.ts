@@ -3,6 +3,14 @@ import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { buffer } from 'node:stream/consumers'
+import { FIVE, RULES, text, user } from './marked.ts'
+
+export const CLAUDE = {
+  model: 'claude-sonnet-4-6',
+  max_tokens: 64,
+  system: [text(RULES, FIVE)],
+  messages: [user(text('Hi'))],
+} as any
 
 const CHAT = {
   prompt_tokens: 3000,

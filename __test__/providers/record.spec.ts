@@ -9,15 +9,8 @@ import OpenAI from 'openai'
 import { parseUpstream, startProxy } from '../../src/analysis/fetch/proxy.ts'
 import { Recorder } from '../../src/analysis/fetch/recorder.ts'
 import { runCli, scratchFolder, spawnCli } from '../support/cli.ts'
-import { FIVE, RULES, text, user } from './marked.ts'
-import { framesFor, linesOf, MESSAGES, startProvider, WORDS } from './provider.ts'
-
-const CLAUDE = {
-  model: 'claude-sonnet-4-6',
-  max_tokens: 64,
-  system: [text(RULES, FIVE)],
-  messages: [user(text('Hi'))],
-} as any
+import { FIVE, RULES, text } from './marked.ts'
+import { CLAUDE, framesFor, linesOf, MESSAGES, startProvider, WORDS } from './provider.ts'
 
 async function proxied(t, upstream) {
   const receipts = []
@@ -63,6 +56,7 @@ test('the command passes both SDKs through, prints each call, and leaves a log',
   t.is(provider.requests[2].headers.authorization, 'Bearer key')
   t.is(printed.match(/Assumed for claude-sonnet-4-6: The anthropic preset/g).length, 1)
   t.regex(printed, /3,000 in, 2,048 read, 500 written, 40 out {2}\$0\.0051 {2}system_changed/)
+  t.regex(printed, /\n {2}timestamp at system\[0\]\.text: /)
   t.false(printed.includes('\u001b'))
   t.like(linesOf(log), [{ endpoint: 'messages', usage: MESSAGES }, { endpoint: 'messages' }, { endpoint: 'responses' }])
 })

@@ -21,7 +21,7 @@ interface MarkerOptions extends Marker {
 const NO_OPTIONS: Marker = { value: {}, path: ['prompt_cache_options'] }
 const SECONDS_IN: Record<string, number> = { s: 1, m: 60, h: 3600 }
 
-const canBeMarked = (part: PromptPart): boolean => part.kind !== 'reasoning' && part.kind !== 'setting'
+export const canBeMarked = (part: PromptPart): boolean => part.kind !== 'reasoning' && part.kind !== 'setting'
 
 /** The request's markers in prompt order, or the error that the provider would answer with. */
 export function findBreakpoints(

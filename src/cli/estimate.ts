@@ -5,6 +5,7 @@ import { loadListPrices } from '../analysis/list-prices.ts'
 import { formatDollars, formatShare } from '../analysis/report/format.ts'
 import { PRESET_NAMES, type PresetName } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
+import { parseRate } from './model-flags.ts'
 import { formatCount, formatTable, print, printable, printJson } from './output.ts'
 
 interface Flags extends Pick<Workload, 'model' | 'turns' | 'prefixes' | 'activeHours' | 'arrivals'> {
@@ -16,7 +17,7 @@ interface Flags extends Pick<Workload, 'model' | 'turns' | 'prefixes' | 'activeH
   inputPrice?: string
   outputPrice?: string
   cachedPrice?: string
-  policy?: PresetName
+  cache?: PresetName
   json?: true
 }
 
@@ -44,8 +45,6 @@ function count(typed: string): number {
   return Number(`${amount}e${unit.toLowerCase() === 'k' ? 3 : 6}`)
 }
 
-const dollars = (typed: string): string => typed.replace(/^\$/, '').replace(/^\./, '0.')
-
 export function command(): Command {
   return new Command('estimate')
     .description('Estimate what a workload costs with and without the cache, and which lifetime pays.')
@@ -54,10 +53,14 @@ export function command(): Command {
     .option('--output <tokens>', 'tokens of each reply (default: 0)', count)
     .requiredOption('--requests <count>', 'requests a day, every turn counted', count)
     .option('--model <name>', "take the policy and the list price from a model's name")
-    .option('--input-price <dollars>', 'per million tokens; replaces the list price', dollars)
-    .option('--output-price <dollars>', 'per million tokens', dollars)
-    .option('--cached-price <dollars>', "per million tokens (default: the policy's share of the input price)", dollars)
-    .addOption(new Option('--policy <preset>', "(default: the model's, or explicit)").choices(PRESET_NAMES))
+    .option('--input-price <dollars>', 'per million tokens; replaces the list price', parseRate)
+    .option('--output-price <dollars>', 'per million tokens', parseRate)
+    .option(
+      '--cached-price <dollars>',
+      "per million tokens (default: the policy's share of the input price)",
+      parseRate,
+    )
+    .addOption(new Option('--cache <preset>', "(default: the model's, or explicit)").choices(PRESET_NAMES))
     .option('--turns <count>', 'requests in one conversation (default: 1)', count)
     .option('--turn-gap <seconds>', 'time between turns (default: 60)', count)
     .option('--prefixes <count>', 'different fixed parts that share the traffic (default: 1)', count)
@@ -86,7 +89,7 @@ async function run(flags: Flags): Promise<void> {
 }
 
 async function termsFrom(flags: Flags): Promise<Pick<Workload, 'price' | 'cache'> & { notes: () => string[] }> {
-  const { model, policy, inputPrice: input, outputPrice: output, cachedPrice: cachedInput } = flags
+  const { model, cache: policy, inputPrice: input, outputPrice: output, cachedPrice: cachedInput } = flags
   const prices = model === undefined ? undefined : await loadListPrices()
   const listed = prices?.termsFor(model ?? '')
   const cache = policy ?? listed?.cache

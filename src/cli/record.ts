@@ -7,15 +7,14 @@ import { Recorder } from '../analysis/fetch/recorder.ts'
 import { formatDollars } from '../analysis/report/format.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import { checkTenant } from '../meter/request.ts'
-import { meterOptionsOf, readConfig } from './config.ts'
+import { addModelFlags, type ModelFlags, meterOptionsFrom } from './model-flags.ts'
 import { formatCount, print, printable, printError } from './output.ts'
 
-interface Flags {
+interface Flags extends ModelFlags {
   upstream: string
   port: number
   log: string | false
   tenant: string
-  config?: string
 }
 
 function parsePort(typed: string): number {
@@ -24,14 +23,13 @@ function parsePort(typed: string): number {
 }
 
 export function command(): Command {
-  return new Command('record')
+  const record = new Command('record')
     .description("Pass a program's calls to a provider through a loopback port, and meter and log them.")
     .requiredOption('--upstream <url>', "the provider's base URL")
     .option('--port <port>', 'the port on 127.0.0.1; 0 takes a free one', parsePort, 8788)
     .option('--log <file>', 'the file to append calls to, for replay', 'cachemeter-log.jsonl')
     .option('--no-log', 'only print each call')
     .option('--tenant <name>', 'whose cache the calls use', 'default')
-    .option('--config <file>', 'models with prices or policies of their own')
     .addHelpText(
       'after',
       `
@@ -41,12 +39,13 @@ Example:
   cachemeter replay calls.jsonl`,
     )
     .action(run)
+  return addModelFlags(record)
 }
 
 async function run({ port, tenant, ...flags }: Flags): Promise<void> {
   const upstream = parseUpstream(flags.upstream)
   checkTenant(tenant)
-  const settings = flags.config === undefined ? {} : meterOptionsOf(await readConfig(flags.config))
+  const settings = await meterOptionsFrom(flags)
   const log = flags.log === false ? undefined : flags.log
   // A log that cannot be written is better found now than after a day's work.
   if (log !== undefined) await appendPrivately(log, '')

@@ -1,12 +1,12 @@
 import type { Receipt } from '../../billing/receipt.ts'
 import type { Endpoint } from '../../conversation/conversation.ts'
-import type { ReportedCounts } from '../../conversation/counts.ts'
 import { NOTHING_REPORTED, readUsage } from '../../endpoints/usage.ts'
 import type { MeteredCall } from '../../meter/call.ts'
-import { CacheMeter } from '../../meter/meter.ts'
+import type { CacheMeter } from '../../meter/meter.ts'
 import { ANY_MODEL } from '../../meter/models.ts'
-import type { ModelOptions } from '../../meter/options.ts'
-import { type ListPrices, loadListPrices, presetOf } from '../list-prices.ts'
+import { type ListPrices, loadListPrices } from '../list-prices.ts'
+import { ListedMeter } from '../listed-meter.ts'
+import { MissFinder } from '../misses/finder.ts'
 import type { CallDetails, MeterFetchOptions } from './options.ts'
 import type { ReplySummary } from './reply-reader.ts'
 
@@ -24,6 +24,7 @@ const LEAST_METER_BYTES = 1024 * 1024
 export class CallMeter {
   readonly #options: MeterFetchOptions
   readonly #maxBytes: number
+  #finder: MissFinder | undefined
   #opening: Promise<{ meter: CacheMeter; prices: ListPrices }> | undefined
   /** Where the call that is beginning goes. */
   #url: string | undefined
@@ -34,15 +35,10 @@ export class CallMeter {
   }
 
   async #open(): Promise<{ meter: CacheMeter; prices: ListPrices }> {
-    const { models = {}, store, maxThreads } = this.#options
+    const { models, store, maxThreads } = this.#options
     const prices = await loadListPrices()
-    // The provider's usage is the bill, for a model with settings of its own too.
-    const named = Object.entries(models).map(([name, model]): [string, ModelOptions] => {
-      if (name === ANY_MODEL) return [name, model]
-      return [name, { ...model, cache: model.cache ?? presetOf(name), cachedFrom: model.cachedFrom ?? 'upstream' }]
-    })
-    const meter = await CacheMeter.open({
-      models: { [ANY_MODEL]: {}, ...Object.fromEntries(named) },
+    const { meter } = await ListedMeter.open({
+      models,
       termsFor: (model) => prices.termsFor(model, this.#url),
       maxMemoryBytes: Math.max(LEAST_METER_BYTES, Math.floor(this.#maxBytes / 2)),
       store,
@@ -64,7 +60,7 @@ export class CallMeter {
     report: (fault: unknown) => void,
   ): Promise<{ receipt: Receipt; details: CallDetails }> {
     const { model } = call.begun
-    const reported = readOrReport(reply.usage, report)
+    const reported = orReport(() => readUsage(reply.usage), report) ?? NOTHING_REPORTED
     const guessed = !reply.final || reported.output === null
     const output = guessed ? Math.max(reported.output ?? 0, await countOutput(call, reply)) : reported.output
     const receipt = await call.settleWith({ ...reported, output }, guessed)
@@ -73,21 +69,27 @@ export class CallMeter {
     const assumed = listed ? ((await this.#opening)?.prices.assumption(model.name) ?? null) : null
     const withheld = receipt.predicted.cacheRead > 0 && receipt.reported.cacheRead === 0
     const reason = withheld ? 'provider_miss' : receipt.missReason
-    return { receipt, details: { reason, misses: [], assumed } }
+    const finder = this.#finder ?? new MissFinder(Math.floor(this.#maxBytes / 2))
+    this.#finder = finder
+    const misses = orReport(() => finder.add(call.begun, receipt).misses, report) ?? []
+    // The finder keeps the receipt, and a callback may change its own.
+    return { receipt: structuredClone(receipt), details: { reason, misses, assumed } }
   }
 
   async close(): Promise<void> {
+    this.#finder = undefined
     // A meter that never opened has been reported already.
     await (await this.#opening?.catch(() => undefined))?.meter.close()
   }
 }
 
-function readOrReport(usage: unknown, report: (fault: unknown) => void): Readonly<ReportedCounts> {
+/** For a step whose failure must not cost the receipt. */
+function orReport<T>(step: () => T, report: (fault: unknown) => void): T | undefined {
   try {
-    return readUsage(usage)
+    return step()
   } catch (fault) {
     report(fault)
-    return NOTHING_REPORTED
+    return undefined
   }
 }
 

@@ -4,13 +4,14 @@ import type { MissReason } from '../../cache/miss-reason.ts'
 import type { MeterOptions } from '../../meter/options.ts'
 import { checkSettings, meterEntries, modelEntries, nonEmptyText } from '../../meter/schema.ts'
 import type { Assumption } from '../list-prices.ts'
+import type { Miss } from '../misses/miss.ts'
 
 /** What `meterFetch` knows of a call beyond its receipt. */
 export interface CallDetails {
   /** The receipt's `missReason`, or `provider_miss` where its rules promised a hit and the provider reported none. */
   reason: MissReason | 'provider_miss'
   /** Where and why the request parts from the earlier one that it should have matched. Empty for a healthy call. */
-  misses: never[]
+  misses: Miss[]
   /** The preset and list price that were chosen. Null for a model that `models` names or prices. */
   assumed: Assumption | null
 }
