@@ -71,9 +71,24 @@ test('the template is rendered with what the engine is sent', async (t) => {
   body.tools = [{ type: 'function', function: { ...tool('find').function, strict: true } } as any]
   const request = await sent('chat', {}, body)
   for (const { function: called } of request.messages[1].tool_calls) called.arguments = JSON.parse(called.arguments)
+  request.messages[1].thinking = request.messages[1].reasoning
   const options = { laterSystem: 'user', canonical: true, variables: {} } as const
   const context = JSON.parse(templateContext(readRequest('chat', body), options))
   t.deepEqual([context.messages, context.tools], [request.messages, request.tools])
+})
+
+test('for a request that is not forwarded, the template gets tools and names as sent', (t) => {
+  const parameters = { properties: {}, required: [], type: 'object' }
+  const tools = [
+    { function: { parameters, name: 'list' }, type: 'function' },
+    { type: 'function', function: { name: 'ping' } },
+  ]
+  const options = { laterSystem: 'user', canonical: false, variables: {} } as const
+  const contextOf = ({ endpoint, body }) => JSON.parse(templateContext(readRequest(endpoint, body), options))
+  const [chat, ...others] = ENDPOINTS.map((endpoint) => contextOf(moveTo(endpoint, { ...AGENT, tools })))
+  t.is(JSON.stringify(chat.tools), JSON.stringify(tools))
+  t.is(chat.messages[3].name, 'find')
+  for (const other of others) t.is(JSON.stringify(other.tools[0].function.parameters), JSON.stringify(parameters))
 })
 
 test('a later system turn stays in place, so the turn before it is a prefix', async (t) => {

@@ -9,6 +9,8 @@ import {
   type ToolPart,
 } from '../../conversation/conversation.ts'
 import { canonicalJson, isObject, type JsonObject, jsonObject, stringify } from '../../conversation/json.ts'
+import type { Path } from '../../conversation/path.ts'
+import { functionTools } from '../engine-fields.ts'
 
 /** One Chat Completions message, before it is written for an engine or for a template. */
 export interface EngineMessage {
@@ -93,14 +95,40 @@ export type Literal = (text: string) => string
 
 /** The JSON of the function tools, or undefined without any. Hosted tools are left out. */
 export function engineTools(conversation: Conversation, literal: Literal = stringify): string | undefined {
-  const tools = conversation.tools.filter((tool): tool is ToolPart => tool.kind === 'tool')
-  if (tools.length === 0) return undefined
-  const written = tools.map((tool) => {
-    const description = tool.description ? `,"description":${literal(tool.description)}` : ''
-    const strict = tool.strict ? ',"strict":true' : ''
-    return `{"type":"function","function":{"name":${stringify(tool.name)}${description},"parameters":${tool.schema}${strict}}}`
-  })
-  return `[${written.join(',')}]`
+  return toolList(conversation, (tool) => writeTool(tool, tool.schema, literal))
+}
+
+function toolList(conversation: Conversation, write: (tool: ToolPart) => string): string | undefined {
+  const tools = functionTools(conversation)
+  return tools.length === 0 ? undefined : `[${tools.map(write).join(',')}]`
+}
+
+function writeTool(tool: ToolPart, schema: string, literal: Literal): string {
+  const description = tool.description ? `,"description":${literal(tool.description)}` : ''
+  const strict = tool.strict ? ',"strict":true' : ''
+  return `{"type":"function","function":{"name":${stringify(tool.name)}${description},"parameters":${schema}${strict}}}`
+}
+
+/** The object that stands at a path of the request. */
+function sentAt({ body }: Conversation, path: Path): JsonObject {
+  return path.reduce((owner: JsonObject, step) => owner[step] as JsonObject, body.value)
+}
+
+/** A tool as an engine would get it from a gateway that does its own forwarding. A marker is no part of it. */
+function toolAsSent(conversation: Conversation, tool: ToolPart): string {
+  const { endpoint, body } = conversation
+  const sent = sentAt(conversation, tool.path)
+  const at = (key: string): string => body.json(sent[key], [...tool.path, key])
+  if (endpoint === 'chat' && sent.type === 'function') {
+    return tool.marker ? `{"type":"function","function":${at('function')}}` : body.json(sent, tool.path)
+  }
+  const key = endpoint === 'messages' ? 'input_schema' : 'parameters'
+  return writeTool(tool, !tool.custom && isObject(sent[key]) ? at(key) : tool.schema, stringify)
+}
+
+function nameAsSent(conversation: Conversation, { first }: EngineMessage): string | undefined {
+  const name = conversation.endpoint === 'chat' && sentAt(conversation, first.path.slice(0, 2)).name
+  return typeof name === 'string' ? stringify(name) : undefined
 }
 
 /** On Messages, a closing assistant turn is the start of the reply. */
@@ -136,7 +164,7 @@ export function templateKwargs({ body }: Conversation): Record<string, string> {
 
 export interface TemplateOptions {
   laterSystem: LaterSystem
-  /** Whether tool arguments go as `engineRequest` sends them, or in the caller's key order. */
+  /** Whether tools, their arguments and messages' names go as `engineRequest` sends them, or as the caller did. */
   canonical: boolean
   /** The tokenizer's own variables, such as `bos_token`. */
   variables: Readonly<Record<string, unknown>>
@@ -153,10 +181,15 @@ export function templateContext(conversation: Conversation, options: TemplateOpt
       tool_call_id: first.kind === 'tool_result' ? stringify(first.callId) : undefined,
       reasoning_content: thought,
       reasoning: thought,
+      thinking: thought,
+      name: options.canonical ? undefined : nameAsSent(conversation, message),
       tool_calls: calls.length > 0 ? `[${calls.map((call) => templateCall(call, options)).join(',')}]` : undefined,
     })
   })
   const effort = conversation.settings.effort?.json
+  const tools = options.canonical
+    ? engineTools(conversation)
+    : toolList(conversation, (tool) => toolAsSent(conversation, tool))
   const { endpoint, body } = conversation
   const continued = endpoint === 'chat' ? body.value.add_generation_prompt === false : isPrefill(conversation)
   return jsonObject({
@@ -166,7 +199,7 @@ export function templateContext(conversation: Conversation, options: TemplateOpt
     ...(effort && { reasoning_effort: effort }),
     ...templateKwargs(conversation),
     messages: `[${messages.join(',')}]`,
-    tools: engineTools(conversation) ?? 'null',
+    tools: tools ?? 'null',
   })
 }
 

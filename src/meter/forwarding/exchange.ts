@@ -194,6 +194,8 @@ export class Exchange {
     let events = ''
     if (!this.#begun) {
       this.#begun = true
+      // The request will not be written again, and its text is half of what an open stream would hold.
+      this.#call.begun.conversation.body.text = undefined
       await this.#call.commit()
       if (outbox) events = this.#writer.start(this.#reader, await this.#knownCounts())
     }
