@@ -123,6 +123,13 @@ test.serial('calls go on without a replica and without Valkey, and the metrics s
   t.is(await metric(gateway, 'degraded_calls_total'), 10)
   t.is(await metric(gateway, 'store_up'), 0)
   await waitUntil('the replica to be marked', async () => (await metric(gateway, 'replica_up')) === 1)
+  const respond = (to, body) =>
+    post(to, { endpoint: 'responses', body: { model: 'automatic', input: 'Why?', ...body } })
+  t.is((await respond(gateway, { previous_response_id: 'resp_1' })).status, 503)
   await valkey.service.start()
   await waitUntil('the store to recover', () => metric(gateway, 'store_up'))
+  await waitUntil('history to be shared again', async () => {
+    const { id } = JSON.parse((await respond(gateway, {})).text)
+    return (await respond(gateways[1], { previous_response_id: id })).status === 200
+  })
 })

@@ -54,6 +54,8 @@ for (const [name, setting] of Object.entries(settings)) {
     const a = sharedHistory(await openMeter(t, { store: setting() }), limits)
     const meter = await openMeter(t, { store: setting() })
     const b = sharedHistory(meter, limits)
+    const brief = sharedHistory(meter, { ...limits, ttlSeconds: 1 })
+    t.teardown(() => Promise.all([a, b, brief].map((history) => history.close())))
     const text = (id) => `${id} é😀`.padEnd(10_000)
     for (const id of ['1', '2', '3']) await a.put('acme', [[id, text(id)]])
     t.deepEqual(await b.get('acme', ['1', 'unknown']), [text('1'), undefined])
@@ -77,7 +79,6 @@ for (const [name, setting] of Object.entries(settings)) {
     t.deepEqual(await a.get('quiet', ['q']), ['kept'], 'a busy tenant pushes out its own')
     t.deepEqual(await a.get('acme', ['16', '17']), [undefined, text(17)])
 
-    const brief = sharedHistory(meter, { ...limits, ttlSeconds: 1 })
     await brief.put('acme', [['5', 'soon gone']])
     await new Promise((resolve) => setTimeout(resolve, 1100))
     t.deepEqual(await brief.get('acme', ['5']), [undefined])

@@ -38,6 +38,12 @@ export class Link {
     })
   }
 
+  /** Another connection to the same Redis. Like this one, it keeps trying by itself if it is not `connected` at first. */
+  duplicate(): { link: Link; connected: Promise<unknown> } {
+    const client = (this.#client as Redis).duplicate().on('error', () => {}) as Client
+    return { link: new Link(client, this.address), connected: client.connect().catch(() => {}) }
+  }
+
   get up(): boolean {
     return this.#failure === undefined
   }

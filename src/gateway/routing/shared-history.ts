@@ -23,13 +23,17 @@ export function sharedHistory(
 }
 
 class RedisHistory implements HistoryStore {
+  /** Its own, so that no lookup misses its deadline behind megabytes of history. */
   readonly #link: Link
+  readonly #connected: Promise<unknown>
   readonly #digests: Digests
   readonly #secret: string
   readonly #limits: HistoryLimits
 
   constructor({ link, digests }: RedisStore, secret: string, limits: HistoryLimits) {
-    this.#link = link
+    const own = link.duplicate()
+    this.#link = own.link
+    this.#connected = own.connected
     this.#digests = digests
     this.#secret = secret
     this.#limits = limits
@@ -68,11 +72,12 @@ class RedisHistory implements HistoryStore {
     })
   }
 
-  /** The connection is the meter's. */
-  async close(): Promise<void> {}
+  async close(): Promise<void> {
+    this.#link.close()
+  }
 
   #run<T>(keys: number, work: (client: Client) => Promise<T>): Promise<T> {
-    return this.#link.run(keys, work, EXTRA_MS)
+    return this.#link.run(keys, (client) => this.#connected.then(() => work(client)), EXTRA_MS)
   }
 
   #name(tenant: string, id: string): string {
