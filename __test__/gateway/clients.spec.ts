@@ -54,13 +54,22 @@ const OFFICIAL = {
   },
 }
 
+let shared
+let close
+test.before(async () => {
+  shared = await openGateway({ teardown: (last) => (close = last) }, { engine: { script: weatherScript } })
+})
+test.after.always(() => close())
+
+/** The clients of a tenant that has made no call yet. */
 async function openClients(t, door = 'listener') {
-  const opened = await openGateway(t, { door, engine: { script: weatherScript } })
-  const { url, key: apiKey, fetch } = opened
+  const { url, gateway } = shared
+  const apiKey = await shared.keyFor(t.title)
+  const fetch = door === 'fetch' ? gateway.fetch : globalThis.fetch
   const options = { baseURL: `${url}/v1`, apiKey, fetch }
   const [openaiModels, anthropicModels] = [createOpenAI(options), createAnthropic(options)]
   return {
-    ...opened,
+    receipts: async () => (await gateway.ledger.list({ tenant: t.title })).entries.reverse(),
     openai: new OpenAI({ ...options, maxRetries: 0 }),
     anthropic: new Anthropic({ ...options, baseURL: url, authToken: null, maxRetries: 0 }),
     ai: { chat: openaiModels.chat('model'), responses: openaiModels('model'), messages: anthropicModels('model') },

@@ -7,4 +7,4 @@ mkdir -p "$folder/portkey"
 npm install --prefix "$folder/portkey" --ignore-scripts --no-audit --no-fund @portkey-ai/gateway@1.15.2
 
 python3 -m venv "$folder/litellm"
-"$folder/litellm/bin/pip" install --quiet 'litellm[proxy]==1.114.1'
+"$folder/litellm/bin/pip" install --quiet 'litellm[proxy]==1.108.22'

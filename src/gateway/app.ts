@@ -9,6 +9,7 @@ import { toResponse } from '../meter/forwarding/index.ts'
 import { CALL_PATHS, type CallServices, type Calls } from './calls.ts'
 import { FetchClient, headersOf } from './client.ts'
 import { type Count, Counting } from './counting.ts'
+import { dashboardRoutes } from './dashboard/index.ts'
 import { logFailure } from './log.ts'
 import { modelRoutes } from './model-routes.ts'
 import type { Caller } from './options.ts'
@@ -20,7 +21,7 @@ const JSON_TYPE = { 'content-type': 'application/json' }
 
 /** Every route. Each one that needs a key asks for it first, and errors become replies in `onError` alone. */
 export function createApp(services: CallServices, calls: Calls, health: () => Health): Hono {
-  const { auth, history, ledger, log, metrics } = services
+  const { auth, history, ledger, log, meter, metrics } = services
   const authenticate = (request: Request): Promise<Caller> => auth.caller(headersOf(request))
   const app = new Hono()
 
@@ -30,6 +31,7 @@ export function createApp(services: CallServices, calls: Calls, health: () => He
   app.route('/', countingRoutes(services))
   app.route('/', modelRoutes(services))
   app.route('/', usageRoutes({ ledger, authenticate }))
+  app.route('/', dashboardRoutes({ ledger, authenticate, models: () => meter.models() }))
 
   app.get('/v1/responses/:id', async (c) => {
     const { tenant } = await authenticate(c.req.raw)
