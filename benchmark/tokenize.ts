@@ -5,9 +5,9 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import { ENGINES, type Engine, FAMILIES, type Family, type Timings, time, type Work } from './peers/engines.ts'
+import { distinctMessages, inCalls, megabytes, otherScripts, prompts } from './peers/work.ts'
 import { benchmarkArguments, loadConversations } from './support/corpus.ts'
 import { type Measured, median, printRows, type Row } from './support/table.ts'
-import { distinctMessages, inCalls, megabytes, otherScripts, prompts } from './tokenize-work.ts'
 
 const options = benchmarkArguments()
 const scripts = parseArgs({ strict: false }).values.scripts

@@ -2,8 +2,8 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { decode } from 'gpt-tokenizer/encoding/o200k_base'
-import type { Work } from './peers/engines.ts'
-import { type SampleConversation, SampleText } from './support/corpus.ts'
+import { type SampleConversation, SampleText } from '../support/corpus.ts'
+import type { Work } from './engines.ts'
 
 const O200K_TOKENS = 199_998
 const MESSAGE_LETTERS = 1000
