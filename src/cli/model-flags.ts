@@ -85,16 +85,14 @@ function withFlags(model: ModelOptions, flags: ModelFlags): ModelOptions {
   return { ...model, tokenizer, chatTemplate, cachedFrom, price: priceOf(model, flags), cache: policyOf(model, flags) }
 }
 
-function priceOf({ price }: ModelOptions, { inputPrice, outputPrice, cachedPrice }: ModelFlags): Price | undefined {
-  if ((inputPrice ?? outputPrice ?? cachedPrice) === undefined) return price
-  const input = inputPrice ?? price?.input
-  const output = outputPrice ?? price?.output
+/** A price is replaced whole, since rates that were set beside another input rate would no longer fit. */
+function priceOf({ price }: ModelOptions, flags: ModelFlags): Price | undefined {
+  const { inputPrice: input, outputPrice: output, cachedPrice: cachedInput } = flags
+  if ((input ?? output ?? cachedInput) === undefined) return price
   if (input === undefined || output === undefined) {
     throw new CachemeterError('invalid_config', 'a price needs both --input-price and --output-price')
   }
-  // Rates that were set beside another input rate would no longer fit.
-  const kept = inputPrice === undefined ? price : undefined
-  return { ...kept, input, output, cachedInput: cachedPrice ?? kept?.cachedInput }
+  return { input, output, cachedInput }
 }
 
 function policyOf(model: ModelOptions, flags: ModelFlags): ModelOptions['cache'] {

@@ -2,6 +2,7 @@ import type { Section } from '../../conversation/prompt.ts'
 import { type Difference, isMechanical, partDifferences } from './difference.ts'
 import { listDifferences, settingDifferences, toolDifferences } from './sections.ts'
 import type { Seen } from './seen.ts'
+import { volatileSpans } from './volatile.ts'
 
 /** Where the prefix that two requests have in common ends, once the differences within it are mended. */
 export interface SharedPrefix {
@@ -128,17 +129,25 @@ function walkOpenings(before: Seen, after: Seen): Walk {
 }
 
 /** Whether the last difference is a fault within the shared prefix, or else the natural end of it. */
-function belongs(last: Difference, shared: SharedPrefix, after: Seen, { turnEnd, asserted }: Relation): boolean {
+function belongs(
+  last: Difference,
+  shared: SharedPrefix,
+  after: Seen,
+  { turnEnd, asserted = false }: Relation,
+): boolean {
   if (shared.position - last.position - last.size >= WORTH_MENDING) return true
-  const continues = turnEnd !== undefined
+  const addsTurn = turnEnd !== undefined && turnEnd < after.last
   if (last.section === 'messages') {
-    if (!continues || turnEnd === after.last) return continues && last.part < turnEnd
-    // Context that is added to the newest turn alone, such as the time, is the cure and not the fault.
-    return last.part < turnEnd || (asserted === true && last.position + last.size < shared.position - 1) || !last.change
+    return turnEnd !== undefined && (last.part < turnEnd || (asserted && addsTurn && !isPassingContext(last)))
   }
-  if (continues) return true
-  if (after.model.policy.stores !== 'markers' || last.section !== 'system') return asserted === true
+  if (addsTurn) return true
+  if (after.model.policy.stores !== 'markers' || last.section !== 'system') return asserted
   // A marker covers whole blocks, so a change at a block's end loses all of that block.
   if (last.position - after.plan.end(last.part - 1) >= WORTH_MENDING) return true
-  return asserted === true && last.part === after.partsOf('system')[0]
+  return asserted && last.part === after.partsOf('system')[0]
+}
+
+/** A time or an id that rides on the newest turn alone is the cure, and not the fault. */
+function isPassingContext({ texts: [text], change }: Difference): boolean {
+  return volatileSpans(text, ...(change?.before ?? [])).length > 0
 }

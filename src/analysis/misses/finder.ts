@@ -195,8 +195,9 @@ function best(
 function isBetter(a: Comparison, b: Comparison): boolean {
   // A few tokens more, such as a question's first word, are chance.
   const more = Math.trunc((a.sameTokens - b.sameTokens) / LEAST_SHARED_HISTORY)
+  // Another model hides whatever else differs, so it is the least likely partner.
   const faults = ({ differences }: Comparison): number =>
-    differences.reduce((sum, one) => sum + (isMechanical(one) ? 1 : 2), 0)
+    differences.reduce((sum, one) => sum + (one.cause === 'model_changed' ? 100 : isMechanical(one) ? 1 : 2), 0)
   return (more || faults(b) - faults(a) || a.before.receipt.time - b.before.receipt.time) > 0
 }
 

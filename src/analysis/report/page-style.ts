@@ -38,6 +38,8 @@ del:empty, ins:empty { border-left: 2px solid var(--muted); padding: 1px 0; }
 .scroll tr > :first-child { min-width: 170px; padding-left: 0; text-align: left; font-weight: 500; white-space: normal; overflow-wrap: anywhere; }
 .scroll small { display: block; color: var(--muted); font-size: 13px; font-weight: 400; }
 .card > ul { margin: 0; padding-left: 18px; }
-.card > p + * { margin-top: 10px; }
+.cheapest b { color: var(--cached); }
+.card > details summary { width: fit-content; cursor: pointer; }
+.card > p + *, .card > details > figure { margin-top: 10px; }
 @media print { body { background: none; } .card { break-inside: avoid; } }
 `

@@ -53,7 +53,7 @@ function figures(report: Report): Markup {
   const figure = (name: string, value: string, note: string, kind = ''): Markup =>
     html`<div class="card ${kind}"><dt>${name}</dt><dd><b>${value}</b><span class="note">${note}</span></dd></div>`
   return html`<dl class="figures">
-    ${figure('Read from the cache', formatShare(cachedShare(summary)), `of ${formatCompact(summary.input)} input tokens`)}
+    ${figure('Cached', formatShare(cachedShare(summary)), `of ${formatCompact(summary.input)} input tokens`)}
     ${summary.cost !== null && figure('Cost', formatDollars(summary.cost), `${formatCompact(summary.output)} output tokens included`)}
     ${summary.cost !== null && figure('Without the cache', formatDollars(summary.costWithoutCache), 'at the flat input rate')}
     ${best && figure('With the fixes', words.priceOf(best), `${formatShare(cachedShare(best))} read from the cache`, 'good')}
@@ -157,9 +157,14 @@ function families({ families }: Report): Content {
 
 function comparisons({ comparisons, fixes }: Report): Content {
   const card = ({ model, setups, cheapest }: ModelComparison): Markup => {
-    const labels = setups.map((setup) => `${words.describeSetup(setup)}${setup.available ? '' : ' *'}`)
-    return html`<div class="card"><p><b>Cheapest:</b> ${words.describeChoice(cheapest)}</p>${costBars(`of ${model}`, labels, setups)}
-      ${setups.some(({ available }) => !available) && html`<p class="note">${words.NOT_OFFERED}</p>`}</div>`
+    const bars = (title: string, available: boolean): Markup => {
+      const shown = setups.filter((setup) => setup.available === available)
+      return costBars(title, shown.map(words.describeSetup), shown)
+    }
+    const others = html`<details><summary class="note">Policies that its provider does not offer</summary>
+      ${bars('under other policies', false)}</details>`
+    return html`<div class="card"><h3>${model}</h3><p class="cheapest"><b>Cheapest:</b> ${words.describeChoice(cheapest)}</p>
+      ${bars('of each way to cache', true)}${setups.some(({ available }) => !available) && others}</div>`
   }
   return (
     comparisons.length > 0 &&

@@ -102,8 +102,6 @@ export function describeExample({ request, earlier }: Finding['example']): strin
   return `${formatPlace(request)} after ${earlier.file === request.file ? `line ${earlier.line}` : formatPlace(earlier)}`
 }
 
-export const NOT_OFFERED = "* For comparison only: this model's provider does not offer it."
-
 export const TOTALS_HEADER = ['Requests', 'Input', 'Cached', 'Written', 'Cost', 'Without cache']
 
 export function totalsCells(totals: Totals): string[] {
