@@ -318,3 +318,13 @@ test('half a surrogate pair reaches the engine as U+FFFD', async (t) => {
     t.is(JSON.parse(await bodyOf('chat', body)).messages[0].content.slice(-2), '中\ufffd')
   }
 })
+
+test('a body of any size keeps its bytes while later ones are written', async (t) => {
+  const chats = [2000, 349_000, 400_000].map((length) => ({
+    ...QUESTION,
+    messages: [{ role: 'user', content: '中。'.repeat(length / 2) }],
+  }))
+  const calls = await Promise.all(chats.map((chat) => begin(meter, 'chat', {}, chat)))
+  const bodies = calls.map((call) => call.engineBody({ cacheSalt: false }))
+  t.true(bodies.every((body, index) => Buffer.from(JSON.stringify(chats[index])).equals(body)))
+})

@@ -184,7 +184,7 @@ const brokenRequest = fc.asyncProperty(endpoint, damage, async (endpoint, blows)
 
 /** Long enough to be copied from the body, and often of one length. */
 const longProse = fc
-  .tuple(prose, fc.constantFrom(1, 100, 700))
+  .tuple(prose, fc.constantFrom(1, 100, 1100))
   .map(([start, length]) => start.padEnd(length, 'x') + start)
 /** Members to slip into an object, and other spellings of the same JSON. */
 const RESPELLINGS: ((json: string, decoy: string) => string)[] = [
@@ -209,9 +209,9 @@ const copiedHistory = fc.asyncProperty(
       const start = Math.max(0, json.indexOf('{"role"', 2048 + from))
       json = json.slice(0, start) + respell(json.slice(start), JSON.stringify(texts[5]))
     }
-    const forward = async (body) =>
-      Buffer.from((await meter.begin({ endpoint, body, tenant: 'acme' })).engineBody()).toString()
-    assert.equal(await forward(Buffer.from(json)), await forward(JSON.parse(json)))
+    const open = (body) => meter.begin({ endpoint, body, tenant: 'acme' })
+    const copied = Buffer.from((await open(Buffer.from(json))).engineBody()).toString()
+    assert.equal(copied, JSON.stringify((await open(JSON.parse(json))).engineRequest()))
   },
 )
 

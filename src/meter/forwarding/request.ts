@@ -1,8 +1,8 @@
-import { transcode } from 'node:buffer'
 import { literalsOf } from '../../endpoints/chat/engine-literals.ts'
 import type { Literal } from '../../endpoints/chat/engine-prompt.ts'
 import { engineRequestJson } from '../../endpoints/chat/engine-request.ts'
 import type { ForwardedCall } from './call.ts'
+import { encodeJson } from './encode.ts'
 
 export interface EngineOptions {
   /** The engine's name for the model. Left out: the caller's. */
@@ -21,9 +21,6 @@ export interface EngineRequest {
   [field: string]: unknown
 }
 
-const LONG = 16_384
-const BEYOND_LATIN1 = /[\u0100-\uffff]/
-
 function engineJson(call: ForwardedCall, options: EngineOptions = {}, literal?: Literal): string {
   const { conversation, model, cuts } = call.begun
   const extended = options.cacheSalt !== false
@@ -41,18 +38,7 @@ function engineJson(call: ForwardedCall, options: EngineOptions = {}, literal?: 
 
 /** The bytes to post to the engine's `/chat/completions`, with every digit and the caller's key order. */
 export function engineBody(call: ForwardedCall, options?: EngineOptions): Uint8Array<ArrayBuffer> {
-  return toUtf8(engineJson(call, options, literalsOf(call.begun.conversation.body)))
-}
-
-/** Beyond Latin-1, `Buffer.from` took 160 µs for 120 KB, and `transcode`, which uses vector instructions, 30 µs. */
-function toUtf8(text: string): Buffer<ArrayBuffer> {
-  if (text.length < LONG || !BEYOND_LATIN1.test(text)) return Buffer.from(text)
-  try {
-    return transcode(Buffer.from(text, 'utf16le'), 'utf16le', 'utf8') as Buffer<ArrayBuffer>
-  } catch {
-    // A body given as a string can hold half a surrogate pair, which this writes as U+FFFD.
-    return Buffer.from(text)
-  }
+  return encodeJson(literalsOf(call.begun.conversation.body), (literal) => engineJson(call, options, literal))
 }
 
 /** `engineBody`, parsed. Parsing rounds 64-bit numbers in schemas and moves their integer-like keys. */
