@@ -97,6 +97,9 @@ impl PrefixIndex {
     }
 
     pub fn lookup(&self, keys: &[RawKey], rule: Rule, at: u64) -> Match {
+        if let Some(last) = keys.last_chunk() {
+            self.table.prefetch(last.map(Key));
+        }
         let entry = |key: &RawKey| self.table.find(Key(*key)).map(|slot| &self.table[slot]);
         let depth_where = |keys: &[RawKey], holds: &dyn Fn(&RawKey) -> bool| match rule {
             Rule::Run => run_length(keys, holds),

@@ -59,6 +59,13 @@ impl Table {
         (slot != NO_SLOT).then_some(slot)
     }
 
+    /// Starts to load what finding these keys will read. In a large table each find waits twice on main memory, and
+    /// this way they wait together.
+    pub fn prefetch(&self, keys: [Key; 2]) {
+        let heads = keys.map(|key| self.buckets[self.bucket_of(key)]);
+        std::hint::black_box(heads.map(|slot| self.entries.get(slot as usize).map(|entry| (entry.key, entry.chain))));
+    }
+
     /// Adds an entry that is expired and in no list. The key must be absent.
     pub fn insert(&mut self, key: Key, scope: u32, tokens: u32) -> Slot {
         let entry = Entry { key, expires: 0, ttl_seconds: 0, tokens, scope, links: [Links::NONE; 2], chain: NO_SLOT };

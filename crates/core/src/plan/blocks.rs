@@ -24,7 +24,7 @@ pub fn extend(keys: &mut Vec<Key>, secret: &[u8; 32], root: Key, size: usize, pa
             let start = start_of(index);
             let [begin, end] = [from, to].map(|position| position.saturating_sub(start).min(part.len()));
             let spelled = &part.tokens[begin.min(part.tokens.len())..end.min(part.tokens.len())];
-            block.extend(token_bytes(spelled));
+            block.extend_from_slice(token_bytes(spelled));
             block.extend(std::iter::repeat_n(PADDING.to_le_bytes(), end - begin - spelled.len()).flatten());
             if part.len() == 0 {
                 block.extend(part.digest.0);

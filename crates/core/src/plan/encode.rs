@@ -126,6 +126,7 @@ impl Encoder<'_> {
         let specials = if encoding == Encoding::Rendered { Specials::Parsed } else { Specials::AsText };
         let mut tokens = Vec::with_capacity(text.len() / 3);
         self.tokenizer.encode(&text, specials, &mut tokens)?;
+        tokens.shrink_to_fit();
         Ok(tokens)
     }
 
@@ -171,7 +172,7 @@ fn join(runs: Vec<Run>, made: &mut impl Iterator<Item = Result<Vec<u32>>>) -> Re
                     marks.push(place(&Mark { units: 0, tokens: 0 }));
                     units_before += units.len();
                 }
-                tokens.extend(made.next().into_iter().flatten());
+                tokens.extend(made.next().unwrap_or_default());
             }
         }
     }
