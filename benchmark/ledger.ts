@@ -7,6 +7,9 @@ import { print } from '../src/cli/output.ts'
 import { dashboardRoutes } from '../src/gateway/dashboard/index.ts'
 import { entriesCsv } from '../src/ledger/csv.ts'
 import { type Ledger, openLedger } from '../src/ledger/index.ts'
+import { openDatabase } from '../src/ledger/location.ts'
+import { rollUp, STEP } from '../src/ledger/roll-up.ts'
+import { encodeReceipt } from '../src/ledger/rows.ts'
 import { SPANS } from '../src/ledger/totals.ts'
 import { Traffic } from './ledger/traffic.ts'
 import { benchmarkArguments } from './support/corpus.ts'
@@ -30,15 +33,21 @@ async function timed(work: string, run: () => Promise<unknown>, atMost?: number)
   return { work, ours: { name: '', unit: 'ms', samples }, ...(atMost && { target: { atMost } }) }
 }
 
-/** A month of calls, in order of time. */
-async function fill(ledger: Ledger, traffic: Traffic): Promise<void> {
+/** A month of calls in order of time, rolled up as a gateway would have done meanwhile. */
+async function fill(location: string, traffic: Traffic): Promise<void> {
+  const { database } = await openDatabase(location, false)
   const start = Date.now() - DAYS * SPANS.day
-  for (let done = 0; done < RECEIPTS; done += 5000) {
-    const calls = Array.from({ length: 5000 }, (_, n) =>
-      traffic.next(start + ((done + n) / RECEIPTS) * DAYS * SPANS.day),
-    )
-    await Promise.all(calls.map((entry) => ledger.append(entry, entry.keyId)))
+  const timeOf = (index: number): number => start + (index / RECEIPTS) * DAYS * SPANS.day
+  let writing: Promise<unknown> | undefined
+  for (let done = 0; done < RECEIPTS; done += STEP) {
+    const calls = Array.from({ length: STEP }, (_, index) => traffic.next(timeOf(done + index)))
+    const json = `[${calls.map((entry) => encodeReceipt(entry, entry.keyId))}]`
+    await writing
+    writing = Promise.all([database.insertReceipts(json), rollUp(database)])
   }
+  await writing
+  while (await rollUp(database));
+  await database.close()
 }
 
 /** Each caller checks its key and waits for its receipt, as a call does. The CPU is that of every thread. */
@@ -106,7 +115,7 @@ async function measure(name: string, location: string, spool: string): Promise<v
     const key = await ledger.createFirstKey({ tenant: 'bench' })
     if (!key) throw new Error(`${ledger.location} is not empty`)
     const traffic = await Traffic.create(ledger, 20)
-    await fill(ledger, traffic)
+    await fill(location, traffic)
     const rows = [...(await reading(ledger, traffic.largestTenant)), ...(await writing(ledger, traffic, key.secret))]
     printRows(
       `${name}: ${RECEIPTS.toLocaleString('en-US')} receipts over ${DAYS} days, 20 tenants, 40 keys, 4 models`,

@@ -11,6 +11,7 @@ const MINUS = 45
  */
 export function sumAmounts(list: string | null): Amount {
   if (!list) return '0'
+  if (!list.includes(',') && !list.endsWith('0')) return list
   const whole: number[] = []
   const fraction: number[] = []
   for (let start = 0; start < list.length; ) {

@@ -1,4 +1,5 @@
 import type { Kysely, RawBuilder } from 'kysely'
+import { messageOf } from '../errors.ts'
 import type { Tables } from './tables.ts'
 
 /** The location of a ledger that lasts only as long as its process. */
@@ -29,4 +30,9 @@ export interface Database {
   /** Keeps other nodes' migrations out until this transaction ends. */
   lockSchema(transaction: Db): Promise<void>
   close(): Promise<void>
+}
+
+/** Node reports refusals from several addresses of one host as an error without a message. */
+export function reasonOf(error: unknown): string {
+  return messageOf(error instanceof AggregateError ? error.errors[0] : error)
 }

@@ -18,8 +18,7 @@ interface Group {
 }
 
 const LARGEST_GROUP = 1000
-/** A commit costs as much CPU as a dozen receipts, so under load commits are spaced. A lone call never waits. */
-const COMMIT_SPACING_MS = 4
+const LONGEST_GATHERING_MS = 10
 const STALLED_MS = 3000
 const PROBE_MS = 500
 
@@ -31,7 +30,7 @@ export class GroupWriter {
   readonly #prober = new Repeater(() => this.#probe(), PROBE_MS)
   #flushing: Promise<void> | undefined
   #writingSince: number | undefined
-  #notBefore = 0
+  #busy = false
   #failure: string | null = null
 
   constructor(sink: Sink, log: LedgerLog | undefined) {
@@ -62,8 +61,7 @@ export class GroupWriter {
 
   async #flush(): Promise<void> {
     do {
-      const early = this.#notBefore - performance.now()
-      await (early >= 1 && this.#waiting.length === 1 ? sleep(early) : nextTurn())
+      await (this.#busy ? this.#gather() : nextTurn())
       const group = this.#waiting.shift() as Group
       const writing = this.#write(group.rows)
       group.settle(writing)
@@ -72,9 +70,20 @@ export class GroupWriter {
     this.#flushing = undefined
   }
 
+  /** A commit costs as much CPU as twenty receipts, so a group stays open while more keep coming. A lone call never waits. */
+  async #gather(): Promise<void> {
+    const { rows } = this.#waiting[0] as Group
+    const end = performance.now() + LONGEST_GATHERING_MS
+    for (let seen = 0; rows.length > seen && rows.length < LARGEST_GROUP && performance.now() < end; ) {
+      seen = rows.length
+      await sleep(1)
+      // Timers run before sockets are read.
+      await nextTurn()
+    }
+  }
+
   async #write(rows: readonly string[]): Promise<void> {
-    const started = performance.now()
-    this.#writingSince = started
+    this.#writingSince = performance.now()
     try {
       await this.#sink.write(`[${rows.join(',')}]`, rows.length)
       this.#recovered()
@@ -84,7 +93,7 @@ export class GroupWriter {
       throw new CachemeterError('unavailable', 'the usage log cannot be written at the moment', { cause })
     } finally {
       this.#writingSince = undefined
-      this.#notBefore = rows.length + this.#waiting.length > 1 ? started + COMMIT_SPACING_MS : 0
+      this.#busy = rows.length + this.#waiting.length > 1
     }
   }
 

@@ -46,12 +46,14 @@ export class KeyCache {
 
   /** Reads the changes made before this call. Callers share one query, so a flood of wrong keys is one query at a time. */
   refresh(): Promise<void> {
-    this.#poller ??= new Repeater(() => this.refresh(), POLL_MS)
+    this.#poller ??= new Repeater(() => this.#poll(), POLL_MS)
     this.#next ??= this.#reading.then(() => {
       this.#next = undefined
       const reading = this.#read()
       this.#reading = reading.catch(() => {
         this.#reachable = false
+        // The database may come back from a backup or a replica, with revisions that start lower.
+        this.#revision = 0
       })
       return reading
     })
@@ -68,6 +70,13 @@ export class KeyCache {
     await this.#poller?.stop()
   }
 
+  /** Notices a silent database before any call has to wait for it. */
+  async #poll(): Promise<void> {
+    await within(POLL_MS, this.refresh()).catch(() => {
+      this.#reachable = false
+    })
+  }
+
   #trusted(hash: string): ApiKey | undefined {
     const age = Date.now() - this.#confirmedAt
     return age <= (this.#reachable ? ASLEEP_MS : this.#graceMs) ? this.#byHash.get(hash) : undefined
@@ -79,6 +88,7 @@ export class KeyCache {
       .selectAll()
       .where('revision', '>', this.#revision)
       .execute()
+    if (this.#revision === 0) this.#byHash.clear()
     for (const row of rows) {
       if (row.revoked === null) this.#byHash.set(row.hash, Object.freeze(keyOf(row)))
       else this.#byHash.delete(row.hash)

@@ -10,7 +10,7 @@ import { DEFAULT_LEDGER, openDatabase } from './location.ts'
 import { SpoolingSink } from './postgres/spool.ts'
 import { findReceipt, listReceipts, scanReceipts } from './receipts.ts'
 import { Repeater } from './repeat.ts'
-import { rollUp } from './roll-up.ts'
+import { rollUp, STEP } from './roll-up.ts'
 import { encodeReceipt } from './rows.ts'
 import { combineTotals, totalsBy } from './totals.ts'
 import type {
@@ -31,9 +31,8 @@ import type {
 
 const DEFAULT_SPOOL = 'cachemeter-spool'
 const KEY_GRACE_SECONDS = 3600
-/** Reports read receipts one by one until they are rolled up, which is after this long or this many. */
+/** Reports read receipts one by one until they are rolled up, which is after this long or a step's worth. */
 const ROLL_UP_MS = 30_000
-const ROLL_UP_RECEIPTS = 5000
 
 /**
  * Opens the keys and the usage log in an SQLite file or a PostgreSQL database.
@@ -99,7 +98,7 @@ class SqlLedger implements Ledger {
     try {
       this.#refuseIfClosed()
       const written = this.#writer.add(encodeReceipt(receipt, keyId))
-      if (++this.#appended % ROLL_UP_RECEIPTS === 0) this.#rollUpAfter(written)
+      if (++this.#appended % STEP === 0) this.#rollUpAfter(written)
       return written
     } catch (error) {
       return Promise.reject(error)
@@ -176,7 +175,7 @@ class SqlLedger implements Ledger {
   }
 
   async #rollUp(): Promise<void> {
-    while (!this.#roller.stopped && (await rollUp(this.#database))) {}
+    while (!this.#roller.stopped && (await rollUp(this.#database, STEP))) {}
   }
 
   #refuseIfClosed(): void {

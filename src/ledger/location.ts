@@ -1,6 +1,6 @@
 import { resolve } from 'node:path'
-import { CachemeterError, messageOf } from '../errors.ts'
-import { type Database, IN_MEMORY } from './database.ts'
+import { CachemeterError } from '../errors.ts'
+import { type Database, IN_MEMORY, reasonOf } from './database.ts'
 import { migrate } from './migrations.ts'
 import type { LedgerRow } from './tables.ts'
 
@@ -26,8 +26,7 @@ export async function openDatabase(location: string, create: boolean): Promise<{
   } catch (cause) {
     await database?.close()
     if (cause instanceof CachemeterError) throw cause
-    const reason = messageOf(cause) || 'the connection failed'
-    throw new CachemeterError('unavailable', `cannot open the ledger ${shown}: ${reason}`, { cause })
+    throw new CachemeterError('unavailable', `cannot open the ledger ${shown}: ${reasonOf(cause)}`, { cause })
   }
 }
 
@@ -44,7 +43,8 @@ async function openPostgres(url: string, shown: string): Promise<Database> {
   return new PostgresDatabase(await loadPg(), url, shown)
 }
 
-/** A password may stand before the host or among the parameters. */
+/** A password may stand before the host or among the parameters. Where it is unclear which, nothing is shown. */
 function withoutSecrets(url: string): string {
+  if (/\?.*@/s.test(url)) return 'postgres://…'
   return url.replace(/\/\/.*@/s, '//').replace(/\?.*/s, '')
 }

@@ -6,7 +6,8 @@ import { formatTime, hitRate } from '../../ledger/views.ts'
 import { toolbar } from './filters.ts'
 import type { Page } from './layout.ts'
 import { noCalls } from './overview.ts'
-import { count, dollars, name, numberColumn, reasonLabel, shareBar, table, textColumn } from './parts.ts'
+import { count, dollars, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
+import { MEANINGS, reasonLabel } from './reasons.ts'
 import { filterOf, link, tenantOf, type Visit } from './visit.ts'
 
 const PAGE = 50
@@ -56,7 +57,7 @@ export async function callPage(visit: Visit): Promise<Page> {
     ['Key', entry.keyId && html`<code>${entry.keyId}</code>`],
     ['Model', entry.model],
     ['Endpoint', entry.endpoint],
-    ['Miss reason', reasonLabel(entry.missReason)],
+    ['Miss reason', `${reasonLabel(entry.missReason)}. ${MEANINGS[entry.missReason]}`],
     ['Billed tokens', count(entry.tokens.billed)],
     ['Reasoning tokens', entry.tokens.reasoning > 0 && `${count(entry.tokens.reasoning)}, included in the output`],
     ['Estimated', entry.estimated && "A count is neither the engine's nor from the model's own tokenizer."],
@@ -75,7 +76,7 @@ export async function callPage(visit: Visit): Promise<Page> {
 }
 
 function facts(pairs: readonly (readonly [string, Content])[]): Markup {
-  return html`<dl class="facts">${pairs.map(([term, value]) => value && html`<dt>${name(term)}</dt><dd>${value}</dd>`)}</dl>`
+  return html`<dl class="facts">${pairs.map(([term, value]) => value && html`<dt>${term}</dt><dd>${value}</dd>`)}</dl>`
 }
 
 /** Every amount to its last digit. */
@@ -112,5 +113,5 @@ function bill({ tokens, rates, cost }: LedgerEntry): Markup {
   const note = difference?.startsWith('-')
     ? `Writing the cache added $${difference.slice(1)}.`
     : `The cache saved $${difference}.`
-  return html`<section class="card"><h2>Bill</h2>${rows}<small>${cost ? note : 'This model has no price.'}</small></section>`
+  return html`<section class="card bill"><h2>Bill</h2>${rows}<small>${cost ? note : 'This model has no price.'}</small></section>`
 }

@@ -1,7 +1,7 @@
 import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
 import { MISS_REASONS } from '../../cache/miss-reason.ts'
 import type { ApiKey } from '../../ledger/types.ts'
-import { reasonLabel } from './parts.ts'
+import { reasonLabel } from './reasons.ts'
 import { link, RANGES, rangeOf, type Visit } from './visit.ts'
 
 type Choice = readonly [value: string, label: string]

@@ -46,9 +46,10 @@ export async function keysPage(visit: Visit, { secret, refusal }: KeyNews): Prom
       <form class="fields" method="post" action="?action=create-key">
         <label>Tenant<input name="tenant" required maxlength="1024" value="${refusal?.tenant}"></label>
         <label>Name (optional)<input name="name" maxlength="200" autocomplete="off" value="${refusal?.name}"></label>
-        <label>Role<select name="role"><option value="tenant">Tenant: its own usage</option>
-          <option value="admin">Admin: every tenant, and keys</option></select></label>
-        <button class="primary">Create key</button></form></section>
+        <label>Role<select name="role"><option value="tenant">Tenant</option>
+          <option value="admin">Admin</option></select></label>
+        <button class="primary">Create key</button></form>
+      <small>An admin key sees every tenant, and creates and revokes keys.</small></section>
     <section class="card stack"><form class="fields" role="search"><input type="hidden" name="view" value="keys">
         <label>Find by tenant, name, id or last four<input type="search" name="search" value="${query.search}"></label><button>Find</button></form>
       ${found.length > 0 ? rows : html`<p class="muted">No key matches.</p>`}
@@ -63,7 +64,7 @@ function status({ id, revoked }: ApiKey): Content {
 
 function newKey(secret: string): Markup {
   return html`<section class="card notice stack" role="status"><h2>Copy the new key now</h2>
-    <input class="secret" aria-label="The new key" readonly autofocus value="${secret}"><small>Only its hash is stored, so it cannot be shown again.</small></section>`
+    <code class="secret">${secret}</code><small>Only its hash is stored, so it cannot be shown again.</small></section>`
 }
 
 function confirmation(key: ApiKey, own: boolean): Markup {

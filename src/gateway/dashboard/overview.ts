@@ -6,7 +6,8 @@ import type { Group, Totals } from '../../ledger/types.ts'
 import { hitRate } from '../../ledger/views.ts'
 import { toolbar } from './filters.ts'
 import type { Page } from './layout.ts'
-import { count, dollars, emptyState, name, numberColumn, reasonLabel, shareBar, table, textColumn } from './parts.ts'
+import { count, dollars, emptyState, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
+import { MEANINGS, reasonLabel } from './reasons.ts'
 import { type Timeline, timelineOf } from './timeline.ts'
 import { filterOf, link, type Visit } from './visit.ts'
 
@@ -28,7 +29,7 @@ export async function overviewPage(visit: Visit): Promise<Page> {
     totals.calls === 0
       ? noCalls(visit)
       : html`${headline(totals)}${viewer.admin && unconfirmed(totals)}
-        <div class="pair">${[...overTime(timeline), missReasons(reasons)].map((chart) => html`<section class="card">${chart}</section>`)}</div>
+        <div class="pair">${[...overTime(timeline), missReasons(visit, reasons)].map((chart) => html`<section class="card">${chart}</section>`)}</div>
         ${breakdown(visit, 'model', models)}${tenants.length > 0 && breakdown(visit, 'tenant', tenants)}`
   const bar = toolbar(visit, 'Overview', keys, [...models, ...tenants])
   return { title: 'Overview', tab: 'overview', body: [bar, content] }
@@ -91,7 +92,7 @@ function overTime({ unit, labels, points }: Timeline): Markup[] {
         ...axis,
         title: `Hit rate by ${unit}`,
         series: [series('Hit rate', 'cached', hitRate)],
-        format: formatShare,
+        format: (share) => formatShare(share).replace('.0', ''),
         max: 1,
       },
       'lines',
@@ -104,21 +105,26 @@ function shortDollars(value: number): string {
   return value >= 1000 ? `$${formatCompact(value)}` : formatDollars(value).replace(/\.00$/, '')
 }
 
-function missReasons(groups: readonly Group<'missReason'>[]): Markup {
+function missReasons({ query }: Visit, groups: readonly Group<'missReason'>[]): Markup {
   const uncached = ({ tokens }: Totals): number => tokens.input - tokens.cacheRead
   const leading = groups
     .filter(({ missReason }) => missReason !== 'none')
     .sort((a, b) => uncached(b) - uncached(a))
     .slice(0, LEADING_REASONS)
   if (leading.length === 0) return html`<h2>Leading miss reasons</h2><p class="muted">No call missed the cache.</p>`
-  return barChart({
-    title: 'Leading miss reasons, by uncached tokens',
+  const bars = barChart({
+    title: 'Leading miss reasons (uncached tokens)',
     labels: leading.map(
       ({ missReason, calls }) => `${reasonLabel(missReason)} · ${count(calls)} ${calls === 1 ? 'call' : 'calls'}`,
     ),
     series: [{ name: 'Uncached input tokens', tone: 'written', values: leading.map(uncached) }],
     format: formatCompact,
   })
+  const meanings = leading.map(
+    ({ missReason: reason }) =>
+      html`<dt><a href="${link(query, { view: 'calls', reason })}">${reasonLabel(reason)}</a></dt><dd>${MEANINGS[reason]}</dd>`,
+  )
+  return html`${bars}<details class="meanings"><summary>What these mean</summary><dl>${meanings}</dl></details>`
 }
 
 function breakdown<By extends 'model' | 'tenant'>({ query }: Visit, by: By, groups: readonly Group<By>[]): Markup {

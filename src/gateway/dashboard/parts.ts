@@ -1,6 +1,5 @@
 import { formatDollars, formatShare } from '../../analysis/report/format.ts'
 import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
-import type { MissReason } from '../../cache/miss-reason.ts'
 
 export interface Column<Row> {
   readonly heading: string
@@ -50,14 +49,9 @@ export function dollars(amount: string | null | undefined): Markup {
 
 export function shareBar(share: number | null): Content {
   if (share === null) return '–'
-  return html`<svg class="share" aria-hidden="true" width="48" height="6"><rect width="${formatShare(share)}" height="6"/></svg>${formatShare(share)}`
+  return html`${formatShare(share)}<svg class="share" aria-hidden="true" width="48" height="6"><rect width="${formatShare(share)}" height="6"/></svg>`
 }
 
 export function emptyState(heading: string, advice: Content): Markup {
   return html`<section class="card empty"><h2>${heading}</h2><p class="muted">${advice}</p></section>`
-}
-
-/** `history_edited` gives `History edited`. */
-export function reasonLabel(reason: MissReason): string {
-  return reason === 'none' ? 'No miss' : reason.charAt(0).toUpperCase() + reason.slice(1).replaceAll('_', ' ')
 }

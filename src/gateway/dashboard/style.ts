@@ -16,14 +16,14 @@ header > div { display: flex; flex-wrap: wrap; align-items: center; column-gap: 
 .brand { display: flex; align-items: center; gap: 8px; font-weight: 700; font-size: 17px; padding: 14px 0; }
 .brand svg { fill: var(--cached); } .brand .fresh { fill: var(--fresh); }
 header nav { display: flex; gap: 22px; align-self: stretch; }
-header nav a { display: flex; align-items: center; min-height: 42px; color: var(--muted); font-weight: 500; border-bottom: 2px solid transparent; }
+header nav a { display: flex; align-items: center; min-height: 42px; color: var(--muted); font-weight: 500; padding-top: 2px; border-bottom: 2px solid transparent; }
 header nav a:hover { color: var(--text); text-decoration: none; }
 header nav a[aria-current] { color: var(--text); border-color: var(--cached); }
 header form { flex: 1 1 0; min-width: 0; display: flex; align-items: center; justify-content: end; gap: 12px; font-size: 14px; }
 header form span, .name { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
 
 main { display: grid; grid-template-columns: minmax(0, 1fr); gap: 16px; padding-block: 24px 48px; }
-.row { display: flex; flex-wrap: wrap; align-items: center; gap: 8px 12px; } .row > :first-child { margin-right: auto; }
+.row { display: flex; flex-wrap: wrap; align-items: center; gap: 8px 12px; } .row > :first-child { margin: 0 auto 0 0; }
 .card { background: var(--card); border: 1px solid var(--rule); border-radius: 10px; padding: 16px 18px; min-width: 0; }
 .stack { display: grid; grid-template-columns: minmax(0, 1fr); gap: 12px; align-content: start; }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: 16px; }
@@ -35,8 +35,8 @@ main { display: grid; grid-template-columns: minmax(0, 1fr); gap: 16px; padding-
 .figures { display: grid; grid-template-columns: repeat(4, 1fr); gap: 16px; margin: 0; }
 .figures dt { color: var(--muted); font-size: 14px; } .figures dd { margin: 0; overflow-wrap: anywhere; }
 .figures b { display: block; font-size: clamp(20px, 2.4vw, 28px); font-weight: 650; letter-spacing: -.02em; }
-.facts { display: grid; grid-template-columns: auto 1fr; gap: 7px 24px; margin: 0; font-size: 14px; }
-.facts dt { color: var(--muted); } .facts dd { margin: 0; overflow-wrap: anywhere; }
+.facts { display: grid; grid-template-columns: fit-content(40%) minmax(0, 1fr); gap: 7px 24px; margin: 0; font-size: 14px; }
+.facts dt { color: var(--muted); overflow-wrap: anywhere; } .facts dd { margin: 0; overflow-wrap: anywhere; }
 
 .fields { display: flex; flex-wrap: wrap; align-items: end; gap: 10px 12px; }
 label { display: grid; gap: 3px; color: var(--muted); font-size: 13px; min-width: 0; } .fields label { flex: 1 1 130px; }
@@ -57,7 +57,8 @@ button:hover, .button:hover { border-color: var(--text); text-decoration: none; 
 .data thead th { color: var(--muted); font-size: 13px; } .data tbody tr { border-top: 1px solid var(--rule); }
 .data tr > :first-child { padding-left: 2px; } .data tr > :last-child { padding-right: 2px; }
 .data .number { text-align: right; } .name { display: inline-block; max-width: 200px; vertical-align: bottom; }
-.share { margin-right: 8px; border-radius: 3px; background: var(--rule); fill: var(--cached); vertical-align: 1px; }
+.share { margin-left: 8px; border-radius: 3px; background: var(--rule); fill: var(--cached); vertical-align: 1px; }
+.meanings { font-size: 13px; } .meanings summary { color: var(--muted); cursor: pointer; } .meanings dd { margin: 0 0 6px; }
 
 @media (max-width: 720px) {
   header > div, main { padding-inline: 14px; } header nav { order: 1; width: 100%; }
@@ -70,6 +71,7 @@ button:hover, .button:hover { border-color: var(--text); text-decoration: none; 
   .data tbody tr:first-child { border-top: 0; } .data tbody th { grid-column: 1 / -1; font-weight: 600; }
   .data tbody tr > *, .data tbody .number { padding: 0 2px; text-align: left; white-space: normal; overflow-wrap: anywhere; }
   .data td::before { content: attr(data-label); display: block; color: var(--muted); font-size: 12px; }
-  .data td:empty, .share { display: none; } .name { max-width: 100%; }
+  .bill .data tbody tr { grid-template-columns: 1fr 1.2fr 2fr; }
+  .data td:empty { visibility: hidden; } .share { display: none; } .name { max-width: 100%; }
 }
 `

@@ -1,6 +1,5 @@
 import type { Generated, Kysely } from 'kysely'
-import { messageOf } from '../../errors.ts'
-import type { Database } from '../database.ts'
+import { type Database, reasonOf } from '../database.ts'
 import { within } from '../deadline.ts'
 import { directSink } from '../direct-sink.ts'
 import type { Sink } from '../group-writer.ts'
@@ -66,9 +65,9 @@ export class SpoolingSink implements Sink {
   async write(json: string, count: number): Promise<void> {
     if (this.outage === null) {
       try {
-        return await within(SLOW_MS, this.#direct.write(json, count))
-      } catch (error) {
-        this.#failed(error)
+        return await this.#watched(within(SLOW_MS, this.#direct.write(json, count)))
+      } catch {
+        // The group may have arrived all the same, in which case its second delivery changes nothing.
       }
     }
     await this.#file.insertInto('groups_v1').values({ count, json }).execute()
@@ -89,26 +88,27 @@ export class SpoolingSink implements Sink {
     await this.#file.destroy()
   }
 
-  #failed(error: unknown): void {
-    // Node reports a refusal from each of a host's addresses as one error without a message.
-    const reason = messageOf(error) || 'the connection failed'
-    if (this.outage === null)
-      this.#log?.warn(`PostgreSQL is not taking receipts (${reason}): they wait in ${this.#path}`)
-    this.outage = reason
+  /** Waits for PostgreSQL, and notes an outage if it fails. A fault of the file itself is no outage. */
+  async #watched(work: Promise<void>): Promise<void> {
+    try {
+      await work
+    } catch (error) {
+      const reason = reasonOf(error)
+      if (this.outage === null)
+        this.#log?.warn(`PostgreSQL is not taking receipts (${reason}): they wait in ${this.#path}`)
+      this.outage = reason
+      throw error
+    }
   }
 
   async #deliver(): Promise<void> {
-    try {
-      if (this.outage !== null) {
-        await within(SLOW_MS, this.#direct.probe())
-        this.outage = null
-        this.#log?.info('PostgreSQL is taking receipts again')
-      }
-      while (await this.#deliverSome()) {}
-      await this.#count()
-    } catch (error) {
-      this.#failed(error)
+    if (this.outage !== null) {
+      await this.#watched(within(SLOW_MS, this.#direct.probe()))
+      this.outage = null
+      this.#log?.info('PostgreSQL is taking receipts again')
     }
+    while (await this.#deliverSome()) {}
+    await this.#count()
   }
 
   async #deliverSome(): Promise<boolean> {
@@ -122,7 +122,7 @@ export class SpoolingSink implements Sink {
     }
     if (last === undefined) return false
     const groups = await oldest.select('json').where('seq', '<=', last).where('count', '>', 0).execute()
-    await this.#direct.write(`[${groups.map(({ json }) => json.slice(1, -1))}]`, count)
+    await this.#watched(this.#direct.write(`[${groups.map(({ json }) => json.slice(1, -1))}]`, count))
     await this.#file.deleteFrom('groups_v1').where('seq', '<=', last).execute()
     this.spooled = Math.max(0, this.spooled - count)
     return true

@@ -25,8 +25,10 @@ export class SqliteDatabase implements Database {
 
   rowsFrom(json: string, columns: Columns): RawBuilder<unknown> {
     const values = Object.keys(columns).map((_, position) => sql.raw(`value ->> ${position}`))
+    // Each row is parsed once: the `offset` keeps SQLite from moving `jsonb` into every column, which doubles the cost.
+    const rows = sql`select jsonb(value) as value from json_each(${json}) limit -1 offset 0`
     // Without a `where`, SQLite would read a following `on conflict` as a join.
-    return sql`select ${sql.join(values)} from json_each(${json}) where true`
+    return sql`select ${sql.join(values)} from (${rows}) where true`
   }
 
   amounts(column: string): RawBuilder<string | null> {

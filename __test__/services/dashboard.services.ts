@@ -1,0 +1,123 @@
+import { text } from 'node:stream/consumers'
+import test from 'ava'
+import { gatewayWithCalls, MARKUP } from '../dashboard/support.ts'
+import { hello } from '../gateway/support.ts'
+import { launchBrowser, openPage, scrollsSideways } from '../support/browser.ts'
+
+let browser
+test.before(async () => {
+  browser = await launchBrowser()
+})
+test.after.always(() => browser?.close())
+
+/** Does something that loads another page, and waits for it. */
+const loading = (page, act) => Promise.all([page.waitForEvent('load'), act()])
+const follow = (page, role, name) => loading(page, () => page.getByRole(role, { name, exact: true }).first().click())
+const figures = (page) => page.locator('.figures b').allTextContents()
+
+async function signedIn(t, site, key, { query = '', ...options }: any = {}) {
+  const opened = await openPage(t, browser, options)
+  await opened.page.goto(`${site.url}/dashboard${query}`)
+  await opened.page.getByLabel('API key').fill(key)
+  await follow(opened.page, 'button', 'Sign in')
+  return opened
+}
+
+async function tabTo(page, label) {
+  for (let presses = 0; presses < 60; presses++) {
+    await page.keyboard.press('Tab')
+    if ((await page.evaluate('document.activeElement.textContent')) === label) return
+  }
+  throw new Error(`Tab never reached ${label}`)
+}
+
+test.serial('a tenant reads its figures, filters, pages and exports', async (t) => {
+  const site = await gatewayWithCalls(t)
+  const { page, requests, errors } = await signedIn(t, site, site.acme.secret)
+  // 60 calls read 18,000 of 20,000 tokens at $0.04042944 each, and one read none at $0.09212544.
+  t.deepEqual(await figures(page), ['88.5%', '$2.52', '$3.10', '61'])
+  t.is(await page.locator('.plot svg').count(), 3)
+  t.regex(await page.locator('.bars').innerText(), /System changed · 1 call\s+20K/)
+  t.is(await page.getByRole('link', { name: 'Keys' }).count(), 0)
+
+  await page.getByRole('combobox', { name: 'Model' }).selectOption('kimi-k3')
+  await follow(page, 'button', 'Apply')
+  t.deepEqual(await figures(page), ['90.0%', '$2.43', '$3.10', '60'])
+  await follow(page, 'link', 'Calls')
+  const firstRow = await page.locator('tbody tr').first().locator('td').allTextContents()
+  t.deepEqual(firstRow, ['kimi-k3', '20,000', '18,000', '90.0%', '812', '7,315', '$0.0404', ''])
+  await follow(page, 'link', 'Older')
+  t.is(await page.locator('tbody tr').count(), 10)
+  const [download] = await Promise.all([
+    page.waitForEvent('download'),
+    page.getByRole('link', { name: 'Export CSV' }).click(),
+  ])
+  t.is((await text(await download.createReadStream())).trim().split('\r\n').length, 61)
+
+  await follow(page, 'link', 'Models')
+  t.regex(await page.locator('tbody').innerText(), /model\s+\$3\.83\s+\$0\.958\s+\$19\.12/)
+  t.is(await page.evaluate('document.cookie'), '')
+  await follow(page, 'button', 'Sign out')
+  t.is(await page.locator('h1').innerText(), 'Sign in')
+  t.deepEqual(errors, [])
+  t.deepEqual(
+    requests.filter((url) => !url.startsWith(`${site.url}/dashboard`)),
+    [],
+  )
+})
+
+test.serial('an admin creates and revokes a key by keyboard alone', async (t) => {
+  const site = await gatewayWithCalls(t)
+  const { page, errors } = await openPage(t, browser)
+  const enter = () => loading(page, () => page.keyboard.press('Enter'))
+  await page.goto(`${site.url}/dashboard`)
+  await page.waitForSelector('input:focus')
+  await page.keyboard.type(site.key)
+  await enter()
+  t.is(await page.getByRole('table', { name: 'By tenant' }).locator('tbody tr').count(), 2)
+
+  await tabTo(page, 'Keys')
+  await enter()
+  await tabTo(page, 'Sign out')
+  await page.keyboard.press('Tab')
+  await page.keyboard.type('hooli')
+  await enter()
+  const key = await page.locator('.secret').innerText()
+  t.is((await site.send('/v1/chat/completions', hello(), { key })).status, 200)
+  await page.reload()
+  t.false((await page.content()).includes(key))
+  t.is((await site.ledger.listKeys({ tenant: 'hooli' })).length, 1)
+
+  await tabTo(page, 'Revoke')
+  await enter()
+  await page.waitForSelector('a:focus')
+  await page.keyboard.press('Shift+Tab')
+  await enter()
+  t.is((await site.send('/v1/chat/completions', hello(), { key })).status, 401)
+  t.deepEqual(errors, [])
+})
+
+for (const width of [320, 768, 1280]) {
+  test.serial(`at ${width} pixels every page fits, and names stay text`, async (t) => {
+    const site = await gatewayWithCalls(t)
+    const { page, errors } = await signedIn(t, site, site.key, {
+      viewport: { width, height: 800 },
+      query: '?view=models',
+    })
+    t.is(await page.locator('h1').innerText(), 'Models')
+    const filtered = `calls&${new URLSearchParams({ model: MARKUP, tenant: 'acme' })}`
+    for (const view of ['overview', filtered, `call&id=${site.ours.at(-1).id}`, `keys&revoke=${site.acme.id}`]) {
+      await page.goto(`${site.url}/dashboard?view=${view}`)
+      t.true((await page.locator('main').textContent()).includes(MARKUP), view)
+      t.is(await page.locator('img, script').count(), 0, view)
+      t.false(await scrollsSideways(page), view)
+    }
+    t.deepEqual(errors, [])
+  })
+}
+
+test.serial('the policy stops a script, should one ever reach the page', async (t) => {
+  const site = await gatewayWithCalls(t)
+  const { page } = await signedIn(t, site, site.key)
+  await t.throwsAsync(page.addScriptTag({ content: 'document.title = "ran"' }), { message: /Content Security Policy/ })
+})
