@@ -5,6 +5,8 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 
 process.chdir(fileURLToPath(new URL('..', import.meta.url)))
+// `npm install --global FOLDER` passes these on, and the npm commands below would then act on the global packages.
+for (const name of ['npm_config_global', 'npm_config_location']) delete process.env[name]
 
 /**
  * When the newest file at or under these paths changed; 0 if there is none.
@@ -41,11 +43,12 @@ function requireRust() {
 const nativeIsStale = newest(['crates', 'Cargo.toml', 'Cargo.lock']) > newest(['native'])
 if (nativeIsStale) requireRust()
 
-// During `prepare`, npm has just installed everything.
-const preparing = process.env.npm_lifecycle_event === 'prepare'
-if (!preparing && newest(['package-lock.json']) > newest(['node_modules/.package-lock.json'])) {
-  run('installing dependencies', 'npm ci --include=dev --ignore-scripts')
-}
+// Before `prepare`, npm has just installed everything, unless another project is installing this folder by its path.
+const mustInstall =
+  process.env.npm_lifecycle_event === 'prepare'
+    ? !existsSync('node_modules/@napi-rs/cli')
+    : newest(['package-lock.json']) > newest(['node_modules/.package-lock.json'])
+if (mustInstall) run('installing dependencies', 'npm ci --include=dev --include=optional --ignore-scripts')
 if (nativeIsStale)
   run('compiling the Rust code, which takes a few minutes the first time', 'npm run --silent build:native')
 if (newest(['src', 'index.ts', 'tsconfig.json']) > newest(['dist'])) {

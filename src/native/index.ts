@@ -1,8 +1,8 @@
-import { createRequire } from 'node:module'
 import type * as Binding from '#binding'
 import { CachemeterError, isErrorCode, messageOf } from '../errors.ts'
+import { loadBinding } from './load.ts'
 
-export const native: typeof Binding = createRequire(import.meta.url)('#binding')
+export const native: typeof Binding = loadBinding()
 
 /** Turns what the binding throws, a message of the form `code: text`, into a `CachemeterError`. */
 export function fromNative(error: unknown): CachemeterError {
