@@ -63,7 +63,7 @@ test.serial(
 
 test.serial('after a change of endpoint, the engine itself reuses what was billed as cached', async (t) => {
   const { send, receipts } = await open(t)
-  const chat = ask(handbook(1000), 'Who pays for a taxi?')
+  const chat = ask(handbook(500), 'Who pays for a taxi?')
   for (const stream of [false, true]) {
     for (const endpoint of ENDPOINTS) {
       const reply = await (await send(PATHS[endpoint], requestTo(endpoint, chat, { stream }))).text()

@@ -10,12 +10,14 @@ import { engineBody, type RawReply, type RelayOutcome, relayRaw } from '../meter
 import { CLIENT_LEFT, clientLeft } from '../meter/forwarding/transport.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import type { Auth } from './auth.ts'
-import type { Client } from './client.ts'
+import type { Client, Departure } from './client.ts'
 import type { Engines } from './engines/engines.ts'
+import { Delivery, type EngineReply } from './engines/reply-handler.ts'
 import { asSent, type Expanded, type History } from './history/history.ts'
 import { describeFailure, logFailure } from './log.ts'
 import type { Metrics } from './metrics.ts'
 import type { Caller, GatewayLog, GatewayOptions } from './options.ts'
+import type { Sent } from './routing/replicas.ts'
 
 export const CALL_PATHS: ReadonlyMap<string, Endpoint> = new Map([
   ['/v1/chat/completions', 'chat'],
@@ -38,11 +40,9 @@ export interface CallServices {
 interface OpenCall {
   readonly call: MeteredCall
   readonly caller: Caller
-  readonly client: Client
+  readonly departure: Departure
   overheadMs: number
-  url?: string
-  engineStatus?: number
-  release?: () => void
+  sent: Sent<EngineReply> | undefined
 }
 
 const POLL_MS = 10
@@ -89,8 +89,9 @@ export class Calls {
       const sent = RequestBody.from(bytes)
       if (endpoint === 'responses') expanded = await history.expand(tenant, sent)
       call = await meter.begin({ endpoint, body: expanded?.body ?? sent, tenant })
-      if (client.departure.aborted) throw clientLeft()
-      return this.#forward({ call, caller, client, overheadMs: -received }, expanded)
+      const { departure } = client
+      if (departure.aborted) throw clientLeft()
+      return this.#forward({ call, caller, departure, overheadMs: 0, sent: undefined }, received, expanded)
     } catch (cause) {
       call?.abort()
       const error = expanded ? asSent(cause, expanded) : cause
@@ -139,63 +140,60 @@ export class Calls {
   async abandonAfter(delayMs: number): Promise<void> {
     const deadline = performance.now() + delayMs
     while (this.#open.size > 0 && performance.now() < deadline) await sleep(POLL_MS)
-    for (const { client } of this.#open.values()) client.departure.abort()
+    for (const { departure } of this.#open.values()) departure.abort()
     while (this.#open.size > 0) await sleep(POLL_MS)
   }
 
   /** Throws at once what cannot be forwarded. The promise never rejects. */
-  #forward(open: OpenCall, expanded: Expanded | undefined): Promise<RawReply> {
+  #forward(open: OpenCall, received: number, expanded: Expanded | undefined): Promise<RawReply> {
     const { engines, metrics } = this.#services
-    const { call, client } = open
-    const { departure } = client
+    const { call, departure } = open
     const { engine } = engines.upstreamOf(call.begun.model)
-    const body = engineBody(call, engine.options)
-    open.overheadMs += performance.now()
+    const delivery = new Delivery(departure)
+    const sending = engine.send(call, engineBody(call, engine.options), delivery)
+    open.overheadMs = performance.now() - received
     this.#open.set(call.id, open)
 
-    const answering = engine.send(call, body, departure).then(({ reply, url, reason, release }) => {
-      Object.assign(open, { url, engineStatus: reply.statusCode, release })
-      if (reason) metrics.routed(url, reason)
-      return reply
+    const answering = sending.then((sent) => {
+      open.sent = sent
+      if (sent.reason) metrics.routed(sent.url, sent.reason)
+      return sent.reply
     })
     const relaying = relayRaw(call, answering, {
-      signal: departure,
+      signal: delivery,
       previousResponseId: expanded?.previousId,
       onResponse: expanded?.remember,
       onEnd: (outcome) => this.#end(open, outcome),
     })
-    return relaying.then(({ status, headers, body }) => {
-      if (typeof body !== 'string') departure.aborted ? body.cancel() : departure.once('abort', () => body.cancel())
+    return relaying.then((reply) => {
+      const { headers, body } = reply
+      if (typeof body !== 'string') departure.onAbort(() => body.cancel())
       // OpenAI's clients read the first, and Anthropic's the second.
-      return { status, headers: { ...headers, 'x-request-id': call.id, 'request-id': call.id }, body }
+      headers['x-request-id'] = headers['request-id'] = call.id
+      return reply
     })
   }
 
-  #end(
-    { call, caller, overheadMs, url, engineStatus, release }: OpenCall,
-    { receipt, error, left }: RelayOutcome,
-  ): void {
+  #end({ call, caller, departure, overheadMs, sent }: OpenCall, { receipt, error, left }: RelayOutcome): void {
     const { metrics, log } = this.#services
     const { id, at, tenant, model, conversation } = call.begun
     const { endpoint } = conversation
-    const status = left ? CLIENT_LEFT : (error?.status ?? 200)
+    const status = left || departure.aborted ? CLIENT_LEFT : (error?.status ?? 200)
     this.#open.delete(id)
-    release?.()
+    sent?.release()
     metrics.ended(model.configuredAs, endpoint, status)
     if (receipt) metrics.billed(model.configuredAs, receipt, overheadMs)
 
-    const { keyId } = caller
-    const ms = Date.now() - at
     const fields = {
       id,
       endpoint,
       tenant,
-      keyId,
+      keyId: caller.keyId,
       model: model.configuredAs,
-      url,
-      engineStatus,
+      url: sent?.url,
+      engineStatus: sent?.reply.statusCode,
       status,
-      ms,
+      ms: Date.now() - at,
       tokens: receipt?.tokens,
     }
     if (error) logFailure(log, fields, error)

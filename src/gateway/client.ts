@@ -1,17 +1,22 @@
-import { EventEmitter } from 'node:events'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { bodyTooLarge, MAX_BODY_BYTES } from '../conversation/limits.ts'
 import { CachemeterError } from '../errors.ts'
 import { clientLeft } from '../meter/forwarding/transport.ts'
 
-/** Says that a client has left. undici takes it as a signal, and it costs far less than an `AbortController`. */
-export class Departure extends EventEmitter {
+/** Says that a client has left, at far less cost than an `AbortController`. */
+export class Departure {
   aborted = false
+  readonly #listeners: (() => void)[] = []
+
+  /** Calls `listener` at once if the client is gone already. */
+  onAbort(listener: () => void): void {
+    if (this.aborted) listener()
+    else this.#listeners.push(listener)
+  }
 
   abort(): void {
-    if (this.aborted) return
     this.aborted = true
-    this.emit('abort')
+    for (const listener of this.#listeners.splice(0)) listener()
   }
 }
 

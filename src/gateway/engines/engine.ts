@@ -3,10 +3,10 @@ import { isObject } from '../../conversation/json.ts'
 import { CachemeterError, messageOf } from '../../errors.ts'
 import type { Call } from '../../meter/call.ts'
 import type { Meter } from '../../meter/meter.ts'
-import type { Departure } from '../client.ts'
 import type { GatewayLog } from '../options.ts'
 import { Replicas, type Sent } from '../routing/replicas.ts'
 import type { UpstreamOptions } from '../settings.ts'
+import { type Delivery, type EngineReply, ReplyHandler } from './reply-handler.ts'
 
 export interface EngineServices {
   readonly meter: Meter
@@ -19,6 +19,7 @@ interface Address {
   readonly origin: string
   /** The base URL's path, without a slash at its end. */
   readonly base: string
+  readonly completions: string
 }
 
 const DEFAULT_TIMEOUT_SECONDS = 600
@@ -51,21 +52,23 @@ export class Engine {
     })
   }
 
-  send(call: Call, body: Uint8Array, signal: Departure): Promise<Sent<Dispatcher.ResponseData>> {
-    const attempt = (url: string): Promise<Dispatcher.ResponseData> => {
-      const { origin, base } = this.#addresses.get(url) as Address
-      return this.#dispatcher.request({
+  send(call: Call, body: Uint8Array, delivery: Delivery): Promise<Sent<EngineReply>> {
+    const attempt = (url: string): Promise<EngineReply> => {
+      const { origin, completions } = this.#addresses.get(url) as Address
+      const options = {
         origin,
-        path: `${base}/chat/completions`,
+        path: completions,
         method: 'POST',
         headers: this.#headers,
         body,
-        signal,
         headersTimeout: this.#timeoutMs,
         bodyTimeout: this.#timeoutMs,
-      })
+      }
+      return new Promise((resolve, reject) =>
+        this.#dispatcher.dispatch(options, new ReplyHandler(delivery, resolve, reject)),
+      )
     }
-    return this.replicas.send(call, attempt, signal)
+    return this.replicas.send(call, attempt, delivery.departure)
   }
 
   /** Posts JSON to a replica, at a path made from its base URL's. */
@@ -118,5 +121,6 @@ export class Engine {
 /** People also paste the whole URL of the route. */
 function addressOf(url: string): Address {
   const { origin, pathname } = new URL(url)
-  return { origin, base: pathname.replace(/(\/chat\/completions)?\/*$/, '') }
+  const base = pathname.replace(/(\/chat\/completions)?\/*$/, '')
+  return { origin, base, completions: `${base}/chat/completions` }
 }
