@@ -124,7 +124,7 @@ export class ChatWriter implements ReplyWriter {
 
   #message({ text, reasoning, refusal, calls }: Choice): JsonObject {
     const content = text || (calls.length > 0 || refusal ? null : '')
-    const message: JsonObject = { role: 'assistant', content, refusal: refusal || null }
+    const message: JsonObject = { role: 'assistant', content, refusal: refusal || null, annotations: [] }
     if (reasoning) message.reasoning_content = message.reasoning = reasoning
     if (calls.length === 0) return message
     const written = calls.map(({ id, name, arguments: sent }) =>

@@ -118,7 +118,8 @@ function blockJson({ kind, call }: Block, content: string, signature: string = S
   }
   if (kind === 'reasoning')
     return `{"type":"thinking","thinking":${JSON.stringify(content)},"signature":"${signature}"}`
-  return `{"type":"text","text":${JSON.stringify(content)}}`
+  // Anthropic's schema requires `citations`, and the AI SDK refuses null for it.
+  return `{"type":"text","text":${JSON.stringify(content)},"citations":[]}`
 }
 
 /** A call's input must be an object. The engine's own text is kept where it is one, and with it every digit. */
