@@ -39,3 +39,12 @@ test('a mistyped ledger is an error, and is not created', async (t) => {
   t.regex(stderr, /there is no ledger at/)
   t.false(existsSync(path))
 })
+
+test('a filter that would be passed over is refused', async (t) => {
+  const [empty, stray] = await Promise.all([
+    runCli(['usage', '--tenant', '']),
+    runCli(['usage', 'copy', 'a.db', '--to', 'b.db']),
+  ])
+  t.regex(empty.stderr, /--tenant is empty/)
+  t.regex(stray.stderr, /it has no --to/)
+})

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util'
 import test from 'ava'
 import fc from 'fast-check'
 import { sql } from 'kysely'
@@ -128,7 +129,7 @@ export function ledgerContract(kind, create) {
     const check = fc.asyncProperty(filters, groupings, async (filter, by) => {
       const wanted = all.filter((one) => matches(filter, one))
       t.deepEqual(await ledger.totals(filter), expectedTotals(wanted))
-      t.deepEqual(await everything(ledger, filter), wanted.toSorted((a, b) => a.time - b.time).reverse())
+      t.true(isDeepStrictEqual(await everything(ledger, filter), wanted.toSorted((a, b) => a.time - b.time).reverse()))
       const groups = await ledger.totalsBy(by as any, filter)
       t.is(
         groups.reduce((sum, { calls }) => sum + calls, 0),
@@ -239,7 +240,11 @@ export function ledgerContract(kind, create) {
     const path = scratchLedger(t)
     const old = await open(t, path)
     const [kept, leaked] = [await old.createKey({ tenant: 'acme' }), await old.createKey({ tenant: 'acme' })]
-    await appendAll(old, [...fc.sample(receipts, { seed: 4, numRuns: 2100 }), receipt({ model: 'nul\0' })])
+    await appendAll(old, [
+      ...fc.sample(receipts, { seed: 4, numRuns: 100 }),
+      ...Array.from({ length: 2000 }, () => receipt()),
+      receipt({ model: 'nul\0' }),
+    ])
     t.like(await copyLedger(path, location), { keys: 2, receipts: 2101 })
 
     const moved = await open(t, location)
@@ -247,7 +252,7 @@ export function ledgerContract(kind, create) {
     await old.append(receipt())
     const { source, destination } = await copyLedger(path, location)
     t.deepEqual(destination.totals, source.totals)
-    t.deepEqual(await everything(moved), await everything(old))
+    t.true(isDeepStrictEqual(await everything(moved), await everything(old)))
     t.like(await moved.authenticate(kept.secret), { id: kept.id })
     t.is(await moved.authenticate(leaked.secret), undefined)
   })

@@ -5,6 +5,8 @@ import { type LedgerFlags, usingLedger, withLedgerFlags } from './ledger-flags.t
 import { formatTable, print, printable, printJson } from './output.ts'
 
 const EXAMPLES = `
+Each keys command takes --config, --ledger and --json.
+
 Examples:
   cachemeter keys create --tenant acme --name "support bot"
   cachemeter keys list

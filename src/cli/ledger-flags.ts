@@ -16,7 +16,6 @@ export function withLedgerFlags(command: Command): Command {
       `an SQLite file or a postgres:// URL (default: CACHEMETER_LEDGER, or ${DEFAULT_LEDGER})`,
     )
     .option('--json', 'print JSON')
-    .configureHelp({ showGlobalOptions: true })
 }
 
 export async function ledgerLocation({ config, ledger }: LedgerFlags): Promise<string> {

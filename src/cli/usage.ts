@@ -1,6 +1,7 @@
 import { once } from 'node:events'
 import { Command, Option } from 'commander'
 import { formatShare } from '../analysis/report/format.ts'
+import { CachemeterError } from '../errors.ts'
 import { entriesCsv, totalsCsv } from '../ledger/csv.ts'
 import { copyLedger, type Group, type Grouping, type Ledger, type Totals, type UsageFilter } from '../ledger/index.ts'
 import { type FilterText, parseFilter, parseGroupings } from '../ledger/query.ts'
@@ -54,6 +55,7 @@ export function command(): Command {
     .addOption(new Option('--csv', 'print CSV').conflicts('json'))
     .addHelpText('after', EXAMPLES)
     .action((flags: UsageFlags) => {
+      refuseEmpty(flags)
       const filter = parseFilter(flags)
       const groupings = flags.by === undefined ? undefined : parseGroupings('by', flags.by)
       return usingLedger(flags, {}, (ledger) =>
@@ -62,11 +64,19 @@ export function command(): Command {
     })
   usage
     .command('copy')
-    .description("Add another ledger's keys and receipts to this one. Running it again adds only what is new.")
+    .description(
+      "Add another ledger's keys and receipts to the one that --ledger or --config names. Running it again adds only what is new.",
+    )
     .argument('<source>', 'an SQLite file or a postgres:// URL')
     .addHelpText('after', '\nExample:\n  cachemeter usage copy cachemeter.db --ledger postgres://billing@db/cachemeter')
     .action((source: string) => copy(source, usage.opts()))
   return usage
+}
+
+/** An unset shell variable must not turn one tenant's invoice into everyone's. */
+function refuseEmpty(flags: UsageFlags): void {
+  const [name] = Object.entries(flags).find(([, value]) => value === '') ?? []
+  if (name) throw new CachemeterError('invalid_request', `--${name} is empty`)
 }
 
 async function showCalls(ledger: Ledger, filter: UsageFilter, { limit, after, csv, json }: UsageFlags): Promise<void> {
@@ -148,6 +158,12 @@ async function write(pieces: AsyncIterable<string> | Iterable<string>): Promise<
 }
 
 async function copy(source: string, flags: LedgerFlags): Promise<void> {
+  const stray = Object.keys(flags).find((name) => !['config', 'ledger', 'json'].includes(name))
+  if (stray)
+    throw new CachemeterError(
+      'invalid_request',
+      `copy takes everything, to the ledger that --ledger names: it has no --${stray}`,
+    )
   const progress = (count: number): void => void process.stderr.write(`${formatCount(count)} receipts\r`)
   const result = await copyLedger(source, await ledgerLocation(flags), process.stderr.isTTY ? progress : undefined)
   if (flags.json) return printJson(result)
