@@ -58,7 +58,10 @@ async function throughputRows(): Promise<Row[]> {
 async function memoryRow(work: string, bytes: number): Promise<Row> {
   const conversations = openings(corpus, options.quick ? 50 : 1000, bytes, true)
   const gateway = await startGateway(upstream, flags)
-  const megabytes = await measureOpenStreams(gateway, engine, conversations, options.quick ? 0 : 1500)
+  const megabytes = await measureOpenStreams(gateway, engine, conversations, {
+    atOnce: AT_ONCE,
+    holdMs: options.quick ? 0 : 1500,
+  })
   await gateway.service.stop()
   const ours = { name: '', unit: 'MB', samples: [megabytes] }
   return { work: `${conversations.length} open streams, ${work}`, ours, target: { atMost: 500 } }
@@ -66,4 +69,4 @@ async function memoryRow(work: string, bytes: number): Promise<Row> {
 
 printRows(`The gateway: follow-up requests, ${AT_ONCE} at a time`, await throughputRows())
 const memoryRows = [await memoryRow('4 KB', 4096), ...(options.quick ? [] : [await memoryRow('100 KB', 102_400)])]
-printRows('The gateway: peak memory', memoryRows)
+printRows(`The gateway: peak memory, with streams opened ${AT_ONCE} at a time`, memoryRows)

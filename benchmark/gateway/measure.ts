@@ -41,23 +41,25 @@ export async function measureThroughput(
   return results
 }
 
-/** The peak memory of a proxy that has opened a stream for each conversation and holds them all. */
+/** The peak memory of a proxy that opens a stream for each conversation, `atOnce` at a time, and holds them all. */
 export async function measureOpenStreams(
   proxy: Contender,
   engine: InstantEngine,
   conversations: readonly Opening[],
-  holdMs: number,
+  { atOnce, holdMs }: { atOnce: number; holdMs: number },
 ): Promise<number> {
   engine.manner = 'hold'
-  const answering = sendFollowUps(proxy, conversations, 0)
-  await Promise.race([
-    answering,
-    waitUntil('every stream to open', () => engine.held.size === conversations.length, 120_000),
-  ])
+  const answering: Promise<number>[] = []
+  for (let open = 0; open < conversations.length; ) {
+    const batch = conversations.slice(open, open + atOnce)
+    open += batch.length
+    answering.push(sendFollowUps(proxy, batch, 0))
+    await Promise.race([...answering, waitUntil('streams to open', () => engine.held.size === open, 120_000)])
+  }
   await sleep(holdMs)
   const megabytes = peakMemory(proxy)
   engine.finishHeld()
-  await answering
+  await Promise.all(answering)
   return megabytes
 }
 

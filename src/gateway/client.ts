@@ -112,14 +112,20 @@ export class NodeClient implements Client {
       if (request.destroyed) throw clientLeft()
       const chunks: Uint8Array[] = []
       let length = 0
-      request.on('data', (chunk: Uint8Array) => {
+      const onData = (chunk: Uint8Array): void => {
         length += chunk.length
-        if (length <= MAX_BODY_BYTES) chunks.push(chunk)
-        // The rest is read and dropped, since many clients look at no reply until they have sent it all.
-        else if (chunks.splice(0).length > 0 || length === chunk.length) reject(bodyTooLarge())
-      })
-      request.on('end', () => length > MAX_BODY_BYTES || resolve(join(chunks.splice(0), length)))
-      request.on('error', () => reject(clientLeft()))
+        if (length > MAX_BODY_BYTES) finish(bodyTooLarge())
+        else chunks.push(chunk)
+      }
+      const onError = (): void => finish(clientLeft())
+      // Left in place, the listeners would hold the body for as long as the reply lasts. The rest of a body that is
+      // too large is still read and dropped, since many clients look at no reply until they have sent it all.
+      const finish = (error?: Error): void => {
+        request.off('data', onData).off('end', finish).off('error', onError)
+        if (error) reject(error)
+        else resolve(join(chunks, length))
+      }
+      request.on('data', onData).on('end', finish).on('error', onError)
     })
   }
 }

@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream'
 import type { Dispatcher } from 'undici'
 import { isObject } from '../../conversation/json.ts'
 import { CachemeterError, messageOf } from '../../errors.ts'
@@ -25,6 +26,7 @@ interface Address {
 const DEFAULT_TIMEOUT_SECONDS = 600
 /** For lists and counts, which involve no generation. */
 const QUESTION_TIMEOUT_MS = 10_000
+const LONG_BODY_BYTES = 32 * 1024
 
 /** The HTTP side of one upstream, over all its replicas. No header of the caller's is sent on. */
 export class Engine {
@@ -53,14 +55,15 @@ export class Engine {
   }
 
   send(call: Call, body: Uint8Array, delivery: Delivery): Promise<Sent<EngineReply>> {
+    const long = body.length >= LONG_BODY_BYTES
     const attempt = (url: string): Promise<EngineReply> => {
       const { origin, completions } = this.#addresses.get(url) as Address
       const options = {
         origin,
         path: completions,
         method: 'POST',
-        headers: this.#headers,
-        body,
+        headers: long ? [...this.#headers, 'content-length', String(body.length)] : this.#headers,
+        body: long ? releasing([body]) : body,
         headersTimeout: this.#timeoutMs,
         bodyTimeout: this.#timeoutMs,
       }
@@ -116,6 +119,12 @@ export class Engine {
     const method = body === undefined ? 'GET' : 'POST'
     return this.#dispatcher.request({ origin, path: pathFrom(base), method, headers: this.#headers, body, signal })
   }
+}
+
+/** undici holds a body until its reply ends. This one lets go of its bytes once they are written. */
+function releasing(chunks: Uint8Array[]): Readable {
+  // undici takes any iterable, though its types name only streams.
+  return { [Symbol.iterator]: () => chunks.splice(0).values() } as unknown as Readable
 }
 
 /** People also paste the whole URL of the route. */
