@@ -1,11 +1,10 @@
+import { canBeMarked } from '../cache/markers.ts'
 import { formatPath } from '../conversation/path.ts'
 import type { PromptPart } from '../conversation/prompt.ts'
 
 export const PLACEMENTS = ['none', 'system', 'newest-turn', 'system-and-turn', 'shared-prefix'] as const
 /** Where markers go: nowhere, after the tools and the system prompt, on the newest turn, on both, or at a path. */
 export type Placement = (typeof PLACEMENTS)[number]
-
-const canBeMarked = (part: PromptPart): boolean => part.kind !== 'reasoning' && part.kind !== 'setting'
 
 /** The numbers of the parts that a placement marks, in order. `opening` is that of the first message part. */
 export function markedParts(placement: Placement, parts: readonly PromptPart[], opening: number, path = ''): number[] {

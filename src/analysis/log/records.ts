@@ -3,7 +3,7 @@ import { MAX_BODY_BYTES } from '../../conversation/limits.ts'
 /** One JSON object of a file, not yet parsed, or the reason why there is none where one should be. */
 export type RawRecord = { line: number; bytes: Buffer } | { line: number; problem: string }
 
-const [LF, SPACE, QUOTE, COMMA, BACKSLASH] = [0x0a, 0x20, 0x22, 0x2c, 0x5c]
+const [LF, CR, SPACE, QUOTE, COMMA, BACKSLASH] = [0x0a, 0x0d, 0x20, 0x22, 0x2c, 0x5c]
 const [OPEN_LIST, CLOSE_LIST, OPEN, CLOSE] = [0x5b, 0x5d, 0x7b, 0x7d]
 /** Files that were joined with `cat` have one in the middle too. */
 const BYTE_ORDER_MARK = [0xef, 0xbb, 0xbf]
@@ -21,6 +21,9 @@ export class RecordSplitter {
   #lineStart = 0
   #listLine = 0
   #skipsLine = false
+  /** Set once the file has shown itself to be JSON Lines. Finding a line's end is many times quicker than scanning. */
+  #byLines = false
+  #takesLine = false
   /** Set after a broken object of many lines: the column in which the next one opens. */
   #awaitedColumn: number | undefined
 
@@ -40,13 +43,17 @@ export class RecordSplitter {
   }
 
   push(chunk: Buffer): RawRecord[] {
-    for (let at = 0; at < chunk.length; ) at = this.#depth > 0 ? this.#within(chunk, at) : this.#between(chunk, at)
+    for (let at = 0; at < chunk.length; ) {
+      if (this.#depth === 0) at = this.#between(chunk, at)
+      else at = this.#takesLine ? this.#restOfLine(chunk, at) : this.#within(chunk, at)
+    }
     this.#lineStart -= chunk.length
     return this.#found.splice(0)
   }
 
   end(): RawRecord[] {
-    if (this.#depth > 0) this.#abandon()
+    if (this.#takesLine) this.#finish()
+    else if (this.#depth > 0) this.#abandon()
     else if (this.#listLine) this.#found.push({ line: this.#line, problem: 'the JSON ends before its array closes' })
     return this.#found
   }
@@ -82,7 +89,21 @@ export class RecordSplitter {
     this.#firstLine = this.#line
     this.#firstColumn = column
     this.#compact = false
+    this.#takesLine = this.#byLines && column === 0 && !this.#listLine
     this.#keep(chunk.subarray(at, at + 1))
+  }
+
+  #restOfLine(chunk: Buffer, from: number): number {
+    // A brace alone on its line opens an object of many lines.
+    if (this.#size === 1 && (chunk[from] === LF || chunk[from] === CR)) {
+      this.#takesLine = false
+      return from
+    }
+    const found = chunk.indexOf(LF, from)
+    const end = found < 0 ? chunk.length : found
+    this.#keep(chunk.subarray(from, end))
+    if (found >= 0) this.#finish()
+    return end
   }
 
   #within(chunk: Buffer, from: number): number {
@@ -101,6 +122,7 @@ export class RecordSplitter {
         this.#depth++
       } else if (byte === CLOSE && --this.#depth === 0) {
         this.#keep(chunk.subarray(from, at + 1))
+        this.#byLines ||= this.#oneALine && this.#line === this.#firstLine && this.#firstColumn === 0
         this.#finish()
         return at + 1
       }
@@ -110,7 +132,7 @@ export class RecordSplitter {
     return chunk.length
   }
 
-  /** Nearly every byte of a log goes through this loop. It stops at the closing quote or a line's end. */
+  /** Stops at the closing quote or a line's end. */
   #skipString(chunk: Buffer, from: number): number {
     const { length } = chunk
     let at = this.#escaped && chunk[from] !== LF ? from + 1 : from
@@ -135,13 +157,14 @@ export class RecordSplitter {
     else this.#found.push({ line, bytes: Buffer.concat(this.#pieces) })
     this.#pieces = []
     this.#size = 0
+    this.#depth = 0
+    this.#takesLine = false
   }
 
   #abandon(at = 0): number {
     const manyLines = this.#inString && this.#line > this.#firstLine
     this.#finish(manyLines ? `a string on line ${this.#line} does not close` : CUT_SHORT)
     if (manyLines) this.#awaitedColumn = this.#firstColumn
-    this.#depth = 0
     this.#inString = false
     this.#escaped = false
     return at

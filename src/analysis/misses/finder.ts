@@ -76,7 +76,7 @@ export class MissFinder {
     const openings = comparison ? [] : openingSketch(seen).map((signature) => mix(latest, signature))
     if (!comparison) {
       const alike = this.#bySignature.has(head) ? [head] : this.#headsLike(seen, latest, head)
-      ;({ thread, comparison } = this.#findRelative(seen, [...openings, ...alike, latest], branches))
+      ;({ thread, comparison } = this.#findRelative(seen, openings, [...alike, latest], branches))
     }
 
     thread ??= { newest: undefined, signatures }
@@ -138,11 +138,12 @@ export class MissFinder {
   }
 
   /** Another call of the same application, or failing a shared turn, a predecessor that looks the same. */
-  #findRelative(seen: Seen, signatures: number[], branches: Thread[]): Found {
-    const alike = signatures.map((signature) => this.#lookUp(seen, signature))
+  #findRelative(seen: Seen, openings: number[], heads: number[], branches: Thread[]): Found {
+    const newest = heads.flatMap((signature) => this.#lookUp(seen, signature)[0] ?? [])
+    const alike = openings.map((signature) => this.#lookUp(seen, signature))
     // The newest under each signature comes before the second newest under any.
     const ranked = Array.from({ length: THREADS_PER_SIGNATURE }, (_, rank) => alike.flatMap((list) => list[rank] ?? []))
-    const candidates = [...new Set([...branches, ...ranked.flat()])]
+    const candidates = [...new Set([...branches, ...newest, ...ranked.flat()])]
       .filter((thread) => thread.newest?.model.name === seen.model.name)
       .slice(0, MOST_CANDIDATES)
 

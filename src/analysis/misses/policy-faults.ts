@@ -27,7 +27,9 @@ export interface Serving {
 export function serving(comparison: Comparison): Serving {
   const { policy } = comparison.after.model
   if (policy.stores === 'nothing') return { faults: [], reach: 0, storedWithin: () => 0 }
-  return policy.stores === 'blocks' ? byBlocks(comparison, policy) : byMarkers(comparison, policy)
+  const served = policy.stores === 'blocks' ? byBlocks(comparison, policy) : byMarkers(comparison, policy)
+  // Another model's markers and lifetime say nothing of this one's.
+  return comparison.before.model.name === comparison.after.model.name ? served : { ...served, faults: [] }
 }
 
 function byBlocks(comparison: Comparison, policy: BlockPolicy): Serving {
@@ -134,7 +136,7 @@ function tooShort(comparison: Comparison, minimum: number): PolicyFault[] {
 function expiry(comparison: Comparison, lifetime: number, reach: number, remedy: string | undefined): PolicyFault[] {
   const { before, after } = comparison
   const gap = (after.receipt.time - before.receipt.time) / 1000
-  if (gap < lifetime || before.model.name !== after.model.name) return []
+  if (gap < lifetime) return []
   const fact = `The prefix lasts ${formatSeconds(lifetime)}, and was last used ${formatSeconds(gap)} before.`
   const fix = `${fact} ${remedy ? `${remedy}, or send` : 'Send'} such requests closer together.`
   return [{ cause: 'expired', path: after.part(lastShared(comparison)).path, reach, fix }]

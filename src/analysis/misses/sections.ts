@@ -71,9 +71,10 @@ export function listDifferences(before: Seen, a: number[], after: Seen, b: numbe
   const texts = [gist(before.prompt.parts[a[first] ?? -1]), gist(after.prompt.parts[b[first] ?? -1])] as const
   if (section !== 'messages') return [{ ...place, cause: CHANGE_OF[section], size, texts }]
 
-  const reasoning = before.prompt.parts[a[first] ?? -1]?.kind === 'reasoning'
-  const cause = a.length > b.length && !reasoning ? 'history_trimmed' : 'history_edited'
-  const detail = reasoning && a.length > b.length ? 'reasoning' : undefined
+  const spoken = (seen: Seen, parts: number[]): number =>
+    parts.filter((at) => seen.part(at).kind !== 'reasoning').length
+  const cause = spoken(before, a) > spoken(after, b) ? 'history_trimmed' : 'history_edited'
+  const detail = spoken(before, a) === spoken(after, b) && a.length > b.length ? 'reasoning' : undefined
   return [{ ...place, path: place.path.slice(0, 2), cause, size, texts, detail }]
 }
 

@@ -7,6 +7,7 @@ import type { Conversation } from '../../conversation/conversation.ts'
 import type { Prompt, PromptPart, Section } from '../../conversation/prompt.ts'
 import type { Begun } from '../../meter/call.ts'
 import type { Model } from '../../meter/models.ts'
+import type { PricedCall } from '../../meter/options.ts'
 
 const DIGEST_WORDS = 4
 
@@ -19,6 +20,8 @@ export class Seen {
   readonly receipt: Receipt
   /** The number of the first message part; the prompt's length if there is none. */
   readonly opening: number
+  #breakpoints: Breakpoint[] | undefined
+  #tariff: Tariff | undefined
 
   constructor({ conversation, model, prompt, plan }: Begun, receipt: Receipt) {
     this.conversation = conversation
@@ -36,16 +39,21 @@ export class Seen {
     return this.prompt.parts.length - 1
   }
 
-  get breakpoints(): Breakpoint[] {
+  get breakpoints(): readonly Breakpoint[] {
     const { policy } = this.model
-    return policy.stores === 'markers' ? findBreakpoints(this.conversation, this.prompt.parts, policy) : []
+    this.#breakpoints ??=
+      policy.stores === 'markers' ? findBreakpoints(this.conversation, this.prompt.parts, policy) : []
+    return this.#breakpoints
   }
 
   get tariff(): Tariff {
-    const { time: at, tokens } = this.receipt
-    return (
-      this.model.tariffFor?.({ at, input: tokens.input, request: this.conversation.body.value }) ?? this.model.tariff
-    )
+    const { model, receipt, conversation } = this
+    this.#tariff ??= tariffOf(model, {
+      at: receipt.time,
+      input: receipt.tokens.input,
+      request: conversation.body.value,
+    })
+    return this.#tariff
   }
 
   /** The first position that reaches the policy's minimum. */
@@ -83,6 +91,10 @@ export class Seen {
   scaled(position: number): number {
     return scaled(position, this.plan.promptTokens, this.receipt.tokens.input)
   }
+}
+
+export function tariffOf(model: Model, call: PricedCall): Tariff {
+  return model.tariffFor?.(call) ?? model.tariff
 }
 
 /** The strings of a part that are compared, in prompt order. */

@@ -6,6 +6,7 @@ const SAMPLE = 48
 const MOST_SKETCHED = 64 * 1024
 const LEAST_SKETCHED = 256
 const BUCKET_BITS = 2
+const NO_HASH = 0x3fffffff
 
 /** Small enough for V8 to keep unboxed as a key. */
 export function mix(hash: number, value: number): number {
@@ -46,31 +47,41 @@ export function applicationSignature(seen: Seen): number {
 }
 
 /**
- * Two for a request that ends with this part: of its last words, and of the model's turn before them. Whatever else
- * changes, its follow-up still holds one of the two.
+ * Of a request that ends with this part: of the model's last turn with the last words, of that turn alone, and of the
+ * words on either side of it. Whichever message is edited, its follow-up still holds one of these.
  */
 export function endingSignatures(seen: Seen, last: number): number[] {
+  if (last < seen.opening) return []
   let turn = last
   while (turn >= seen.opening && seen.part(turn).role !== 'assistant') turn--
-  if (last < seen.opening) return []
   if (turn < seen.opening) return [sample(2, seen, last)]
+  let asked = turn
+  while (asked > seen.opening && seen.part(asked).role === 'assistant') asked--
   const reply = sample(3, seen, turn)
-  return [sample(reply, seen, last), reply]
+  return [sample(reply, seen, last), reply, sample(sample(9, seen, asked), seen, last)]
 }
 
 /** Texts that are mostly alike share some of these: the two ends, and the least hashes of all 32-unit windows. */
 export function sketch(text: string): number[] {
   if (text.length < LEAST_SKETCHED) return []
-  const least = new Int32Array(1 << BUCKET_BITS).fill(0x3fffffff)
+  const ends = [hashText(4, text, 0, 2 * SAMPLE), hashText(5, text, text.length - 2 * SAMPLE)]
+  return [
+    ...leastHashes(Buffer.from(text.slice(0, MOST_SKETCHED), 'latin1')).filter((hash) => hash !== NO_HASH),
+    ...ends,
+  ]
+}
+
+/** The least in each bucket. */
+function leastHashes(bytes: Uint8Array): Int32Array {
+  const least = new Int32Array(1 << BUCKET_BITS).fill(NO_HASH)
   let window = 0
-  for (let at = 0, end = Math.min(text.length, MOST_SKETCHED); at < end; at++) {
-    window = ((window << 1) + Math.imul(text.charCodeAt(at), 0x85ebca6b)) | 0
-    const hash = Math.imul(window, 0x9e3779b1) >>> 2
+  for (let at = 0; at < bytes.length; at++) {
+    window = ((window << 1) + Math.imul(bytes[at] as number, 0x85ebca6b | 0)) | 0
+    const hash = Math.imul(window, 0x9e3779b1 | 0) >>> 2
     const bucket = hash >>> (30 - BUCKET_BITS)
     if (hash < (least[bucket] as number)) least[bucket] = hash
   }
-  const ends = [hashText(4, text, 0, 2 * SAMPLE), hashText(5, text, text.length - 2 * SAMPLE)]
-  return [...least.filter((hash) => hash !== 0x3fffffff), ...ends]
+  return least
 }
 
 /** Of the longest system text, and of the tools' names in any order. */

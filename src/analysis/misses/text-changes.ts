@@ -65,8 +65,9 @@ function between(a: Span, i: number, b: Span, j: number): TextChange {
 function volatileChange(before: string, i: number, after: string, j: number): TextChange | undefined {
   const b = volatileSpans(after, j, j).at(-1)
   const a = b && volatileSpans(before, i, i).at(-1)
-  // A change right after a date that stayed the same is no change of the date.
-  return a && b && a.kind === b.kind && (a.end > i || b.end > j) ? between(a, i, b, j) : undefined
+  if (!a || !b || a.kind !== b.kind) return undefined
+  // A change right after a date is no change of the date, and nor is a text that was cut off within one.
+  return (a.end > i || b.end > j) && before[a.end] === after[b.end] ? between(a, i, b, j) : undefined
 }
 
 function reordering(before: string, i: number, after: string, j: number): TextChange | undefined {

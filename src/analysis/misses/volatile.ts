@@ -35,8 +35,8 @@ const VOLATILE = new RegExp(
   ].join('|'),
   'gi',
 )
-/** More than any of the patterns can match, label included. */
-const REACH = 128
+/** How far from a place to look for the start and the end of what stands there, its label included. */
+const REACH = 80
 const LABEL = /(?<![a-z\d])([a-z]{2,20})[^a-z\d\n]*$/i
 
 /** What looks like a time or an id within a stretch of text. */

@@ -79,8 +79,16 @@ export class Tally {
   }
 }
 
+interface Keyed<Key, Value> {
+  get(key: Key): Value | undefined
+  set(key: Key, value: Value): unknown
+}
+
 /** The value under a key, made if there is none. */
-export function entryOf<Key, Value>(map: Map<Key, Value>, key: Key, make: () => NoInfer<Value>): Value {
-  if (!map.has(key)) map.set(key, make())
-  return map.get(key) as Value
+export function entryOf<Key, Value>(map: Keyed<Key, Value>, key: Key, make: () => NoInfer<Value>): Value {
+  const found = map.get(key)
+  if (found !== undefined) return found
+  const made = make()
+  map.set(key, made)
+  return made
 }

@@ -1,5 +1,6 @@
 import { Tariff } from '../../billing/tariff.ts'
 import { findBreakpoints } from '../../cache/markers.ts'
+import type { PlannedModel } from '../../cache/planner.ts'
 import { type Policy, policySignature } from '../../cache/policy.ts'
 import { presetFor } from '../../cache/presets.ts'
 import type { Conversation } from '../../conversation/conversation.ts'
@@ -11,6 +12,7 @@ import type { CacheMeter } from '../../meter/meter.ts'
 import type { Model } from '../../meter/models.ts'
 import type { LogEntry } from '../log/entry.ts'
 import { formatSeconds } from '../misses/advice.ts'
+import { tariffOf } from '../misses/seen.ts'
 import { PLACEMENTS } from '../placements.ts'
 import type { Family, FixedEnd } from './families.ts'
 import type { Fixable } from './findings.ts'
@@ -38,6 +40,7 @@ export class Trials {
   readonly #meter: CacheMeter
   readonly #fixes: readonly Fixable[]
   readonly #shapes = new Map<Family, Shape & { end: FixedEnd | undefined }>()
+  readonly #rivalModels = new WeakMap<Model, Map<Policy, PlannedModel>>()
   readonly #rivalTariffs = new WeakMap<Tariff, Map<Policy, Tariff>>()
 
   constructor(meter: CacheMeter, fixes: readonly Fixable[]) {
@@ -53,14 +56,14 @@ export class Trials {
   async add({ endpoint, body, usage }: LogEntry, tenant: string, at: number, family: Family): Promise<void> {
     let conversation = readRequest(endpoint, body)
     const model = this.#meter.model(conversation.model)
-    const measured = await this.#measure(conversation, model, model.policy, tenant)
+    const measured = await this.#measure(conversation, model, tenant)
     const reported = readUsage(usage)
     const input = reported.input ?? (await this.#count({ conversation, model, tenant, forwarded: false, measured }))
     const { promptTokens } = measured.plan
     const { policy, capacityTokens } = model
     const output = reported.output ?? reported.reasoning ?? 0
     const call = { scope: { model: model.name, tenant }, at, family, promptTokens, input, output, capacityTokens }
-    const tariff = model.tariffFor?.({ at, input, request: body.value }) ?? model.tariff
+    const tariff = tariffOf(model, { at, input, request: body.value })
     const asSent = (planned: Pick<Variant, 'prompt' | 'plan'>): Variant => {
       const breakpoints = policy.stores === 'markers' ? findBreakpoints(conversation, planned.prompt.parts, policy) : []
       return { policy, tariff, prompt: planned.prompt, plan: planned.plan, breakpoints }
@@ -80,7 +83,7 @@ export class Trials {
       if (remedy?.markers) changes.add(remedy.markers)
       if (fixed !== conversation) {
         conversation = fixed
-        variant = asSent(await this.#measure(conversation, model, policy, tenant))
+        variant = asSent(await this.#measure(conversation, model, tenant))
       }
       this.steps[step]?.serve(call, remark(variant, changes, shape))
     }
@@ -90,7 +93,9 @@ export class Trials {
       const tried = own ? policy : rival
       const sent = rival.stores === 'markers' && !changes.has('mark') ? splitAt(conversation, shape.end) : conversation
       const planned = (own && sent === conversation) || rival.stores === 'nothing'
-      const { prompt, plan } = planned ? variant : await this.#measure(sent, model, tried, tenant)
+      const { prompt, plan } = planned
+        ? variant
+        : await this.#measure(sent, own ? model : this.#underRival(model, rival), tenant)
       const priced = own ? tariff : this.#rivalTariff(tariff, rival)
       this.#compare(call, { policy: tried, tariff: priced, prompt, plan, breakpoints: [] }, shape)
     }
@@ -133,13 +138,23 @@ export class Trials {
 
   async #measure(
     conversation: Conversation,
-    { name, mediaTokens, tokenizer }: Model,
-    policy: Policy,
+    model: PlannedModel,
     tenant: string,
   ): Promise<Pick<Variant, 'prompt' | 'plan'>> {
-    const prompt = toPrompt(conversation, policy)
-    const planned = { keySpace: `${policySignature(policy)}\n${name}`, policy, mediaTokens, tokenizer }
-    return { prompt, plan: await this.#meter.services.planner.plan(prompt, planned, tenant) }
+    const prompt = toPrompt(conversation, model.policy)
+    return { prompt, plan: await this.#meter.services.planner.plan(prompt, model, tenant) }
+  }
+
+  /** One object for each, since the planner reuses a conversation's last turn only under the same one. */
+  #underRival(model: Model, policy: Policy): PlannedModel {
+    const { name, mediaTokens, tokenizer } = model
+    const rivals = entryOf(this.#rivalModels, model, () => new Map())
+    return entryOf(rivals, policy, () => ({
+      keySpace: `${policySignature(policy)}\n${name}`,
+      policy,
+      mediaTokens,
+      tokenizer,
+    }))
   }
 
   /** As the meter counts a call without usage. */
@@ -154,8 +169,7 @@ export class Trials {
 
   /** The model's input and output rates, with the rival's own multiples. */
   #rivalTariff(own: Tariff, rival: Policy): Tariff {
-    const tariffs = this.#rivalTariffs.get(own) ?? new Map<Policy, Tariff>()
-    this.#rivalTariffs.set(own, tariffs)
+    const tariffs = entryOf(this.#rivalTariffs, own, () => new Map())
     const price = own.rates ? { input: own.rates.input, output: own.rates.output } : undefined
     return entryOf(tariffs, rival, () => new Tariff(price, rival))
   }
