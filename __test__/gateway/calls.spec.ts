@@ -1,4 +1,5 @@
 import { once } from 'node:events'
+import { type AddressInfo, createServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import test from 'ava'
 import { deltaFrame, sendJson, startEngine, startStream } from '../support/engine.ts'
@@ -60,10 +61,10 @@ test('a streamed and a plain call cost the same, and each reply names its receip
 
 for (const door of DOORS) {
   test(`a client that leaves stops the engine and is billed once, by ${door}`, async (t) => {
-    const { send, engine, receipts } = await openGateway(t, { door, engine: { script: beginAndWait } })
+    const { send, engine, receipts } = await openGateway(t, { engine: { script: beginAndWait } })
     const billed = (count) => eventually(async () => (await receipts()).length >= count)
     for (const [index, endpoint] of ENDPOINTS.entries()) {
-      const reader = await readUntil(await send(PATHS[endpoint], hello(endpoint, { stream: true })), 'So far')
+      const reader = await readUntil(await send(PATHS[endpoint], hello(endpoint, { stream: true }), { door }), 'So far')
       await reader.cancel()
       t.true(await engine.requests[index].left)
       await billed(index + 1)
@@ -71,7 +72,7 @@ for (const door of DOORS) {
 
     engine.script = never
     const leaving = new AbortController()
-    const waiting = send(PATHS.chat, hello(), { signal: leaving.signal })
+    const waiting = send(PATHS.chat, hello(), { door, signal: leaving.signal })
     await eventually(() => engine.requests[3])
     leaving.abort()
     t.is(await waiting.catch((error) => error.name), 'AbortError')
@@ -88,6 +89,34 @@ for (const door of DOORS) {
     )
   })
 }
+
+test('a client that leaves before any engine has its prompt owes nothing', async (t) => {
+  // It never answers the TLS handshake, so the request is never written.
+  const mute = createServer((socket) => t.teardown(() => socket.destroy()))
+    .listen(0, '127.0.0.1')
+    .unref()
+  await once(mute, 'listening')
+  const urls = [`https://127.0.0.1:${(mute.address() as AddressInfo).port}/v1`]
+  const { send, receipts, logged } = await openGateway(t, { upstream: { urls } })
+  const leaving = new AbortController()
+  mute.on('connection', () => leaving.abort())
+  await send(PATHS.chat, hello(), { signal: leaving.signal }).catch(() => {})
+  t.like(await eventually(() => logged[0]), { status: 499 })
+  t.deepEqual(await receipts(), [])
+})
+
+test('a long body reaches the next replica whole when the first is busy', async (t) => {
+  const other = await startEngine()
+  t.teardown(other.close)
+  const { gateway, engine, send } = await openGateway(t)
+  await gateway.configure({ models: MODELS, upstream: { urls: [engine.url, other.url] } })
+  const seen = []
+  engine.script = other.script = (request, response) =>
+    seen.push(request) === 1 ? sendJson(response, 503, {}) : { content: 'Here.' }
+  const chat = ask(handbook(20_000), 'Wer zahlt für 北京?')
+  t.is((await send(PATHS.chat, chat)).status, 200)
+  t.like(seen, Array(2).fill({ body: chat, headers: { 'content-length': String(Buffer.byteLength(seen[0].text)) } }))
+})
 
 test('a client that does not read holds the engine back', async (t) => {
   const piece = deltaFrame({ content: 'word '.repeat(20_000) })

@@ -5,7 +5,7 @@ import { generateText, jsonSchema, stepCountIs, streamText, tool } from 'ai'
 import test from 'ava'
 import OpenAI from 'openai'
 import { ask, ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
-import { openGateway } from './support.ts'
+import { shareGateway } from './support.ts'
 import { WEATHER_ANSWER, WEATHER_SCHEMA, weatherScript } from './weather.ts'
 
 const HANDBOOK = handbook(4000)
@@ -54,12 +54,7 @@ const OFFICIAL = {
   },
 }
 
-let shared
-let close
-test.before(async () => {
-  shared = await openGateway({ teardown: (last) => (close = last) }, { engine: { script: weatherScript } })
-})
-test.after.always(() => close())
+const shared = shareGateway({ engine: { script: weatherScript } })
 
 /** The clients of a tenant that has made no call yet. */
 async function openClients(t, door = 'listener') {

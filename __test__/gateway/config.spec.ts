@@ -17,14 +17,15 @@ test('config.schema.json is what scripts/config-schema.ts prints', async (t) => 
 })
 
 test('the manual names every setting', (t) => {
-  const manual = readFileSync('docs/configuration.md', 'utf8')
+  const spans = readFileSync('docs/configuration.md', 'utf8').match(/`[^`\n]+`/g)
+  const named = new Set(spans.flatMap((span) => span.slice(1, -1).split('.')))
   const names = new Set<string>()
   JSON.stringify(SCHEMA, (key, value) => {
     if (key === 'properties') for (const name of Object.keys(value)) names.add(name)
     return value
   })
   t.deepEqual(
-    [...names].filter((name) => !manual.includes(`${name}\``)),
+    [...names].filter((name) => !named.has(name)),
     [],
   )
 })

@@ -3,19 +3,15 @@ import test from 'ava'
 import fc from 'fast-check'
 import { MemoryHistory } from '../../src/gateway/history/memory-store.ts'
 import { handbook } from '../support/requests.ts'
-import { openGateway, PATHS } from './support.ts'
+import { PATHS, shareGateway } from './support.ts'
 
 const echo = ({ body }) => ({ content: `Re: ${body.messages.at(-1).content}` })
 
-async function openResponses(t, options = {}) {
-  const opened = await openGateway(t, { engine: { script: echo }, ...options })
-  const respond = (fields, init?) => opened.json(PATHS.responses, { model: 'model', ...fields }, init)
-  const lastSent = () => opened.engine.requests.at(-1).body.messages.map((message) => message.content)
-  return { ...opened, respond, lastSent }
-}
+const shared = shareGateway({ engine: { script: echo } })
+const respond = (fields, init?) => shared.json(PATHS.responses, { model: 'model', ...fields }, init)
+const lastSent = () => shared.engine.requests.at(-1).body.messages.map((message) => message.content)
 
-test('a long chain reaches the engine whole and in order, with only its latest instructions', async (t) => {
-  const { respond, lastSent } = await openResponses(t)
+test.serial('a long chain reaches the engine whole and in order, with only its latest instructions', async (t) => {
   const ids = []
   const said = []
   for (let turn = 0; turn < 70; turn++) {
@@ -30,8 +26,8 @@ test('a long chain reaches the engine whole and in order, with only its latest i
   t.deepEqual(lastSent(), [...said.slice(0, 2), 'A branch'])
 })
 
-test('stored history is metered and counted as if it had been sent, with every digit', async (t) => {
-  const { respond, json, engine, receipts } = await openResponses(t)
+test.serial('stored history is metered and counted as if it had been sent, with every digit', async (t) => {
+  const { json, engine, receipts } = shared
   const input = [{ role: 'user', content: handbook(4000) }]
   const first = await respond({ input })
   const next = { role: 'user', content: 'And then?' }
@@ -48,10 +44,11 @@ test('stored history is metered and counted as if it had been sent, with every d
   t.true((await receipts()).at(-1).tokens.cacheRead > 3000)
 })
 
-test("an id that is unknown, another tenant's, unstored or deleted is refused", async (t) => {
-  const { respond, json, send, keyFor, engine } = await openResponses(t)
+test.serial("an id that is unknown, another tenant's, unstored or deleted is refused", async (t) => {
+  const { json, send, keyFor, engine } = shared
   const [kept, unstored] = [await respond({ input: 'One' }), await respond({ input: 'Two', store: false })]
   const child = await respond({ input: 'Three', previous_response_id: kept.id })
+  const served = engine.requests.length
   const stranger = { key: await keyFor('stranger') }
   const refuses = async ({ id, output }, init?) => {
     t.like(await respond({ input: 'Go on', previous_response_id: id }, init), {
@@ -70,17 +67,19 @@ test("an id that is unknown, another tenant's, unstored or deleted is refused", 
   t.like(await respond({ input: 'Go on', previous_response_id: child.id }), {
     error: { code: 'previous_response_not_found' },
   })
-  t.is(engine.requests.length, 3)
+  t.is(engine.requests.length, served)
 })
 
-test('an error names the item as the caller numbered it, and references cannot grow past the limit', async (t) => {
-  const { respond } = await openResponses(t)
-  const { id, output } = await respond({ input: 'word '.repeat(20_000) })
-  const { error } = await respond({ previous_response_id: id, input: [{ role: 'wizard', content: 'Hello' }] })
-  t.is(error.param, 'input[0].role')
-  t.regex(error.message, /^input\[0\]\.role/)
-  t.like(await respond({ input: Array(50_000).fill({ id: output[0].id }) }), { error: { code: 'body_too_large' } })
-})
+test.serial(
+  'an error names the item as the caller numbered it, and references cannot grow past the limit',
+  async (t) => {
+    const { id, output } = await respond({ input: 'word '.repeat(20_000) })
+    const { error } = await respond({ previous_response_id: id, input: [{ role: 'wizard', content: 'Hello' }] })
+    t.is(error.param, 'input[0].role')
+    t.regex(error.message, /^input\[0\]\.role/)
+    t.like(await respond({ input: Array(50_000).fill({ id: output[0].id }) }), { error: { code: 'body_too_large' } })
+  },
+)
 
 test('history expires unless it is used', async (t) => {
   const store = new MemoryHistory({ ttlSeconds: 1, maxBytes: 1e6 })

@@ -4,9 +4,10 @@ import { gzipSync } from 'node:zlib'
 import test from 'ava'
 import { createGateway } from '../../src/gateway/index.ts'
 import { ENDPOINTS } from '../support/requests.ts'
-import { DOORS, hello, openGateway, PATHS } from './support.ts'
+import { DOORS, hello, openGateway, PATHS, shareGateway } from './support.ts'
 
 const LIMIT = 32 * 1024 * 1024
+const shared = shareGateway()
 
 async function refusal(t, endpoint, replying, status, message) {
   const response = await replying
@@ -18,8 +19,9 @@ async function refusal(t, endpoint, replying, status, message) {
 }
 
 for (const door of DOORS) {
-  test(`malformed and unauthorized calls are refused in the endpoint's shape, by ${door}`, async (t) => {
-    const { send, engine, receipts } = await openGateway(t, { door })
+  test.serial(`malformed and unauthorized calls are refused in the endpoint's shape, by ${door}`, async (t) => {
+    const { engine, receipts } = shared
+    const send = (path, body, init?) => shared.send(path, body, { door, ...init })
     for (const endpoint of ENDPOINTS) {
       const refuses = (body, status, message, init?) =>
         refusal(t, endpoint, send(PATHS[endpoint], body, init), status, message)
@@ -41,16 +43,15 @@ for (const door of DOORS) {
   })
 
   test(`a body that grows past the limit without saying its length is refused, by ${door}`, async (t) => {
-    const { send } = await openGateway(t, { door })
     for (const path of [PATHS.messages, '/v1/messages/count_tokens']) {
       const body = ReadableStream.from(Array(33).fill(Buffer.alloc(1 << 20, ' ')))
-      await refusal(t, 'messages', send(path, body, { duplex: 'half' }), 413, /32 MiB/)
+      await refusal(t, 'messages', shared.send(path, body, { door, duplex: 'half' }), 413, /32 MiB/)
     }
   })
 }
 
 test('a wrong key or too great a length is refused before the body is sent', async (t) => {
-  const { url, key } = await openGateway(t)
+  const { url, key } = shared
   for (const path of [PATHS.chat, '/v1/tokenize']) {
     for (const [secret, length, status] of [
       [key, LIMIT + 1, 413],
@@ -67,8 +68,8 @@ test('a wrong key or too great a length is refused before the body is sent', asy
   }
 })
 
-test('only /health is open, either header carries a key, and a revoked key stops at once', async (t) => {
-  const { gateway, send, json } = await openGateway(t)
+test('only /health and the sign-in page are open, either header carries a key, and a revoked key stops at once', async (t) => {
+  const { gateway, send, json } = shared
   for (const path of [
     '/v1/models',
     '/v1/models/model',
@@ -82,6 +83,7 @@ test('only /health is open, either header carries a key, and a revoked key stops
   for (const path of ['/v1/tokenize', '/v1/messages/count_tokens', '/v1/responses/input_tokens']) {
     t.is((await send(path, hello(), { key: null })).status, 401, path)
   }
+  t.regex(await (await send('/dashboard', undefined, { key: null })).text(), /type="password"/)
   t.deepEqual(await json('/health', undefined, { key: null }), { status: 'ok' })
 
   const { id, secret } = await gateway.ledger.createKey({ tenant: 'acme' })

@@ -65,13 +65,16 @@ const DIALECTS = {
   },
 }
 
-for (const [name, routes] of Object.entries(DIALECTS)) {
-  test(`without a template, ${name}'s own route counts`, async (t) => {
-    const { json } = await openGateway(t, { upstream: { model: 'theirs' }, engine: { routes } })
-    t.deepEqual(await json('/v1/messages/count_tokens', hello('messages')), { input_tokens: 3 })
-    t.deepEqual(await json('/v1/tokenize', hello()), { model: 'model', count: 3, tokens: [5, 6, 7] })
-  })
-}
+test("without a template, each engine's own route counts", async (t) => {
+  const routes = {}
+  const { json } = await openGateway(t, { upstream: { model: 'theirs' }, engine: { routes } })
+  for (const [name, dialect] of Object.entries(DIALECTS)) {
+    Object.assign(routes, dialect)
+    t.deepEqual(await json('/v1/messages/count_tokens', hello('messages')), { input_tokens: 3 }, name)
+    t.deepEqual(await json('/v1/tokenize', hello()), { model: 'model', count: 3, tokens: [5, 6, 7] }, name)
+    for (const path of Object.keys(dialect)) delete routes[path]
+  }
+})
 
 test('where the engine cannot count, the answer says that it is an estimate', async (t) => {
   let asked = 0

@@ -2,6 +2,7 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
+import test from 'ava'
 import { createGateway } from '../../src/gateway/index.ts'
 import { startEngine } from '../support/engine.ts'
 import { ask, moveTo } from '../support/requests.ts'
@@ -12,7 +13,7 @@ export const MODELS = { model: { price: { input: 3.83, output: 19.12 } } }
 export const DOORS = ['listener', 'fetch'] as const
 
 /** A gateway over a scripted engine, on a loopback port. All of it goes when the test ends. */
-export async function openGateway(t, { engine: script = {}, door = 'listener', ...options }: any = {}) {
+export async function openGateway(t, { engine: script = {}, ...options }: any = {}) {
   const engine = await startEngine(script)
   const logged: any[] = []
   const at = (level) => (fields, message) => logged.push({ level, message, ...fields })
@@ -29,10 +30,9 @@ export async function openGateway(t, { engine: script = {}, door = 'listener', .
 
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`
   const key = gateway.firstKey as string
-  const fetch = door === 'fetch' ? gateway.fetch : globalThis.fetch
   /** POSTs a body, or GETs without one. */
-  const send = (path, body?, { key: secret = key, headers = {}, ...init }: any = {}) =>
-    fetch(url + path, {
+  const send = (path, body?, { key: secret = key, door = 'listener', headers = {}, ...init }: any = {}) =>
+    (door === 'fetch' ? gateway.fetch : fetch)(url + path, {
       method: body === undefined ? 'GET' : 'POST',
       headers: { ...(secret && { authorization: `Bearer ${secret}` }), ...headers },
       body: body?.constructor === Object ? JSON.stringify(body) : body,
@@ -41,7 +41,16 @@ export async function openGateway(t, { engine: script = {}, door = 'listener', .
   const json = async (path, body?, init?): Promise<any> => (await send(path, body, init)).json()
   const keyFor = async (tenant) => (await gateway.ledger.createKey({ tenant })).secret
   const receipts = async () => (await gateway.ledger.list()).entries.reverse()
-  return { gateway, engine, url, key, fetch, send, json, keyFor, receipts, logged }
+  return { gateway, engine, url, key, send, json, keyFor, receipts, logged }
+}
+
+/** One gateway for a file's tests, since each takes a thread for its ledger. The object is filled before the first. */
+export function shareGateway(options = {}) {
+  const shared = {} as Awaited<ReturnType<typeof openGateway>>
+  let close
+  test.before(async () => Object.assign(shared, await openGateway({ teardown: (last) => (close = last) }, options)))
+  test.after.always(() => close())
+  return shared
 }
 
 /** A short request to an endpoint. */

@@ -149,6 +149,7 @@ export class Calls {
     const { engines, metrics } = this.#services
     const { call, departure } = open
     const { engine } = engines.upstreamOf(call.begun.model)
+    const remember = expanded?.remember
     const delivery = new Delivery(departure)
     const sending = engine.send(call, engineBody(call, engine.options), delivery)
     open.overheadMs = performance.now() - received
@@ -162,7 +163,7 @@ export class Calls {
     const relaying = relayRaw(call, answering, {
       signal: delivery,
       previousResponseId: expanded?.previousId,
-      onResponse: expanded?.remember,
+      onResponse: remember && ((response) => remember(response).catch((error) => this.#forgotten(call, error))),
       onEnd: (outcome) => this.#end(open, outcome),
     })
     return relaying.then((reply) => {
@@ -172,6 +173,11 @@ export class Calls {
       headers['x-request-id'] = headers['request-id'] = call.id
       return reply
     })
+  }
+
+  /** The call has been served, and a later request for its history will be refused. */
+  #forgotten({ id }: MeteredCall, error: unknown): void {
+    this.#services.log.warn({ id, ...describeFailure(error) }, 'response not stored')
   }
 
   #end({ call, caller, departure, overheadMs, sent }: OpenCall, { receipt, error, left }: RelayOutcome): void {

@@ -72,7 +72,7 @@ export class History {
     const earlier = turns.flatMap((turn) => turn.items)
     const unchanged = previousId === undefined && referenced.size === 0
     const ancestors = previousId === undefined ? [] : [...(turns.at(-1) as Turn).ancestors, previousId]
-    const remember = (response: StoredResponse): Promise<void> =>
+    const remember = async (response: StoredResponse): Promise<void> =>
       this.#remember(tenant, response, ancestors.slice(-NAMED_ANCESTORS), ownItems())
     return {
       body: unchanged ? sent : withInput(sent, [...earlier, ...ownItems()]),
