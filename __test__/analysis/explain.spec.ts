@@ -230,6 +230,8 @@ test('one request has its likely breakers listed', async (t) => {
   )
   t.is((await explain(ask(RULES, clock(0)))).cause, 'none')
   t.is((await explain(ask('Be brief.'))).cause, 'below_minimum')
+  const usage = { input_tokens: 5, cache_read_input_tokens: 3000 }
+  t.like(await explain({ request: claude(RULES, [user('Go.')]), usage }), { cause: 'no_marker', lostTokens: 5 })
 })
 
 test('bad input names its field', async (t) => {

@@ -1,3 +1,4 @@
+import { setTimeout } from 'node:timers/promises'
 import { gzipSync } from 'node:zlib'
 import test from 'ava'
 import fc from 'fast-check'
@@ -157,4 +158,14 @@ test('the endpoint is inferred, and turns are found on each', async (t) => {
       ],
     )
   }
+})
+
+test('a gzip file that was cut off gives all the lines before the cut, to a slow reader too', async (t) => {
+  const lines = jsonLines(Array.from({ length: 600 }, () => chat('Be brief. '.repeat(100), [user('Go.')])))
+  const items = []
+  for await (const item of readLog(scratchFile(t, 'log.gz', gzipSync(lines).subarray(0, -4)))) {
+    if (items.push(item) % 100 === 1) await setTimeout(10)
+  }
+  t.is(items.filter((item) => item.body).length, 600)
+  t.regex(items.at(-1).problem, /gzip data is damaged/)
 })

@@ -277,3 +277,13 @@ test("the provider's usage is the bill, with our prediction beside it", async (t
   const ours = await replayLines(t, log, { meter: { models: { '*': { cachedFrom: 'index' } } } })
   t.deepEqual([ours.summary.cacheRead, causesOf(ours)], [0, ['timestamp']])
 })
+
+test("what a provider's own tools add to the input is not counted as lost", async (t) => {
+  const request = (n) => claude(RULES, [question(n)], { tools: [{ type: 'web_search_20250305', name: 'web_search' }] })
+  const report = await replayLines(
+    t,
+    times(2, (n) => ({ request: request(n), usage: { input_tokens: 300_000 } })),
+  )
+  t.true(report.findings[0].lostTokens < 7000 && report.fixes[1].cacheRead < 7000)
+  t.is(report.fixes[1].input, 600_000)
+})

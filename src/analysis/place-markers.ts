@@ -41,9 +41,10 @@ export function placeMarkers<Body extends object>(body: Body, strategy: Placemen
   const request = withoutMarkers(structuredClone(RequestBody.from(body).value))
   const endpoint = named ?? inferEndpoint(request)
   const { tools, system, messages } = readRequest(endpoint, request)
-  const parts = [...tools, ...system, ...messages].filter((part) => part.kind !== 'text' || part.text !== '')
-  const opening = parts.findIndex((part) => messages.includes(part))
-  const marked = markedParts(placement, parts, opening < 0 ? parts.length : opening, path)
+  const inPrompt = (part: PromptPart): boolean => part.kind !== 'text' || part.text !== ''
+  const head = [...tools, ...system].filter(inPrompt)
+  const parts = [...head, ...messages.filter(inPrompt)]
+  const marked = markedParts(placement, parts, head.length, path)
   if (placement === 'shared-prefix' && marked.length === 0) throw invalid(['path'], 'names no block of this request')
 
   const openai = endpoint === 'responses' || (endpoint === 'chat' && OPENAI_MODEL.test(String(request.model)))

@@ -123,7 +123,13 @@ async function* unzipped(chunks: AsyncGenerator<Buffer>, onBytes: LogOptions['on
     }
   }
   if (first.value?.[0] !== GZIP) return yield* counted()
-  // A failure reaches the reader of the last stream, so the callback has nothing to do.
-  const zipped = Readable.from(counted(), { objectMode: false })
-  yield* pipeline(zipped, createGunzip({ chunkSize: UNZIPPED_CHUNK_BYTES }), () => {})
+  const gunzip = createGunzip({ chunkSize: UNZIPPED_CHUNK_BYTES })
+  try {
+    // A failure reaches the reader of the last stream, so the callback has nothing to do.
+    yield* pipeline(Readable.from(counted(), { objectMode: false }), gunzip, () => {})
+  } catch (error) {
+    // The iterator drops what was unzipped before the failure, as in a log that is still being written.
+    for (let left = gunzip.read(); left !== null; left = gunzip.read()) yield left
+    throw error
+  }
 }

@@ -7,6 +7,7 @@ const [LF, CR, SPACE, QUOTE, COMMA, BACKSLASH] = [0x0a, 0x0d, 0x20, 0x22, 0x2c, 
 const [OPEN_LIST, CLOSE_LIST, OPEN, CLOSE] = [0x5b, 0x5d, 0x7b, 0x7d]
 /** Files that were joined with `cat` have one in the middle too. */
 const BYTE_ORDER_MARK = [0xef, 0xbb, 0xbf]
+const QUOTED_BYTES = 20
 const CUT_SHORT = 'the JSON ends before its object closes'
 
 /**
@@ -76,7 +77,11 @@ export class RecordSplitter {
     else if (byte === OPEN_LIST && !this.#listLine) this.#listLine = this.#line
     else if (byte === CLOSE_LIST && this.#listLine) this.#listLine = 0
     else {
-      this.#found.push({ line: this.#line, problem: 'this is not a JSON object' })
+      const [start] = chunk.toString('utf8', at, at + QUOTED_BYTES).split(/[\r\n]/)
+      this.#found.push({
+        line: this.#line,
+        problem: `a JSON object was expected, and ${JSON.stringify(start)} was found`,
+      })
       this.#skipsLine = true
       if (this.#listLine === this.#line) this.#listLine = 0
     }

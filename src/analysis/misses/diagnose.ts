@@ -63,8 +63,9 @@ export function isInText(after: Seen, difference: Difference): boolean {
 }
 
 /** The lost tokens come right after those that were read, so they are the first of any that were written. */
-export function loss({ receipt, tariff }: Seen, lostTokens: number): Pick<Miss, 'lostTokens' | 'lostCost'> {
+export function loss({ receipt, tariff }: Seen, missed: number): Pick<Miss, 'lostTokens' | 'lostCost'> {
   const { tokens, cost } = receipt
+  const lostTokens = Math.min(missed, tokens.input - tokens.cacheRead)
   const mended = { ...tokens, cacheRead: tokens.cacheRead + lostTokens, cacheWriteByTtl: { ...tokens.cacheWriteByTtl } }
   let left = lostTokens
   for (const [ttl, written] of Object.entries(tokens.cacheWriteByTtl).reverse()) {

@@ -120,7 +120,7 @@ function unmarked(comparison: Comparison): PolicyFault {
 
 export function underMinimum(what: string, tokens: number, minimum: number): string {
   const [found, least] = [tokens, minimum].map((count) => count.toLocaleString('en-US'))
-  return `The ${what} has ${found} tokens, and nothing under ${least} is cached.`
+  return `The ${what} has about ${found} tokens, and nothing under ${least} is cached.`
 }
 
 /** A few shared words before a prompt's own content are no prefix that anyone meant to cache. */
@@ -129,7 +129,9 @@ function tooShort(comparison: Comparison, minimum: number): PolicyFault[] {
   const marked = after.breakpoints.some(({ part }) => part <= shared.part)
   if (shared.part < 0 && !endsMidway(after, shared)) return []
   if (!marked && shared.position * 2 < after.plan.promptTokens) return []
-  const fix = `${underMinimum('shared prefix', after.scaled(shared.position), minimum)} Put all that is fixed first, or use a model with a lower minimum.`
+  // It can reach the minimum and still fall short of it in whole blocks.
+  const size = Math.min(after.scaled(shared.position), minimum - 1)
+  const fix = `${underMinimum('shared prefix', size, minimum)} Put all that is fixed first, or use a model with a lower minimum.`
   return [{ cause: 'below_minimum', path: after.part(lastShared(comparison)).path, reach: shared.position, fix }]
 }
 

@@ -10,6 +10,8 @@ import type { Model } from '../../meter/models.ts'
 import type { PricedCall } from '../../meter/options.ts'
 
 const DIGEST_WORDS = 4
+/** The most by which a provider's tokenizer and hidden instructions are taken to lengthen a prompt. */
+const MOST_FRAMING = 2
 
 /** A metered request, with its text. Parts are named by their number in the prompt. */
 export class Seen {
@@ -20,6 +22,7 @@ export class Seen {
   readonly receipt: Receipt
   /** The number of the first message part; the prompt's length if there is none. */
   readonly opening: number
+  readonly #input: number
   #breakpoints: Breakpoint[] | undefined
   #tariff: Tariff | undefined
 
@@ -29,6 +32,7 @@ export class Seen {
     this.prompt = prompt
     this.plan = plan
     this.receipt = receipt
+    this.#input = inputOfPrompt(conversation, plan, receipt.tokens.input)
     const [start, end] = prompt.sections.messages
     let opening = start
     while (opening < end && prompt.parts[opening]?.kind === 'setting') opening++
@@ -58,7 +62,7 @@ export class Seen {
 
   /** The first position that reaches the policy's minimum. */
   get shortest(): number {
-    return shortestCached(this.model.policy, this.plan.promptTokens, this.receipt.tokens.input)
+    return shortestCached(this.model.policy, this.plan.promptTokens, this.#input)
   }
 
   part(index: number): PromptPart {
@@ -89,8 +93,16 @@ export class Seen {
 
   /** A position in the prompt as a count of billed tokens. */
   scaled(position: number): number {
-    return scaled(position, this.plan.promptTokens, this.receipt.tokens.input)
+    return scaled(position, this.plan.promptTokens, this.#input)
   }
+}
+
+/**
+ * How much of a call's input is its prompt. With a tool that the provider runs, such as web search, the usage also
+ * covers the provider's own further requests, which no fix would have cached.
+ */
+export function inputOfPrompt({ tools }: Conversation, plan: Plan, input: number): number {
+  return tools.some(({ kind }) => kind === 'other') ? Math.min(input, MOST_FRAMING * plan.promptTokens) : input
 }
 
 export function tariffOf(model: Model, call: PricedCall): Tariff {

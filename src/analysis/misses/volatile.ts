@@ -52,6 +52,16 @@ export function volatileSpans(text: string, from = 0, to: number = text.length):
   return spans
 }
 
+/** `spans` are in order, and do not overlap. */
+export function replaceSpans(text: string, spans: Iterable<Span>, replace: (value: string) => string): string {
+  let [result, done] = ['', 0]
+  for (const { start, end } of spans) {
+    result += text.slice(done, start) + replace(text.slice(start, end))
+    done = end
+  }
+  return result + text.slice(done)
+}
+
 /** The word before a span on its line, which tells `Today: 2026-07-18` from a date in the rules that follow. */
 export function labelOf(text: string, start: number): string {
   return LABEL.exec(text.slice(Math.max(0, start - 32), start))?.[1] ?? ''

@@ -2,7 +2,8 @@ import Big from 'big.js'
 import type { Comparison } from '../misses/compare.ts'
 import { type Diagnosis, isInText, NOWHERE } from '../misses/diagnose.ts'
 import type { Family } from './families.ts'
-import { type Remedy, remedyFor } from './remedies.ts'
+import { remedyFor } from './remedies.ts'
+import type { Remedy } from './remedy.ts'
 import type { Finding } from './report.ts'
 import { addCosts, entryOf } from './tally.ts'
 import { unreadOf, type Writes } from './writes.ts'
@@ -59,7 +60,7 @@ export class Findings {
     const wasted = [false, true].flatMap((inMessages) =>
       merge(
         writes
-          .filter((one) => one.inMessages === inMessages && !explained.has(one.family))
+          .filter((one) => one.marker.inMessages === inMessages && !explained.has(one.family))
           .flatMap((one) => neverRead(one).map((share): [Family, Share] => [one.family, share])),
       ),
     )
@@ -101,17 +102,19 @@ function merge(shares: readonly [Family, Share][]): Fixable[] {
 function neverRead(writes: Writes): Share[] {
   const { writes: requests, tokens, extraCost } = unreadOf([writes])
   if (tokens < LEAST_UNREAD_SHARE * writes.tokens || Number(extraCost ?? 1) <= 0) return []
+  const { inMessages, implicit, path, example } = writes.marker
+  const how = implicit ? ' that OpenAI adds, with prompt_cache_options.mode "explicit"' : ''
   const finding: Finding = {
     cause: 'never_read',
     ...NOWHERE,
-    path: writes.path,
+    path,
     lostTokens: tokens,
     lostCost: extraCost,
-    fix: 'Drop the marker: what it writes is never read, and a write costs more than plain input.',
+    fix: `Drop the marker${how}: what it writes is never read, and a write costs more than plain input.`,
     requests,
     models: [writes.family.model],
-    example: { request: writes.example, earlier: null },
+    example: { request: example, earlier: null },
     saving: null,
   }
-  return [{ finding, worst: tokens, remedy: { markers: writes.inMessages ? 'drop-in-messages' : 'drop-in-head' } }]
+  return [{ finding, worst: tokens, remedy: { markers: inMessages ? 'drop-in-messages' : 'drop-in-head' } }]
 }

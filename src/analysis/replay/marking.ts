@@ -2,7 +2,7 @@ import { type Breakpoint, opensPosition } from '../../cache/markers.ts'
 import type { BlockPolicy, MarkerPolicy } from '../../cache/policy.ts'
 import type { Prompt, PromptPart } from '../../conversation/prompt.ts'
 import { markedParts, type Placement } from '../placements.ts'
-import type { MarkerChange } from './remedies.ts'
+import type { MarkerChange } from './remedy.ts'
 import type { Variant } from './what-if.ts'
 
 /** What a marker's place depends on, of a family. */

@@ -55,6 +55,8 @@ class Replay {
   readonly #findings = new Findings()
   readonly #writes = new WriteWatch()
   readonly #badLines: Report['badLines'] = { count: 0, first: [] }
+  /** How many requests had been read at the end of each file. */
+  readonly #ends: number[] = []
   #lastProblem = ''
   #bytesRead = 0
 
@@ -146,12 +148,14 @@ class Replay {
       this.#bytesRead += count
       onProgress?.(this.#bytesRead, findings === false ? size : 2 * size)
     }
-    let number = 0
-    for (const file of this.#files) {
+    for (const [index, file] of this.#files.entries()) {
+      // A damaged file may give more or less the second time, which must not renumber the requests of the next.
+      let number = this.#ends[index - 1] ?? 0
       for await (const item of readLog(file, { endpoint, model, turns, onBytes })) {
         if ('problem' in item) onProblem?.(item)
-        else await visit(item, number++, clock.next(item.time))
+        else if (number !== this.#ends[index]) await visit(item, number++, clock.next(item.time))
       }
+      this.#ends[index] ??= number
     }
   }
 

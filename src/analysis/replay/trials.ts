@@ -12,12 +12,13 @@ import type { CacheMeter } from '../../meter/meter.ts'
 import type { Model } from '../../meter/models.ts'
 import type { LogEntry } from '../log/entry.ts'
 import { formatSeconds } from '../misses/advice.ts'
-import { tariffOf } from '../misses/seen.ts'
+import { inputOfPrompt, tariffOf } from '../misses/seen.ts'
 import { PLACEMENTS } from '../placements.ts'
 import type { Family, FixedEnd } from './families.ts'
 import type { Fixable } from './findings.ts'
 import { longerLived, markersOn, partsFor, remark, type Shape } from './marking.ts'
-import { type MarkerChange, splitAt } from './remedies.ts'
+import { splitAt } from './moves.ts'
+import type { MarkerChange } from './remedy.ts'
 import type { Setup } from './report.ts'
 import { entryOf } from './tally.ts'
 import { type Call, type Variant, WhatIf } from './what-if.ts'
@@ -62,7 +63,9 @@ export class Trials {
     const { promptTokens } = measured.plan
     const { policy, capacityTokens } = model
     const output = reported.output ?? reported.reasoning ?? 0
-    const call = { scope: { model: model.name, tenant }, at, family, promptTokens, input, output, capacityTokens }
+    const ofPrompt = inputOfPrompt(conversation, measured.plan, input)
+    const counts = { promptTokens, input: ofPrompt, otherInput: input - ofPrompt, output }
+    const call = { scope: { model: model.name, tenant }, at, family, capacityTokens, ...counts }
     const tariff = tariffOf(model, { at, input, request: body.value })
     const asSent = (planned: Pick<Variant, 'prompt' | 'plan'>): Variant => {
       const breakpoints = policy.stores === 'markers' ? findBreakpoints(conversation, planned.prompt.parts, policy) : []

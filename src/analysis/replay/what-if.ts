@@ -17,6 +17,8 @@ export interface Call {
   readonly family: Family
   readonly promptTokens: number
   readonly input: number
+  /** Input that is billed beside the prompt's, and never cached. */
+  readonly otherInput: number
   readonly output: number
   readonly capacityTokens: number | undefined
 }
@@ -60,7 +62,7 @@ export class WhatIf {
     const found = { policy, promptTokens, matchedTokens: cuts.position(match.depth), markers }
     const { cacheRead, cacheWrite, cacheWriteByTtl } = predictCounts(found, input)
     const tally = entryOf(this.tallies, call.family, () => new Tally())
-    tally.add(tariff, { input, cacheRead, cacheWrite, cacheWriteByTtl, output })
+    tally.add(tariff, { input: input + call.otherInput, cacheRead, cacheWrite, cacheWriteByTtl, output })
   }
 
   /** Undefined where none of these families was served. */

@@ -14,19 +14,23 @@ const MOST_OPEN_WRITES = 100_000
 /** What a family wrote with its markers before the messages, or with those among them. */
 export class Writes {
   readonly family: Family
-  readonly inMessages: boolean
-  readonly path: string
-  readonly example: LogPlace
+  readonly marker: FirstMarker
   tokens = 0
   unread = 0
   readonly unreadTally: Tally = new Tally()
 
-  constructor(family: Family, inMessages: boolean, path: string, example: LogPlace) {
+  constructor(family: Family, marker: FirstMarker) {
     this.family = family
-    this.inMessages = inMessages
-    this.path = path
-    this.example = example
+    this.marker = marker
   }
+}
+
+interface FirstMarker {
+  readonly inMessages: boolean
+  /** Whether the provider put it there, as OpenAI does unless it is told not to. */
+  readonly implicit: boolean
+  readonly path: string
+  readonly example: LogPlace
 }
 
 interface OpenWrite {
@@ -56,11 +60,16 @@ export class WriteWatch {
 
     let covered = receipt.tokens.cacheRead
     let earlier: OpenWrite | undefined
-    for (const { part, ttl } of seen.breakpoints) {
+    for (const { part, ttl, path } of seen.breakpoints) {
       const tokens = seen.scaled(plan.end(part)) - covered
       if (plan.end(part) < seen.shortest || plan.end(part) <= receipt.matchedTokens || tokens <= 0) continue
       covered += tokens
-      const writes = this.#writesOf(family, part >= seen.opening, formatPath(seen.part(part).path), place)
+      const writes = this.#writesOf(family, {
+        inMessages: part >= seen.opening,
+        implicit: path[0] === 'prompt_cache_options',
+        path: formatPath(seen.part(part).path),
+        example: place,
+      })
       const counts = { input: tokens, cacheRead: 0, cacheWrite: tokens, cacheWriteByTtl: { [ttl]: tokens }, output: 0 }
       writes.tokens += tokens
       writes.unread++
@@ -78,9 +87,9 @@ export class WriteWatch {
 
   #read(key: string): void {
     for (let write = this.#open.get(key); write?.writes; write = write.earlier) {
-      const { family, inMessages, path, example } = write.writes
+      const { family, marker } = write.writes
       const holder = this.#writes.has(family) ? family : (family.mergedInto ?? family)
-      const writes = this.#writesOf(holder, inMessages, path, example)
+      const writes = this.#writesOf(holder, marker)
       writes.unread--
       writes.unreadTally.add(write.tariff, write.counts, -1)
       write.writes = undefined
@@ -88,17 +97,17 @@ export class WriteWatch {
     this.#open.delete(key)
   }
 
-  #writesOf(family: Family, inMessages: boolean, path: string, place: LogPlace): Writes {
+  #writesOf(family: Family, marker: FirstMarker): Writes {
     const both = entryOf(this.#writes, family, () => new Map())
-    return entryOf(both, inMessages, () => new Writes(family, inMessages, path, place))
+    return entryOf(both, marker.inMessages, () => new Writes(family, marker))
   }
 
   #mergeLoners(): void {
     for (const [family, both] of this.#writes) {
       if (!family.mergedInto) continue
       this.#writes.delete(family)
-      for (const { inMessages, path, example, tokens, unread, unreadTally } of both.values()) {
-        const into = this.#writesOf(family.mergedInto, inMessages, path, example)
+      for (const { marker, tokens, unread, unreadTally } of both.values()) {
+        const into = this.#writesOf(family.mergedInto, marker)
         into.tokens += tokens
         into.unread += unread
         into.unreadTally.absorb(unreadTally)
