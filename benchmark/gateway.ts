@@ -19,7 +19,7 @@ const WORKLOADS = [
 
 const options = benchmarkArguments()
 const flags = parseArgs({ allowPositionals: true, strict: false }).values as GatewayChoices & { 'no-peers'?: boolean }
-const rounds = options.quick ? { rounds: 1, roundMs: 200, warmUpMs: 100 } : { rounds: 3, roundMs: 1500, warmUpMs: 2000 }
+const rounds = options.quick ? { rounds: 1, roundMs: 200, warmUpMs: 100 } : { rounds: 3, roundMs: 1500, warmUpMs: 3000 }
 const corpus = loadConversations(options)
 const engine = new InstantEngine()
 const upstream = await engine.listen()
@@ -35,7 +35,9 @@ async function throughputRows(): Promise<Row[]> {
   for (const { work, bytes, manner, share } of WORKLOADS) {
     engine.manner = manner
     const conversations = openings(corpus, AT_ONCE, bytes, manner === 'stream')
-    const results = await measureThroughput([gateway, ...others], conversations, rounds)
+    // Portkey 1.15.2 answers a streamed request with a 500 on Node 20, so streams are held against the bare proxy alone.
+    const rivals = manner === 'plain' ? others : others.slice(0, 1)
+    const results = await measureThroughput([gateway, ...rivals], conversations, rounds)
     const [ours, bare, ...theirs] = results as [Throughput, Throughput, ...Throughput[]]
     answered += ours.answered
     rows.push(
