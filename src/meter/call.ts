@@ -1,4 +1,3 @@
-import { createHmac } from 'node:crypto'
 import { chooseCounts, type Finding, predictCounts, shortestCached } from '../billing/counts.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import { missReasonOf, type Outcome } from '../cache/miss-reason.ts'
@@ -59,6 +58,7 @@ export interface Services {
   readonly store: Store
   readonly trails: Trails
   readonly secret: string
+  readonly cacheSalt: (tenant: string) => string
   readonly onReceipt: MeterOptions['onReceipt']
   closed: boolean
 }
@@ -98,9 +98,8 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     this.matchedTokens = begun.cuts.position(begun.match.depth)
   }
 
-  /** Keeps tenants apart in the engine's own cache, without telling the engine who they are. */
   get cacheSalt(): string {
-    return createHmac('sha256', this.#services.secret).update(`cache salt ${this.begun.tenant}`).digest('base64url')
+    return this.#services.cacheSalt(this.begun.tenant)
   }
 
   usage(): Usage<E> {

@@ -16,6 +16,7 @@ import { Schemas } from '../conversation/schemas.ts'
 import { readRequest } from '../endpoints/read.ts'
 import { readUsage } from '../endpoints/usage.ts'
 import { CachemeterError } from '../errors.ts'
+import { cacheSalts } from './cache-salts.ts'
 import { type Call, MeteredCall, type Services } from './call.ts'
 import { newCallId } from './call-id.ts'
 import { countRequest, type TokenCount } from './count.ts'
@@ -97,7 +98,7 @@ export class CacheMeter implements Meter {
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
     const trails = new Trails(maxMemoryBytes * TRAIL_SHARE)
     return new CacheMeter(
-      { planner, store, trails, secret, onReceipt, closed: false },
+      { planner, store, trails, secret, cacheSalt: cacheSalts(secret), onReceipt, closed: false },
       models,
       new Schemas(maxMemoryBytes * SCHEMA_SHARE),
     )
