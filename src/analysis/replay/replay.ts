@@ -32,7 +32,8 @@ export interface ReplayOptions extends Omit<LogOptions, 'onBytes'> {
 
 const DEFAULT_TENANT = 'default'
 const MOST_PROBLEMS_KEPT = 100
-const RECENT_TEXT_BYTES = 192 * 1024 * 1024
+/** V8 lets its heap grow to several times what is live, so this decides the peak memory. */
+const RECENT_TEXT_BYTES = 96 * 1024 * 1024
 
 /** Meters logs (`-` is standard input) as one stream of requests, and explains their misses. */
 export async function replay(paths: readonly string[], options: ReplayOptions = {}): Promise<Report> {
@@ -130,6 +131,8 @@ class Replay {
   }
 
   async #try(trials: Trials): Promise<void> {
+    // Each trial has an index of its own. The tokenized text stays.
+    await this.#listed.meter.services.store.clear({})
     await this.#read(this.#newClock(), undefined, async (request, number, at) => {
       const family = this.#families.of(number, request.body.value.model as string)
       if (family) await trials.add(request, request.tenant ?? DEFAULT_TENANT, at, family)

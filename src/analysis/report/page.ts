@@ -170,6 +170,6 @@ function comparisons({ comparisons, fixes }: Report): Content {
     comparisons.length > 0 &&
     html`<h2>Policies, lifetimes and markers</h2>
     <p class="note">The log replayed under each${fixes.length > 0 && ', with the fixes to its text'}.</p>
-    <div class="pair">${comparisons.map(card)}</div>`
+    ${comparisons.map(card)}`
   )
 }
