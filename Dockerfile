@@ -20,8 +20,7 @@ COPY tsconfig.json index.ts ./
 COPY src src
 RUN npm run build:ts && chmod +x dist/src/cli/main.js
 # A fleet needs the two optional peers. They stay at their locked versions.
-RUN npm pkg set "dependencies.ioredis=$(npm pkg get devDependencies.ioredis | tr -d '"')" \
-      "dependencies.pg=$(npm pkg get devDependencies.pg | tr -d '"')" \
+RUN npm pkg set 'dependencies.ioredis=*' 'dependencies.pg=*' \
   && npm pkg delete devDependencies peerDependencies peerDependenciesMeta \
   && npm prune --ignore-scripts
 
