@@ -128,7 +128,7 @@ function untilStopped(hurry: () => void): Promise<NodeJS.Signals> {
 function showFirstKey(key: string): void {
   process.stderr.write(
     `\nThis is the first start, so here is an admin key for the tenant "default". It is shown only once.\n\n  ${key}\n\n` +
-      'Make keys for your users with: cachemeter keys create --tenant NAME\n\n',
+      'Make keys for your users with: cachemeter keys create --tenant NAME (and the same --config or --ledger)\n\n',
   )
 }
 
