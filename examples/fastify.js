@@ -1,5 +1,5 @@
 // The meter inside a Fastify gateway: all three endpoints, plain and streamed, over one engine.
-import { createMeter } from 'cachemeter'
+import { CachemeterError, createMeter, errorReply } from 'cachemeter'
 import Fastify from 'fastify'
 
 const { ENGINE_URL = 'http://127.0.0.1:8000/v1', PORT = 8787, CACHEMETER_STORE } = process.env
@@ -19,9 +19,15 @@ const app = Fastify({ bodyLimit: 32 * 1024 * 1024 })
 app.addContentTypeParser('application/json', { parseAs: 'buffer' }, async (_request, bytes) => bytes)
 
 for (const [path, endpoint] of Object.entries(ENDPOINTS)) {
-  app.post(path, async ({ headers, body }, reply) => {
+  // Each SDK gets its errors in the shape that it expects.
+  const errorHandler = (error) => {
+    const { body, ...head } = errorReply(endpoint, error)
+    return error instanceof CachemeterError ? new Response(body, head) : error
+  }
+
+  app.post(path, { errorHandler }, async ({ headers, body }, reply) => {
     const tenant = TENANTS.get(headers['x-api-key'] ?? headers.authorization?.replace('Bearer ', ''))
-    if (!tenant) return reply.code(401).send({ error: { message: 'unknown key' } })
+    if (!tenant) throw new CachemeterError('unauthorized', 'unknown key')
 
     // A client that leaves stops the engine, and pays for what was served.
     const left = new AbortController()

@@ -40,7 +40,8 @@ for (const [name, url] of Object.entries({ Fastify: fastify.url, Hono: `${hono.u
     const post = (headers, body) => fetch(`${url}/v1/chat/completions`, { method: 'POST', headers, body })
     const json = { 'content-type': 'application/json' }
     t.is((await post(json, JSON.stringify(ask('Be brief.', 'Hello')))).status, 401)
-    t.is((await post({ ...json, 'x-api-key': apiKey }, '{"model":')).status, 400)
+    const malformed = await post({ ...json, 'x-api-key': apiKey }, '{"model":')
+    t.deepEqual([malformed.status, (await malformed.json()).error.code], [400, 'invalid_json'])
     t.is(engine.requests.length, before)
   })
 
@@ -58,6 +59,11 @@ test.serial('Fastify: each call is billed once, the abandoned stream too', async
     billed,
     [false, true, true, false].map((saved) => ['acme', saved]),
   )
+})
+
+test.serial("Fastify: the framework's own refusals keep their status", async (t) => {
+  const request = { method: 'POST', headers: { 'content-type': 'image/png', 'x-api-key': apiKey }, body: 'x' }
+  t.is((await fetch(`${fastify.url}/v1/messages`, request)).status, 415)
 })
 
 test.serial('Hono: the app keeps its own routes, and the usage log has every call', async (t) => {
