@@ -41,7 +41,7 @@ impl PrefixIndex {
     }
 
     #[napi]
-    #[expect(clippy::too_many_arguments, reason = "reading an object's properties costs more than the commit")]
+    // The arguments are many, because reading an object's properties would cost more than the commit.
     pub fn commit(
         &mut self,
         model: String,

@@ -30,7 +30,7 @@ impl Planner {
     /// Gives the plan's words if they take under a millisecond, and else the work that is left. The texts are those of
     /// the parts after the ones taken from an earlier plan.
     #[napi(ts_return_type = "Uint32Array | PendingPlan")]
-    #[expect(clippy::too_many_arguments, reason = "reading an object's properties costs more than a short plan")]
+    // The arguments are many, because reading an object's properties would cost more than a short plan.
     pub fn plan<'env>(
         &mut self,
         env: &'env Env,

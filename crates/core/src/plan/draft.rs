@@ -118,6 +118,8 @@ impl Draft {
             + (self.unlinked_parts + new_blocks) / KEYS_MADE_PER_MILLISECOND
     }
 
+    /// Tokenizes and hashes what was not recognised.
+    #[expect(clippy::missing_panics_doc, reason = "only on a broken invariant")]
     pub fn plan(mut self) -> Result<Plan> {
         let mut encoded = self.encode_unseen()?.into_iter();
         let mut parts = Vec::with_capacity(self.slots.len());

@@ -8,6 +8,7 @@ use super::record::{self, Descriptor, Encoding};
 use super::reuse::{self, Reused};
 use crate::json::Json;
 use crate::tokenizer::{Specials, Tokenizer};
+use crate::utf16::to_utf8;
 use crate::{Key, Result};
 
 /// Each part has this many reserved tokens: one between each two fields, and the rest before the first.
@@ -70,7 +71,7 @@ impl Encoder<'_> {
                 (Encoding::Salt, _) => continue,
                 (Encoding::Rendered, _) => {}
                 (_, 0) => {
-                    runs.push(Run::Fixed(vec![RESERVED | tag; (BOUNDARY_TOKENS + 1).saturating_sub(fields.len())]))
+                    runs.push(Run::Fixed(vec![RESERVED | tag; (BOUNDARY_TOKENS + 1).saturating_sub(fields.len())]));
                 }
                 _ => runs.push(Run::Fixed(vec![FIELD_SEPARATOR])),
             }
@@ -107,7 +108,7 @@ impl Encoder<'_> {
     /// The first safe cut found at least a stretch into `text`, or its end.
     fn next_cut(&self, text: &[u16]) -> usize {
         let cut_near = |from: usize| {
-            let window = record::to_utf8(&text[from..from + SEARCH_UNITS]);
+            let window = to_utf8(&text[from..from + SEARCH_UNITS]);
             // The window may have halved a surrogate pair at either end, so its first and last characters do not count.
             let cut = self.tokenizer.next_safe_cut(&window, 8).filter(|cut| cut + 8 < window.len())?;
             Some(from + window[..cut].encode_utf16().count())
@@ -117,7 +118,7 @@ impl Encoder<'_> {
     }
 
     fn tokenize(&self, units: &[u16], encoding: Encoding) -> Result<Vec<u32>> {
-        let sent = record::to_utf8(units);
+        let sent = to_utf8(units);
         let text = match encoding {
             Encoding::JsonValue => Json::parse(&sent).map_or(sent, |json| json.canonical()),
             Encoding::OpaqueJson => Json::parse(&sent)?.opaque(),
@@ -137,7 +138,7 @@ impl Encoder<'_> {
         for (descriptor, units) in record::fields(&record) {
             match descriptor.encoding()? {
                 Encoding::Digest => padding = descriptor.weight().saturating_sub(DIGEST_TOKENS),
-                Encoding::Salt => _ = hasher.update(Json::parse(&record::to_utf8(units))?.canonical().as_bytes()),
+                Encoding::Salt => _ = hasher.update(Json::parse(&to_utf8(units))?.canonical().as_bytes()),
                 _ => {}
             }
         }
@@ -180,6 +181,6 @@ fn join(runs: Vec<Run>, made: &mut impl Iterator<Item = Result<Vec<u32>>>) -> Re
 }
 
 fn digest_tokens(units: &[u16]) -> Vec<u32> {
-    let digest = blake3::hash(record::to_utf8(units).as_bytes());
+    let digest = blake3::hash(to_utf8(units).as_bytes());
     digest.as_bytes().as_chunks().0.iter().map(|&bytes| RESERVED | u32::from_le_bytes(bytes)).collect()
 }

@@ -119,15 +119,6 @@ pub(super) fn fields(mut record: &[u16]) -> impl Iterator<Item = (Descriptor, &[
     })
 }
 
-/// Half a surrogate pair becomes U+FFFD.
-pub(super) fn to_utf8(units: &[u16]) -> String {
-    let mut bytes = vec![0; units.len() * 3];
-    let length = encoding_rs::mem::convert_utf16_to_utf8(units, &mut bytes);
-    bytes.truncate(length);
-    // SAFETY: `convert_utf16_to_utf8` writes well-formed UTF-8 for any input.
-    unsafe { String::from_utf8_unchecked(bytes) }
-}
-
 /// The units as bytes in this machine's order, for hashes that never leave the process.
 pub(super) fn as_bytes(units: &[u16]) -> &[u8] {
     // SAFETY: every `u16` is two initialised bytes, and bytes need no alignment.

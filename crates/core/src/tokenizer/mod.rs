@@ -89,9 +89,7 @@ impl Tokenizer {
 
     /// [`Self::encode`] for a JavaScript string. Half a surrogate pair reads as U+FFFD.
     pub fn encode_utf16(&self, units: &[u16], specials: Specials, out: &mut Vec<u32>) -> Result<()> {
-        let mut text = "\0".repeat(units.len() * 3);
-        let length = encoding_rs::mem::convert_utf16_to_str(units, &mut text);
-        self.encode(&text[..length], specials, out)
+        self.encode(&crate::utf16::to_utf8(units), specials, out)
     }
 
     /// The first offset at or after `from`, strictly inside `text`, where the encodings of the two sides join to
