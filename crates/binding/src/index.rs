@@ -1,3 +1,5 @@
+#![expect(clippy::too_many_arguments, reason = "reading an object's properties would cost more than the call")]
+
 use cachemeter_core::Key;
 use cachemeter_core::index::{self as core, Commit, Rule};
 use napi::Result;
@@ -41,7 +43,6 @@ impl PrefixIndex {
     }
 
     #[napi]
-    // The arguments are many, because reading an object's properties would cost more than the commit.
     pub fn commit(
         &mut self,
         model: String,

@@ -1,3 +1,5 @@
+#![expect(clippy::too_many_arguments, reason = "reading an object's properties would cost more than the call")]
+
 use std::sync::Arc;
 
 use cachemeter_core::plan::{self as core, Descriptor, Draft, Plan, RecordBuffer, Root};
@@ -30,7 +32,6 @@ impl Planner {
     /// Gives the plan's words if they take under a millisecond, and else the work that is left. The texts are those of
     /// the parts after the ones taken from an earlier plan.
     #[napi(ts_return_type = "Uint32Array | PendingPlan")]
-    // The arguments are many, because reading an object's properties would cost more than a short plan.
     pub fn plan<'env>(
         &mut self,
         env: &'env Env,
