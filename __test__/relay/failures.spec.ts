@@ -139,6 +139,8 @@ test('clients get the codes and words that they act on', async (t) => {
   const overflow = () => failing(400, { message: 'the request exceeds the available context size' })
   t.like(await (await relayed('responses', overflow())).json(), { error: { code: 'context_length_exceeded' } })
   t.regex(await (await relayed('messages', overflow())).text(), /"prompt is too long/)
+  const blind = await relayed('chat', failing(500, { message: 'image input is not supported - hint: mmproj' }))
+  t.is(blind.status, 400)
   const busy = await relayed('messages', failing(429, 'busy', { 'retry-after': '7' }))
   t.deepEqual([busy.status, busy.headers.get('retry-after')], [429, '7'])
   t.like(await busy.json(), { error: { type: 'rate_limit_error' } })

@@ -5,6 +5,8 @@ import { parseJson } from '../reply.ts'
 
 const LONGEST_MESSAGE = 2000
 const OVERFLOW = /context[ _](length|size|window)|maximum model length|prompt is too long/i
+/** llama.cpp's 500 for an image or a sound that its model cannot take. No retry would help. */
+const MISSING_MODALITY = /^\w+ input is not supported/
 const RETRY_AFTER = /^[\w ,:.]{1,40}$/
 
 /** Whether a body or chunk is an error: `{ error }`, or the bare object of older vLLM and SGLang. */
@@ -30,6 +32,7 @@ export function engineError(sent: unknown, httpStatus?: number, retryAfter?: str
     const wireCode = OVERFLOW.test(`${fields.code} ${message}`) ? CONTEXT_OVERFLOW : undefined
     return new WireError('invalid_request', message, { status: status === 413 ? 413 : 400, wireCode })
   }
+  if (MISSING_MODALITY.test(message)) return new WireError('unsupported', message, {})
   if (status === 429 || status === 503) {
     return new WireError('unavailable', message, {
       status,
