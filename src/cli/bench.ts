@@ -4,10 +4,11 @@ import { requestsOf, sampleConversations } from '../analysis/bench/sample.ts'
 import { openWarmMeter } from '../analysis/bench/warm-meter.ts'
 import { formatPlace, type LoggedRequest, type LogPlace, type LogProblem, readLog } from '../analysis/log/read.ts'
 import { turnsOf } from '../analysis/log/turns.ts'
+import { formatCount } from '../analysis/report/format.ts'
 import { CachemeterError } from '../errors.ts'
 import type { Meter } from '../meter/meter.ts'
 import { addTokenizerFlags, type ModelFlags, meterOptionsFrom, parseCount } from './model-flags.ts'
-import { EXIT_BAD_INPUT, formatCount, formatTable, print, printError, printJson } from './output.ts'
+import { EXIT_BAD_INPUT, formatTable, print, printError, printJson } from './output.ts'
 
 interface Flags extends ModelFlags {
   turns?: boolean

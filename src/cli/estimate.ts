@@ -2,11 +2,11 @@ import { Command, InvalidArgumentError, Option } from 'commander'
 import { type Estimate, estimate, type Workload } from '../analysis/estimate.ts'
 import { ARRIVALS } from '../analysis/estimate-workload.ts'
 import { loadListPrices } from '../analysis/list-prices.ts'
-import { formatDollars, formatShare } from '../analysis/report/format.ts'
+import { formatCount, formatDollars, formatShare } from '../analysis/report/format.ts'
 import { PRESET_NAMES, type PresetName } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
 import { parseRate } from './model-flags.ts'
-import { formatCount, formatTable, print, printable, printJson } from './output.ts'
+import { formatTable, print, printable, printJson } from './output.ts'
 
 interface Flags extends Pick<Workload, 'model' | 'turns' | 'prefixes' | 'activeHours' | 'arrivals'> {
   fixed: number

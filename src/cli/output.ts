@@ -27,10 +27,6 @@ export function printJson(value: unknown): void {
   print(JSON.stringify(value, null, 2).replace(UNPRINTABLE, (found) => (found === '\n' ? found : escaped(found))))
 }
 
-export function formatCount(count: number): string {
-  return count.toLocaleString('en-US')
-}
-
 /** Columns under a header, the first `textColumns` of them flush left and the rest flush right. */
 export function formatTable(header: readonly string[], rows: readonly (readonly string[])[], textColumns = 1): string {
   const lines = [header, ...rows].map((row) => row.map(printable))

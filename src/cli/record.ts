@@ -4,11 +4,11 @@ import { appendPrivately } from '../analysis/fetch/log-file.ts'
 import type { CallDetails } from '../analysis/fetch/options.ts'
 import { parseUpstream, startProxy } from '../analysis/fetch/proxy.ts'
 import { Recorder } from '../analysis/fetch/recorder.ts'
-import { formatDollars } from '../analysis/report/format.ts'
+import { formatCount, formatDollars } from '../analysis/report/format.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import { checkTenant } from '../meter/request.ts'
 import { addModelFlags, type ModelFlags, meterOptionsFrom } from './model-flags.ts'
-import { formatCount, print, printable, printError } from './output.ts'
+import { print, printable, printError } from './output.ts'
 
 interface Flags extends ModelFlags {
   upstream: string

@@ -1,6 +1,6 @@
 import { once } from 'node:events'
 import { Command, Option } from 'commander'
-import { formatShare } from '../analysis/report/format.ts'
+import { formatCount, formatShare } from '../analysis/report/format.ts'
 import { CachemeterError } from '../errors.ts'
 import { entriesCsv, totalsCsv } from '../ledger/csv.ts'
 import { copyLedger, type Group, type Grouping, type Ledger, type Totals, type UsageFilter } from '../ledger/index.ts'
@@ -8,7 +8,7 @@ import { type FilterText, parseFilter, parseGroupings } from '../ledger/query.ts
 import { combineTotals, isPeriod } from '../ledger/totals.ts'
 import { formatTime, hitRate } from '../ledger/views.ts'
 import { type LedgerFlags, ledgerLocation, usingLedger, withLedgerFlags } from './ledger-flags.ts'
-import { formatCount, formatTable, print, printable, printJson } from './output.ts'
+import { formatTable, print, printable, printJson } from './output.ts'
 
 interface UsageFlags extends LedgerFlags, FilterText {
   by?: string
