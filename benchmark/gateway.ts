@@ -19,7 +19,7 @@ const WORKLOADS = [
 
 const options = benchmarkArguments()
 const flags = parseArgs({ allowPositionals: true, strict: false }).values as GatewayChoices & { 'no-peers'?: boolean }
-const rounds = options.quick ? { rounds: 1, roundMs: 200, warmUpMs: 100 } : { rounds: 3, roundMs: 1500, warmUpMs: 3000 }
+const rounds = options.quick ? { rounds: 1, roundMs: 200, warmUpMs: 100 } : { rounds: 5, roundMs: 1500, warmUpMs: 6000 }
 const corpus = loadConversations(options)
 const engine = new InstantEngine()
 const upstream = await engine.listen()

@@ -82,10 +82,11 @@ function growthRows(): Row[] {
   }))
 }
 
+/** Without the environment, where NODE_EXTRA_CA_CERTS can add 90 ms to both sides. */
 function startRow(): Row {
   const time = (...args: string[]): number => {
     const start = performance.now()
-    execFileSync(process.execPath, args, { cwd: new URL('..', import.meta.url) })
+    execFileSync(process.execPath, args, { cwd: new URL('..', import.meta.url), env: {} })
     return performance.now() - start
   }
   const pairs = Array.from({ length: ROUNDS * 3 }, () => ({

@@ -1,4 +1,4 @@
-import { openWarmMeter } from '../../src/analysis/bench/warm-meter.ts'
+import { openWarmMeter } from '../../dist/src/analysis/bench/warm-meter.js'
 import { type BenchmarkArguments, loadConversations, SampleText } from '../support/corpus.ts'
 
 /** A body as `JSON.parse` gives it, whose one string is flat. */

@@ -1,5 +1,5 @@
+import { openWarmMeter } from '../../dist/src/analysis/bench/warm-meter.js'
 import { sum } from '../../src/analysis/bench/statistics.ts'
-import { openWarmMeter } from '../../src/analysis/bench/warm-meter.ts'
 import { type BenchmarkArguments, loadConversations, requestsOf, SampleText } from '../support/corpus.ts'
 import { median } from '../support/table.ts'
 

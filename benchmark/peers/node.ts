@@ -19,7 +19,7 @@ async function load(): Promise<Count> {
     const tokenizer = createRequire(join(INSTALLED, 'package.json'))('tokenizers').Tokenizer.fromFile(source)
     return async (text) => (await tokenizer.encode(text, null, { addSpecialTokens: false })).getLength()
   }
-  const { loadTokenizer } = await import('../../src/tokenizer/index.ts')
+  const { loadTokenizer } = await import('../../dist/src/tokenizer/index.js')
   const tokenizer = await loadTokenizer(source === 'embedded' ? undefined : source)
   await tokenizer.warmUp()
   return (text) => tokenizer.native.encodeSync(text).length

@@ -1,6 +1,6 @@
 // Times `meter.record` on conversations, turn by turn from an empty cache: replay.ts TOKENIZER CONVERSATIONS_FILE.
 import { readFileSync } from 'node:fs'
-import { createMeter } from '../../index.ts'
+import { createMeter } from 'cachemeter'
 import { requestsOf, type SampleConversation } from '../support/corpus.ts'
 import type { Timings } from './engines.ts'
 

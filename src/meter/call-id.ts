@@ -2,6 +2,8 @@ import { randomUUID } from 'node:crypto'
 
 /** A UUID of version 7. Ids that ascend with time land side by side in a ledger's index, which makes writing cheap. */
 export function newCallId(): string {
-  const time = Date.now().toString(16).padStart(12, '0')
-  return `${time.slice(0, 8)}-${time.slice(8)}-7${randomUUID().slice(15)}`
+  const now = Date.now()
+  // In two halves, because V8 is slow to write a double in hexadecimal.
+  const hex = (value: number, digits: number): string => (value | 0).toString(16).padStart(digits, '0')
+  return `${hex(now / 0x10000, 8)}-${hex(now % 0x10000, 4)}-7${randomUUID().slice(15)}`
 }

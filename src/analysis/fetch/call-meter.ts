@@ -6,7 +6,7 @@ import type { CacheMeter } from '../../meter/meter.ts'
 import { ANY_MODEL } from '../../meter/models.ts'
 import { type ListPrices, loadListPrices } from '../list-prices.ts'
 import { ListedMeter } from '../listed-meter.ts'
-import { MissFinder } from '../misses/finder.ts'
+import type { MissFinder } from '../misses/finder.ts'
 import type { CallDetails, MeterFetchOptions } from './options.ts'
 import type { ReplySummary } from './reply-reader.ts'
 
@@ -69,7 +69,8 @@ export class CallMeter {
     const assumed = listed ? ((await this.#opening)?.prices.assumption(model.name) ?? null) : null
     const withheld = receipt.predicted.cacheRead > 0 && receipt.reported.cacheRead === 0
     const reason = withheld ? 'provider_miss' : receipt.missReason
-    const finder = this.#finder ?? new MissFinder(Math.floor(this.#maxBytes / 2))
+    // Loaded here, so that importing the library does not wait for it.
+    const finder = this.#finder ?? new (await import('../misses/finder.ts')).MissFinder(Math.floor(this.#maxBytes / 2))
     this.#finder = finder
     const misses = orReport(() => finder.add(call.begun, receipt).misses, report) ?? []
     // The finder keeps the receipt, and a callback may change its own.

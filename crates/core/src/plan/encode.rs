@@ -55,9 +55,9 @@ impl Encoder<'_> {
                 |run| if let Run::Text { units, encoding, .. } = run { Some((*units, *encoding)) } else { None },
             )
             .collect();
-        let made = parallel::map(&texts, self.threads, |&(units, encoding)| self.tokenize(units, encoding));
-        let mut made = made.into_iter();
+        let mut made = parallel::map(&texts, self.threads, |&(units, encoding)| self.tokenize(units, encoding));
         let joined = runs.into_iter().map(|runs| join(runs, &mut made)).collect::<Result<Vec<_>>>()?;
+        drop(made);
         unseen.into_iter().zip(joined).map(|(part, (tokens, marks))| self.finish(part, tokens, marks)).collect()
     }
 
@@ -149,16 +149,7 @@ impl Encoder<'_> {
 
 /// A part's tokens and marks, taking the tokens of each of its texts from `made`.
 fn join(runs: Vec<Run>, made: &mut impl Iterator<Item = Result<Vec<u32>>>) -> Result<(Vec<u32>, Vec<Mark>)> {
-    let texts = runs.iter().filter(|run| matches!(run, Run::Text { .. })).count();
-    let mut made = made.take(texts).collect::<Result<Vec<_>>>()?.into_iter();
-    let length = |run: &Run| match run {
-        Run::Fixed(tokens) => tokens.len(),
-        Run::Reused(reused) => reused.tokens.len(),
-        Run::Text { .. } => 0,
-    };
-    let total = runs.iter().map(length).chain(made.as_slice().iter().map(Vec::len)).sum();
-
-    let (mut tokens, mut marks, mut units_before) = (Vec::with_capacity(total), Vec::new(), 0);
+    let (mut tokens, mut marks, mut units_before) = (Vec::new(), Vec::new(), 0);
     for run in runs {
         let place = |mark: &Mark| Mark { units: units_before + mark.units, tokens: tokens.len() + mark.tokens };
         match run {
@@ -173,7 +164,7 @@ fn join(runs: Vec<Run>, made: &mut impl Iterator<Item = Result<Vec<u32>>>) -> Re
                     marks.push(place(&Mark { units: 0, tokens: 0 }));
                     units_before += units.len();
                 }
-                tokens.extend(made.next().unwrap_or_default());
+                tokens.extend(made.next().transpose()?.unwrap_or_default());
             }
         }
     }

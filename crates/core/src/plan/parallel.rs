@@ -1,11 +1,16 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-/// Maps the items on up to `threads` threads, this one included, which end before it returns.
-pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, job: impl Fn(&T) -> R + Sync) -> Vec<R> {
+/// Maps the items on up to `threads` threads, this one included, which end before it returns. On one
+/// thread each result is made only when it is taken, so that they are never all held at once.
+pub fn map<'a, T: Sync, R: Send + 'a>(
+    items: &'a [T],
+    threads: usize,
+    job: impl Fn(&T) -> R + Sync + 'a,
+) -> Box<dyn Iterator<Item = R> + 'a> {
     let helpers = threads.min(items.len()).saturating_sub(1);
     if helpers == 0 {
-        return items.iter().map(job).collect();
+        return Box::new(items.iter().map(job));
     }
     let next = AtomicUsize::new(0);
     let work = || {
@@ -23,5 +28,5 @@ pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, job: impl Fn(&T) -> R 
         done
     });
     done.sort_unstable_by_key(|&(index, _)| index);
-    done.into_iter().map(|(_, result)| result).collect()
+    Box::new(done.into_iter().map(|(_, result)| result))
 }
