@@ -68,7 +68,7 @@ export declare interface CallDetails {
     /** The receipt's `missReason`, or `provider_miss` where its rules promised a hit and the provider reported none. */
     reason: MissReason | 'provider_miss';
     /** Where and why the request parts from the earlier one that it should have matched. Empty for a healthy call. */
-    misses: never[];
+    misses: Miss[];
     /** The preset and list price that were chosen. Null for a model that `models` names or prices. */
     assumed: Assumption | null;
 }
@@ -193,6 +193,17 @@ declare interface ErrorDetails {
     param?: string | undefined;
     cause?: unknown;
 }
+
+/**
+ * Any failure as a reply in the endpoint's own shape. What is not a `CachemeterError` becomes a 500 without detail.
+ *
+ * @example
+ * ```ts
+ * const { status, headers, body } = errorReply('messages', error)
+ * return new Response(body, { status, headers })
+ * ```
+ */
+export declare function errorReply(endpoint: Endpoint, error: unknown): PlainReply;
 
 export declare interface Estimate {
     preset: PresetName;
@@ -523,6 +534,13 @@ export declare function placeMarkers<Body extends object>(body: Body, strategy: 
 export declare type Placement = (typeof PLACEMENTS)[number];
 
 declare const PLACEMENTS: readonly ['none', 'system', 'newest-turn', 'system-and-turn', 'shared-prefix'];
+
+/** A whole HTTP reply, before any server's own type is made of it. */
+export declare interface PlainReply {
+    readonly status: number;
+    readonly headers: Record<string, string>;
+    readonly body: string;
+}
 
 export declare type Policy = BlockPolicy | MarkerPolicy | NoCachePolicy;
 

@@ -11,8 +11,8 @@ export type BodyInput = object | string | Uint8Array | ArrayBuffer
 
 /** From this length, depth is checked before parsing, which takes seconds on megabytes of brackets. */
 const SCAN_FIRST_LENGTH = 1 << 20
-/** The most bytes that one UTF-16 unit takes in JSON, as in `\u0000`. */
-const WIDEST_UNIT = 6
+/** The most bytes that one UTF-16 unit takes in UTF-8. */
+const WIDEST_UNIT = 3
 
 const utf8 = new TextDecoder('utf-8', { fatal: true })
 
@@ -53,10 +53,7 @@ export class RequestBody {
     if (typeof input === 'string') return RequestBody.#parse(input, Buffer.byteLength(input))
     if (input instanceof Uint8Array || input instanceof ArrayBuffer) return RequestBody.#parse(input, input.byteLength)
     if (!isObject(input)) throw invalid(['body'], 'must be a JSON object, its text or its bytes')
-    const { size } = new Survey(input)
-    if (size * WIDEST_UNIT > MAX_BODY_BYTES && Buffer.byteLength(JSON.stringify(input)) > MAX_BODY_BYTES) {
-      throw bodyTooLarge()
-    }
+    if (new Survey(input).size * WIDEST_UNIT > MAX_BODY_BYTES) new Survey(input, true)
     return new RequestBody(input)
   }
 

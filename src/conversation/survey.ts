@@ -9,13 +9,16 @@ export class Survey {
   /** Whether it holds an integer-like key, which `JSON.parse` moves, or a number that it may have rounded. */
   lossy = false
   #field = 'body'
+  readonly #inBytes: boolean
 
-  constructor(value: unknown) {
+  /** A string counts as its length, or with `inBytes` as its UTF-8, which takes a pass over it. */
+  constructor(value: unknown, inBytes = false) {
+    this.#inBytes = inBytes
     this.#visit(value, 0)
   }
 
   #visit(value: unknown, depth: number): void {
-    if (typeof value === 'string') this.size += value.length + 2
+    if (typeof value === 'string') this.size += (this.#inBytes ? Buffer.byteLength(value) : value.length) + 2
     else if (typeof value === 'object' && value !== null) this.#enter(value, depth + 1)
     else {
       this.size += 1

@@ -149,7 +149,8 @@ impl Encoder<'_> {
 
 /// A part's tokens and marks, taking the tokens of each of its texts from `made`.
 fn join(runs: Vec<Run>, made: &mut impl Iterator<Item = Result<Vec<u32>>>) -> Result<(Vec<u32>, Vec<Mark>)> {
-    let (mut tokens, mut marks, mut units_before) = (Vec::new(), Vec::new(), 0);
+    let guess = |run: &Run| if let Run::Text { units, .. } = run { units.len() / 3 } else { BOUNDARY_TOKENS };
+    let (mut tokens, mut marks, mut units_before) = (Vec::with_capacity(runs.iter().map(guess).sum()), Vec::new(), 0);
     for run in runs {
         let place = |mark: &Mark| Mark { units: units_before + mark.units, tokens: tokens.len() + mark.tokens };
         match run {
