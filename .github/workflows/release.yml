@@ -3,7 +3,7 @@ name: Release
 
 on:
   push:
-    tags: ['v*']
+    tags: ["v*"]
   workflow_dispatch:
 
 permissions:
@@ -99,7 +99,7 @@ jobs:
       fail-fast: false
       matrix:
         target: ${{ fromJSON(needs.targets.outputs.list) }}
-        node: ['20', '22', '24']
+        node: ["20", "22", "24"]
     runs-on: ${{ matrix.target.runner }}
     env:
       CACHEMETER_TEST_FINGERPRINT: release/fingerprint.json
