@@ -371,6 +371,8 @@ export declare interface Meter {
         model?: string | undefined;
         text: string;
     }): Promise<Uint32Array>;
+    /** Brings the embedded tokenizer to full speed now, in about half a second, and not after its first megabyte. */
+    warmUp(): Promise<void>;
     /** Each configured model with its policy and rates. */
     models(): ModelInfo[];
     /** Replaces the models. New prices keep the cache, and open calls keep their rates. */

@@ -128,6 +128,13 @@ test('the none policy stores nothing and bills one flat rate', async (t) => {
   t.like(receipt.cost, { total: '0.00383', withoutCache: '0.00383' })
 })
 
+test('warming up changes no id', async (t) => {
+  const meter = await createMeter()
+  const before = await meter.tokenize({ text: BOOK })
+  await meter.warmUp()
+  t.deepEqual(await meter.tokenize({ text: BOOK }), before)
+})
+
 test('a closed meter takes no call, but settles the open ones', async (t) => {
   const meter = await createMeter()
   const open = await meter.begin(chat(first))

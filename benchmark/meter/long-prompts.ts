@@ -1,5 +1,5 @@
-import { openWarmMeter } from '../../dist/src/analysis/bench/warm-meter.js'
 import { type BenchmarkArguments, loadConversations, SampleText } from '../support/corpus.ts'
+import { openWarmMeter } from './warm-meter.ts'
 
 /** A body as `JSON.parse` gives it, whose one string is flat. */
 function bodyOf(content: string): object {

@@ -1,7 +1,7 @@
-import { openWarmMeter } from '../../dist/src/analysis/bench/warm-meter.js'
 import { sum } from '../../src/analysis/bench/statistics.ts'
 import { type BenchmarkArguments, loadConversations, requestsOf, SampleText } from '../support/corpus.ts'
 import { median } from '../support/table.ts'
+import { openWarmMeter } from './warm-meter.ts'
 
 const TENANT = 'acme'
 const HISTORY_TOKENS = 100_000

@@ -1,12 +1,11 @@
 import { Command } from 'commander'
 import { Bench, type Timed, type Timing } from '../analysis/bench/measure.ts'
 import { requestsOf, sampleConversations } from '../analysis/bench/sample.ts'
-import { openWarmMeter } from '../analysis/bench/warm-meter.ts'
 import { formatPlace, type LoggedRequest, type LogPlace, type LogProblem, readLog } from '../analysis/log/read.ts'
 import { turnsOf } from '../analysis/log/turns.ts'
 import { formatCount } from '../analysis/report/format.ts'
 import { CachemeterError } from '../errors.ts'
-import type { Meter } from '../meter/meter.ts'
+import { createMeter, type Meter } from '../meter/meter.ts'
 import { addTokenizerFlags, type ModelFlags, meterOptionsFrom, parseCount } from './model-flags.ts'
 import { EXIT_BAD_INPUT, formatTable, print, printError, printJson } from './output.ts'
 
@@ -33,7 +32,7 @@ export function command(): Command {
 
 async function run(files: string[], flags: Flags): Promise<void> {
   // A shared store would measure the network, and keep these requests' prefixes.
-  const meter = await openWarmMeter({ ...(await meterOptionsFrom(flags)), store: 'memory' })
+  const meter = await createMeter({ ...(await meterOptionsFrom(flags)), store: 'memory' })
   await warmUp(meter)
   const bench = new Bench(meter)
   let timed = 0
@@ -63,6 +62,7 @@ async function run(files: string[], flags: Flags): Promise<void> {
 
 /** Until V8 has compiled the meter's code, the times are the compiler's. */
 async function warmUp(meter: Meter): Promise<void> {
+  await meter.warmUp()
   const discarded = new Bench(meter)
   for (const request of fromSample(WARM_UP_CONVERSATIONS, 1)) await discarded.time(request)
   await meter.clear()

@@ -41,6 +41,8 @@ export interface Meter {
   countTokens(request: CountRequest): Promise<TokenCount>
   /** The ids of a text. No special token is added, and the spelling of one is plain text. */
   tokenize(request: { model?: string | undefined; text: string }): Promise<Uint32Array>
+  /** Brings the embedded tokenizer to full speed now, in about half a second, and not after its first megabyte. */
+  warmUp(): Promise<void>
   /** Each configured model with its policy and rates. */
   models(): ModelInfo[]
   /** Replaces the models. New prices keep the cache, and open calls keep their rates. */
@@ -162,6 +164,10 @@ export class CacheMeter implements Meter {
     if (typeof text !== 'string') throw invalid(['text'], 'must be a string')
     if (Buffer.byteLength(text) > MAX_BODY_BYTES) throw bodyTooLarge('text')
     return this.model(model).tokenizer.encode(text)
+  }
+
+  async warmUp(): Promise<void> {
+    await Promise.all(this.models().map(({ id }) => this.model(id).tokenizer.warmUp()))
   }
 
   models(): ModelInfo[] {

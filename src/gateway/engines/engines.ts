@@ -54,6 +54,6 @@ export class Engines {
     }
     this.catalog = next
     earlier.release(next)
-    await Promise.all(Object.keys(next.models).map((name) => this.#meter.model(name).tokenizer.warmUp()))
+    await this.#meter.warmUp()
   }
 }
