@@ -13,6 +13,7 @@ const meter = await createMeter({
   store: CACHEMETER_STORE,
   onReceipt: bill,
 })
+await meter.warmUp()
 
 const app = Fastify({ bodyLimit: 32 * 1024 * 1024 })
 // The meter takes the bytes, so that no 64-bit number in a tool call is rounded.

@@ -138,7 +138,10 @@ test('times', (t) => {
 test('digits and key order survive a wrapper and its turns', async (t) => {
   const input = '{"2":7960607143101464577,"1":0}'
   const messages = `[{"role":"user","content":"Go."},{"role":"assistant","content":[{"type":"tool_use","id":"c","name":"f","input":${input}}]},{"role":"user","content":"So?"}]`
-  const [, last] = await read(t, `{"request":{"messages":${messages}}}`, 'log.jsonl', { turns: true, model: 'm' })
+  const [, last] = await read(t, `{"request":{"messages":${messages}},"usage":{}}`, 'log.jsonl', {
+    turns: true,
+    model: 'm',
+  })
   t.is(readRequest(last.endpoint, last.body).messages[1].arguments, input)
 })
 
@@ -158,6 +161,11 @@ test('the endpoint is inferred, and turns are found on each', async (t) => {
       ],
     )
   }
+})
+
+test("without usage, what follows the model's last turn was never sent", async (t) => {
+  t.is((await read(t, AGENT, 'log.json', { turns: true })).length, 2)
+  t.is((await read(t, chat('Be brief.', [user('Go.')]), 'log.json', { turns: true })).length, 1)
 })
 
 test('a gzip file that was cut off gives all the lines before the cut, to a slow reader too', async (t) => {

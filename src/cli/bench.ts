@@ -85,7 +85,9 @@ async function* fromFiles(files: string[], { turns }: Flags): AsyncGenerator<(Ti
 
 function toTimed(request: LoggedRequest): Timed & LogPlace {
   const { endpoint, body, file, line } = request
-  return { endpoint, text: flatJson(body.value), earlier: [...turnsOf(request)].at(-2)?.body.value, file, line }
+  // As a request that was sent, its last turn is itself.
+  const earlier = [...turnsOf({ ...request, usage: {} })].at(-2)?.body.value
+  return { endpoint, text: flatJson(body.value), earlier, file, line }
 }
 
 /** `JSON.stringify` gives a string in pieces, and joining them would be charged to `JSON.parse`. */

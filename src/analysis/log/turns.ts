@@ -9,8 +9,9 @@ function isFromModel(item: unknown): boolean {
 }
 
 /**
- * The requests that led to a conversation: each prefix that ends before a turn of the model's, and the whole if it
- * awaits one. The line's time goes to the first and its usage to the last.
+ * The requests that led to a conversation: each prefix that ends before a turn of the model's. The line's time goes
+ * to the first and its usage to the last. What follows the model's last turn, such as a closing tool result, counts as a
+ * request only if usage shows that it was sent.
  */
 export function* turnsOf(entry: LogEntry): Generator<LogEntry> {
   const key = entry.endpoint === 'responses' ? 'input' : 'messages'
@@ -18,7 +19,8 @@ export function* turnsOf(entry: LogEntry): Generator<LogEntry> {
   const items = request[key]
   const ends: number[] = []
   for (let end = 1; Array.isArray(items) && end <= items.length; end++) {
-    if (!isFromModel(items[end - 1]) && (end === items.length || isFromModel(items[end]))) ends.push(end)
+    const answered = end === items.length ? entry.usage != null : isFromModel(items[end])
+    if (answered && !isFromModel(items[end - 1])) ends.push(end)
   }
   if (ends.length === 0) yield entry
   for (const [turn, end] of ends.entries()) {
