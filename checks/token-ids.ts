@@ -53,7 +53,7 @@ function agrees({ native }: LoadedTokenizer, text: string, { parse, digest }: An
   const cuts = [[], native.safeCuts(text), ...(parse ? [native.specialCuts(text)] : [])]
   return cuts.every((offsets) => {
     const hash = createHash('sha1')
-    for (const piece of cutAt(text, offsets)) hash.update(native.encodeSync(piece, parse))
+    for (const piece of cutAt(text, offsets)) hash.update(native.bindEncode()(piece, parse))
     return hash.digest('hex') === digest
   })
 }

@@ -45,9 +45,10 @@ const change = fc.oneof(
 
 /** All but the content hashes, which differ from one planner to the next. */
 function measured(plan) {
-  return [plan.words.slice(0, 1 + plan.parts), plan.words.slice(1 + 2 * plan.parts)].map((words) =>
-    Buffer.from(words.buffer).toString('hex'),
-  )
+  const parts = Array.from({ length: plan.parts }, (_, part) => part)
+  const digests = parts.flatMap((part) => [0, 1, 2, 3].map((word) => plan.digestWord(part, word)))
+  const keys = [plan.prefixKeys(parts), plan.blockKeys].map((bytes) => Buffer.from(bytes).toString('hex'))
+  return [parts.map((part) => plan.end(part)).join(), digests.join(), ...keys]
 }
 
 test('a planner that remembers gives the plans of one that cannot', async (t) => {

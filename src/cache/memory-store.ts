@@ -7,19 +7,23 @@ const ANSWER = new Float64Array(3)
 /** The prefix index in this process's memory. When it is full, the least recently used goes, a tail before its head. */
 export class MemoryStore implements Store {
   readonly #index: PrefixIndex
+  readonly #lookup: ReturnType<PrefixIndex['bindLookup']>
+  readonly #commit: ReturnType<PrefixIndex['bindCommit']>
 
   constructor(maxBytes: number) {
     this.#index = new native.PrefixIndex(maxBytes)
+    this.#lookup = this.#index.bindLookup()
+    this.#commit = this.#index.bindCommit()
   }
 
   lookup({ keys, rule, at }: Lookup): Match {
-    callNative(() => this.#index.lookup(keys, rule === 'run', at, ANSWER))
+    callNative(() => this.#lookup(keys, rule === 'run', at, ANSWER))
     return { depth: ANSWER[0] as number, ttlSeconds: ANSWER[1] as number, storedDepth: ANSWER[2] as number }
   }
 
   commit({ scope, keys, ttlSeconds, tokens, at, capacityTokens }: Commit): true {
     const { model, tenant } = scope
-    callNative(() => this.#index.commit(model, tenant, keys, ttlSeconds, tokens, at, capacityTokens))
+    callNative(() => this.#commit(model, tenant, keys, unlisted(ttlSeconds), unlisted(tokens), at, capacityTokens))
     return true
   }
 
@@ -35,4 +39,8 @@ export class MemoryStore implements Store {
   stats(): { entries: number; bytes: number } {
     return this.#index.stats()
   }
+}
+
+function unlisted(numbers: readonly number[]): number | readonly number[] {
+  return numbers.length === 1 ? (numbers[0] as number) : numbers
 }

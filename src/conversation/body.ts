@@ -2,7 +2,7 @@ import type { JsonSource } from '#binding'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { callNative, native } from '../native/index.ts'
 import { isObject, type JsonObject, stringify } from './json.ts'
-import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, tooDeep } from './limits.ts'
+import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, tooDeep, WIDEST_UNIT } from './limits.ts'
 import { invalid, type Path } from './path.ts'
 import { Survey } from './survey.ts'
 
@@ -11,8 +11,6 @@ export type BodyInput = object | string | Uint8Array | ArrayBuffer
 
 /** From this length, depth is checked before parsing, which takes seconds on megabytes of brackets. */
 const SCAN_FIRST_LENGTH = 1 << 20
-/** The most bytes that one UTF-16 unit takes in UTF-8. */
-const WIDEST_UNIT = 3
 
 const utf8 = new TextDecoder('utf-8', { fatal: true })
 

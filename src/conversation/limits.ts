@@ -3,6 +3,8 @@ import { CachemeterError } from '../errors.ts'
 export const MAX_BODY_BYTES: number = 32 * 1024 * 1024
 export const MAX_DEPTH = 128
 export const MAX_PARTS = 100_000
+/** The most bytes that one UTF-16 unit takes in UTF-8. */
+export const WIDEST_UNIT = 3
 
 export function bodyTooLarge(param = 'body'): CachemeterError {
   return new CachemeterError('body_too_large', `${param} is larger than the limit of 32 MiB`, { param })

@@ -9,7 +9,7 @@ import { NO_MATCH } from '../cache/store.ts'
 import { Trail } from '../cache/trail.ts'
 import { Trails } from '../cache/trails.ts'
 import type { Endpoint } from '../conversation/conversation.ts'
-import { bodyTooLarge, MAX_BODY_BYTES } from '../conversation/limits.ts'
+import { bodyTooLarge, MAX_BODY_BYTES, WIDEST_UNIT } from '../conversation/limits.ts'
 import { invalid } from '../conversation/path.ts'
 import { toPrompt } from '../conversation/prompt.ts'
 import { Schemas } from '../conversation/schemas.ts'
@@ -162,7 +162,8 @@ export class CacheMeter implements Meter {
     const { model = ANY_MODEL, text } = request
     if (typeof model !== 'string') throw invalid(['model'], 'must be a string')
     if (typeof text !== 'string') throw invalid(['text'], 'must be a string')
-    if (Buffer.byteLength(text) > MAX_BODY_BYTES) throw bodyTooLarge('text')
+    if (text.length * WIDEST_UNIT > MAX_BODY_BYTES && Buffer.byteLength(text) > MAX_BODY_BYTES)
+      throw bodyTooLarge('text')
     return this.model(model).tokenizer.encode(text)
   }
 

@@ -5,9 +5,6 @@ import type { LoadedTokenizer, TokenizerParts, TokenizerSource } from './types.t
 export { readTemplate } from './templates.ts'
 export type { LoadedTokenizer, TokenizerSource } from './types.ts'
 
-/** The most UTF-8 bytes that one UTF-16 code unit becomes. */
-const BYTES_PER_CODE_UNIT = 3
-
 /**
  * Loads a tokenizer, with the chat templates that come with it, off the event loop.
  *
@@ -19,15 +16,18 @@ export async function loadTokenizer(source: TokenizerSource | undefined): Promis
   const embedded = source === undefined
   const parts = embedded ? await loadEmbedded() : await loadNamed(source)
   const tokenizer = parts.native
-  const inlineLength = tokenizer.bytesPerMillisecond / BYTES_PER_CODE_UNIT
+  const encodeInline = tokenizer.bindEncode()
+  let inlineLength = 0
   return {
     ...parts,
     embedded,
     warmUp: () => tokenizer.warmUp().catch(throwNative),
-    encode: async (text) =>
-      text.length <= inlineLength
-        ? callNative(() => tokenizer.encodeSync(text))
-        : tokenizer.encode(text).catch(throwNative),
+    encode: async (text) => {
+      if (text.length > inlineLength) inlineLength = tokenizer.inlineLength
+      return text.length <= inlineLength
+        ? callNative(() => encodeInline(text))
+        : tokenizer.encode(text).catch(throwNative)
+    },
   }
 }
 

@@ -1,5 +1,6 @@
 //! Converts arguments, results and errors between Node and `cachemeter-core`.
 
+mod bound;
 mod guard;
 pub mod index;
 pub mod json;
@@ -7,6 +8,10 @@ pub mod planner;
 mod strings;
 pub mod template;
 pub mod tokenizer;
+
+/// Our small allocations stay together, apart from Node's, and our large tables get huge pages where Linux has them.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// JavaScript's numbers are doubles. The cast saturates, and takes NaN as zero.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "fractions and signs mean nothing here")]

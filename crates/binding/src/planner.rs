@@ -1,21 +1,24 @@
-#![expect(clippy::too_many_arguments, reason = "reading an object's properties would cost more than the call")]
-
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use cachemeter_core::plan::{self as core, Descriptor, Draft, Plan, RecordBuffer, Root};
 use cachemeter_core::{Error, template, tokenizer};
-use napi::bindgen_prelude::{Array, AsyncTask, Either, Env, Result, Task, Uint32Array, Uint32ArraySlice};
+use napi::bindgen_prelude::{Array, AsyncTask, Env, Result, Task, ToNapiValue, Uint32Array, Uint32ArraySlice};
 use napi_derive::napi;
 
+use crate::bound::{Bound, bind};
 use crate::guard::guard;
 use crate::template::ChatTemplate;
 use crate::tokenizer::Tokenizer;
 use crate::{number, size, strings};
 
+type PlanArguments<'a> = (String, String, u32, Array<'a>, &'a [u32], &'a [u32], u32);
+
 #[napi]
 pub struct Planner {
     inner: Arc<core::Planner>,
-    buffer: RecordBuffer,
+    buffer: Rc<RefCell<RecordBuffer>>,
 }
 
 #[napi]
@@ -23,47 +26,43 @@ pub struct Planner {
 impl Planner {
     #[napi(constructor)]
     pub fn new(secret: String, max_bytes: f64, max_threads: u32) -> Self {
-        Self {
-            inner: core::Planner::new(&secret, size(max_bytes), max_threads as usize),
-            buffer: RecordBuffer::default(),
-        }
+        Self { inner: core::Planner::new(&secret, size(max_bytes), max_threads as usize), buffer: Rc::default() }
     }
 
-    /// Gives the plan's words if they take under a millisecond, and else the work that is left. The texts are those of
-    /// the parts after the ones taken from an earlier plan.
-    #[napi(ts_return_type = "Uint32Array | PendingPlan")]
-    pub fn plan<'env>(
-        &mut self,
-        env: &'env Env,
-        tokenizer: &Tokenizer,
-        space: String,
-        tenant: String,
-        block_tokens: u32,
-        #[napi(ts_arg_type = "readonly string[]")] texts: Array,
-        descriptors: &[u32],
-        earlier_plan: &[u32],
-        earlier_parts: u32,
-        earlier_blocks: u32,
-    ) -> Result<Either<Uint32ArraySlice<'env>, PendingPlan>> {
-        let root =
-            Root { tokenizer: &tokenizer.inner, space: &space, tenant: &tenant, block_tokens: block_tokens as usize };
-        let mut fields = (0..texts.len()).zip(descriptors.iter().copied().map(Descriptor));
-        let draft = guard(|| {
-            let start = Plan::start_of(earlier_plan, earlier_parts as usize, earlier_blocks as usize)?;
-            self.inner.draft(&root, start, &mut self.buffer, |buffer| {
-                for (index, descriptor) in fields.by_ref() {
-                    strings::read_field(*env, &texts, index, descriptor, buffer)?;
-                    if descriptor.ends_part() {
-                        return Ok(true);
+    /// The function gives the plan's words if they take under a millisecond, and else the work that is left. The texts
+    /// are those of the parts after the ones taken from an earlier plan. Undefined asks for the texts of those too.
+    #[napi(ts_return_type = "(space: string, tenant: string, blockTokens: number, texts: readonly string[], \
+        descriptors: Uint32Array, earlierPlan: Uint32Array, earlierParts: number) => Uint32Array | PendingPlan | undefined")]
+    pub fn bind_plan<'env>(&self, env: &'env Env, tokenizer: &Tokenizer) -> Result<Bound<'env>> {
+        let (planner, buffer) = (Arc::clone(&self.inner), Rc::clone(&self.buffer));
+        let tokenizer = Arc::clone(&tokenizer.inner);
+        bind(env, "plan", move |call| {
+            let env = &*call.env;
+            let (space, tenant, block_tokens, texts, descriptors, earlier, earlier_parts): PlanArguments =
+                call.args()?;
+            let root =
+                Root { tokenizer: &tokenizer, space: &space, tenant: &tenant, block_tokens: block_tokens as usize };
+            let mut fields = (0..texts.len()).zip(descriptors.iter().copied().map(Descriptor));
+            let draft = guard(|| {
+                let start = Plan::start_of(earlier, earlier_parts as usize, root.block_tokens)?;
+                planner.draft(&root, start, &mut buffer.borrow_mut(), |buffer| {
+                    for (index, descriptor) in fields.by_ref() {
+                        strings::read_field(*env, &texts, index, descriptor, buffer)?;
+                        if descriptor.ends_part() {
+                            return Ok(true);
+                        }
                     }
+                    Ok(false)
+                })
+            })?;
+            match draft {
+                Some(draft) if draft.is_quick() => {
+                    Uint32ArraySlice::copy_from(env, guard(|| draft.plan())?.to_words())?.into_unknown(env)
                 }
-                Ok(false)
-            })
-        })?;
-        if draft.milliseconds() > 0 {
-            return Ok(Either::B(PendingPlan { draft: Some(draft) }));
-        }
-        Ok(Either::A(Uint32ArraySlice::copy_from(env, guard(|| draft.plan())?.to_words())?))
+                Some(_) => PendingPlan { draft }.into_unknown(env),
+                None => ().into_unknown(env),
+            }
+        })
     }
 
     /// Renders the template with the context's JSON, and counts the tokens.

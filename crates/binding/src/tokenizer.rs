@@ -1,9 +1,12 @@
 use std::sync::Arc;
 
 use cachemeter_core::tokenizer::{self as core, Specials};
-use napi::bindgen_prelude::{AsyncTask, Env, Result, Task, Uint8Array, Uint32Array, Uint32ArraySlice, Utf16String};
+use napi::bindgen_prelude::{
+    AsyncTask, Env, Result, Task, ToNapiValue, Uint8Array, Uint32Array, Uint32ArraySlice, Utf16String,
+};
 use napi_derive::napi;
 
+use crate::bound::{Bound, bind};
 use crate::guard::guard;
 
 #[napi]
@@ -49,22 +52,22 @@ impl Tokenizer {
         self.inner.fingerprint().into()
     }
 
-    /// About how many bytes of unseen text take a millisecond.
+    /// The longest unseen text that may be tokenized on the event loop. It never shrinks.
     #[napi(getter)]
-    pub fn bytes_per_millisecond(&self) -> u32 {
-        self.inner.bytes_per_millisecond().try_into().unwrap_or(u32::MAX)
+    pub fn inline_length(&self) -> u32 {
+        self.inner.inline_units().try_into().unwrap_or(u32::MAX)
     }
 
-    /// Encodes on the calling thread. Special tokens are ordinary text unless `parseSpecials` is set.
-    #[napi(ts_return_type = "Uint32Array")]
-    pub fn encode_sync<'env>(
-        &self,
-        env: &'env Env,
-        text: Utf16String,
-        parse_specials: Option<bool>,
-    ) -> Result<Uint32ArraySlice<'env>> {
-        // A copy costs less than the finalizer of an array that Node borrows.
-        Uint32ArraySlice::copy_from(env, encode(&self.inner, &text, parse_specials)?)
+    /// The function encodes on the calling thread. Special tokens are ordinary text unless `parseSpecials` is set.
+    #[napi(ts_return_type = "(text: string, parseSpecials?: boolean) => Uint32Array")]
+    pub fn bind_encode<'env>(&self, env: &'env Env) -> Result<Bound<'env>> {
+        let tokenizer = Arc::clone(&self.inner);
+        bind(env, "encode", move |call| {
+            let text: Utf16String = call.get(0)?;
+            let parse_specials = if call.length() > 1 { call.get(1)? } else { None };
+            // A copy costs less than the finalizer of an array that Node borrows.
+            Uint32ArraySlice::copy_from(call.env, encode(&tokenizer, &text, parse_specials)?)?.into_unknown(call.env)
+        })
     }
 
     /// Encodes on the thread pool.

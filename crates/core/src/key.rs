@@ -1,5 +1,6 @@
 /// The first 128 bits of a BLAKE3 hash.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct Key(pub [u8; Key::BYTES]);
 
 impl Key {
@@ -20,10 +21,6 @@ impl Key {
             hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
         }
         hasher.finalize().into()
-    }
-
-    pub(crate) fn from_words(words: &[u32; 4]) -> Self {
-        Self(std::array::from_fn(|index| words[index / 4].to_ne_bytes()[index % 4]))
     }
 
     /// Words whose bytes in memory are the key's.

@@ -1,6 +1,9 @@
+/// The most bytes of UTF-8 that one unit of UTF-16 becomes.
+pub const WIDEST_UNIT: usize = 3;
+
 /// A JavaScript string as Rust's. Half a surrogate pair becomes U+FFFD.
 pub fn to_utf8(units: &[u16]) -> String {
-    let mut bytes = vec![0; units.len() * 3];
+    let mut bytes = vec![0; units.len() * WIDEST_UNIT];
     let length = encoding_rs::mem::convert_utf16_to_utf8(units, &mut bytes);
     bytes.truncate(length);
     // SAFETY: `convert_utf16_to_utf8` writes well-formed UTF-8 for any input.

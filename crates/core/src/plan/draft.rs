@@ -1,11 +1,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::encode::{Encoder, STRETCH_UNITS, Unseen};
+use super::blocks::Blocks;
+use super::encode::{EncodeNext, Encoded, Encoder};
 use super::part::{Owner, Part};
 use super::record::{self, RecordBuffer};
+use super::runs::{STRETCH_UNITS, Unseen};
 use super::store::{Link, TextStore};
-use super::{Plan, Planner, Root, blocks};
+use super::{MeasuredPart, Plan, Planner, Root};
 use crate::tokenizer::Tokenizer;
 use crate::{Error, Key, Result};
 
@@ -38,6 +40,8 @@ pub struct Draft {
     block_tokens: usize,
     /// What is known before the first slot.
     start: Plan,
+    /// The last parts of `start`, from the one in which its open block begins.
+    open_parts: Vec<Arc<Part>>,
     slots: Vec<Slot>,
     linked_blocks: Vec<Key>,
     unseen: Vec<Unseen>,
@@ -47,15 +51,16 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub(super) fn new(planner: Arc<Planner>, root: &Root, owner: Owner, root_key: Key, start: Plan) -> Self {
+    pub(super) fn new(planner: Arc<Planner>, root: &Root, owner: Owner, root_key: Key) -> Self {
         Self {
             planner,
             tokenizer: Arc::clone(root.tokenizer),
             owner,
             root: root_key,
             block_tokens: root.block_tokens,
-            start,
-            slots: Vec::with_capacity(16),
+            start: Plan::default(),
+            open_parts: Vec::new(),
+            slots: Vec::new(),
             linked_blocks: Vec::new(),
             unseen: Vec::new(),
             unseen_units: 0,
@@ -64,13 +69,28 @@ impl Draft {
         }
     }
 
+    /// Goes on from the start of an earlier plan with the same root. It does nothing, and says false, if the store has
+    /// dropped a part whose tokens the next block needs.
+    pub(super) fn follow(&mut self, start: Plan) -> bool {
+        let filled = if self.block_tokens == 0 { usize::MAX } else { start.blocks.len() * self.block_tokens };
+        let open = start.parts.iter().rev().take_while(|part| part.end as usize >= filled);
+        let mut store = self.planner.store.lock();
+        let Some(mut parts) = open.map(|part| store.find_measured(&self.owner, part)).collect::<Option<Vec<_>>>()
+        else {
+            return false;
+        };
+        parts.reverse();
+        (self.start, self.open_parts) = (start, parts);
+        true
+    }
+
     pub(super) fn read(
         &mut self,
         buffer: &mut RecordBuffer,
         mut next_part: impl FnMut(&mut RecordBuffer) -> Result<bool>,
     ) -> Result<()> {
         // Unknown from the first unseen part on.
-        let mut prefix = Some(*self.start.prefixes.last().unwrap_or(&self.root));
+        let mut prefix = Some(self.start.parts.last().map_or(self.root, |part| part.prefix));
         let planner = Arc::clone(&self.planner);
         loop {
             buffer.clear();
@@ -95,7 +115,7 @@ impl Draft {
         self.unlinked_parts += 1;
         let hash = store.hash(&self.owner, record);
         if let Some(part) = store.find(hash, &self.owner, record) {
-            let next = prefix.map(|prefix| self.chain(prefix, &part));
+            let next = prefix.map(|prefix| self.chain(prefix, part.digest));
             self.unhashed_tokens += part.len();
             self.slots.push(Slot::Known(part));
             return next;
@@ -110,8 +130,13 @@ impl Draft {
         None
     }
 
+    /// Whether [`Self::plan`] may run on an event loop.
+    pub fn is_quick(&self) -> bool {
+        self.milliseconds() == 0 && self.unseen_units <= self.tokenizer.inline_units()
+    }
+
     /// About how long [`Self::plan`] will take on one thread, rounded down.
-    pub fn milliseconds(&self) -> usize {
+    fn milliseconds(&self) -> usize {
         let new_blocks = self.blocks_before(self.unhashed_tokens);
         self.unseen_units / self.tokenizer.bytes_per_millisecond().max(1)
             + self.unhashed_tokens / TOKENS_HASHED_PER_MILLISECOND
@@ -119,64 +144,60 @@ impl Draft {
     }
 
     /// Tokenizes and hashes what was not recognised.
-    #[expect(clippy::missing_panics_doc, reason = "only on a broken invariant")]
     pub fn plan(mut self) -> Result<Plan> {
-        let mut encoded = self.encode_unseen()?.into_iter();
-        let mut parts = Vec::with_capacity(self.slots.len());
-        let mut plan = std::mem::take(&mut self.start);
-        let mut prefix = *plan.prefixes.last().unwrap_or(&self.root);
-        let mut end = plan.ends.last().map_or(0, |&end| end as usize);
-
-        for slot in std::mem::take(&mut self.slots) {
-            let (part, linked) = match slot {
-                Slot::Linked { part, prefix, blocks } => (part, Some((prefix, blocks))),
-                Slot::Known(part) => (part, None),
-                Slot::Unseen => (encoded.next().expect("each unseen part was encoded"), None),
-            };
-            let first_block = self.blocks_before(end);
-            end += part.len();
-            plan.ends
-                .push(u32::try_from(end).ok().filter(|_| end <= MAX_TOKENS).ok_or(Error::TooManyTokens(MAX_TOKENS))?);
-            plan.content_hashes.push(part.content_hash());
-            plan.digests.push(part.digest);
-            parts.push(part);
-            prefix = match linked {
-                Some((next, blocks)) => {
-                    let held = plan.blocks.len() - first_block;
-                    plan.blocks.extend(self.linked_blocks[blocks].iter().skip(held));
-                    next
-                }
-                None => self.link_last(prefix, &parts, &mut plan, first_block..self.blocks_before(end)),
-            };
-            plan.prefixes.push(prefix);
+        let (start, unseen) = (std::mem::take(&mut self.start), std::mem::take(&mut self.unseen));
+        let threads = (self.milliseconds() / MILLISECONDS_PER_THREAD).clamp(1, self.planner.max_threads.max(1));
+        let encoder = Encoder { tokenizer: &self.tokenizer, secret: &self.planner.secret, owner: self.owner, threads };
+        let (plan, new_parts) = encoder.encode(&unseen, |encode_next| self.measure(start, &unseen, encode_next))?;
+        for (encoded, unseen) in new_parts.into_iter().zip(unseen) {
+            let part = Arc::new(encoded.into_part(self.owner, unseen));
+            self.planner.store.lock().add_part(part);
         }
         Ok(plan)
     }
 
-    fn encode_unseen(&mut self) -> Result<Vec<Arc<Part>>> {
-        if self.unseen.is_empty() {
-            return Ok(Vec::new());
-        }
-        let threads = (self.milliseconds() / MILLISECONDS_PER_THREAD).clamp(1, self.planner.max_threads.max(1));
-        let encoder = Encoder { tokenizer: &self.tokenizer, secret: &self.planner.secret, owner: self.owner, threads };
-        let parts: Vec<_> = encoder.encode(std::mem::take(&mut self.unseen))?.into_iter().map(Arc::new).collect();
-        for part in &parts {
-            self.planner.store.lock().add_part(Arc::clone(part));
-        }
-        Ok(parts)
-    }
+    /// Adds each slot to the plan, and keeps the keys that it completes for the next turn.
+    fn measure(&self, start: Plan, unseen: &[Unseen], encode_next: &mut EncodeNext) -> Result<(Plan, Vec<Encoded>)> {
+        let mut end = start.tokens();
+        let Plan { mut parts, blocks } = start;
+        let mut prefix = parts.last().map_or(self.root, |part| part.prefix);
+        let open_from = end - self.open_parts.iter().map(|part| part.len()).sum::<usize>();
+        let mut blocks = Blocks::new(&self.planner.secret, self.block_tokens, self.root, blocks, open_from);
+        self.open_parts.iter().for_each(|part| blocks.add_part(part));
+        let mut encoded = Vec::with_capacity(unseen.len());
+        parts.reserve_exact(self.slots.len());
 
-    /// Makes the keys that the last of `parts` completes, and keeps them for the next turn.
-    fn link_last(&self, prefix: Key, parts: &[Arc<Part>], plan: &mut Plan, completed: Range<usize>) -> Key {
-        let part = &parts[parts.len() - 1];
-        if self.block_tokens > 0 {
-            let ends = &plan.ends[plan.ends.len() - parts.len()..];
-            blocks::extend(&mut plan.blocks, &self.planner.secret, self.root, self.block_tokens, parts, ends);
+        for slot in &self.slots {
+            let first_block = blocks.keys().len();
+            if let Slot::Linked { blocks: known, .. } = slot {
+                blocks.adopt(&self.linked_blocks[known.clone()]);
+            }
+            let (hash, length, digest) = match slot {
+                Slot::Linked { part, .. } | Slot::Known(part) => {
+                    blocks.add_part(part);
+                    (part.hash, part.len(), part.digest)
+                }
+                Slot::Unseen => {
+                    let (hash, part) = (unseen[encoded.len()].hash, encode_next(&mut blocks)?);
+                    let found = (hash, part.len(), part.digest);
+                    encoded.push(part);
+                    found
+                }
+            };
+            end += length;
+            let end = u32::try_from(end).ok().filter(|_| end <= MAX_TOKENS).ok_or(Error::TooManyTokens(MAX_TOKENS))?;
+            prefix = if let Slot::Linked { prefix, .. } = slot {
+                *prefix
+            } else {
+                let next = self.chain(prefix, digest);
+                let link =
+                    Link { part_hash: hash, part_digest: digest, next, blocks: blocks.keys()[first_block..].into() };
+                self.planner.store.lock().add_link(prefix, link);
+                next
+            };
+            parts.push(MeasuredPart { end, content_hash: self.owner.content_hash(hash), digest, prefix });
         }
-        let next = self.chain(prefix, part);
-        let link = Link { part_hash: part.hash, part_digest: part.digest, next, blocks: plan.blocks[completed].into() };
-        self.planner.store.lock().add_link(prefix, link);
-        next
+        Ok((Plan { parts, blocks: blocks.into_keys() }, encoded))
     }
 
     fn blocks_before(&self, position: usize) -> usize {
@@ -184,10 +205,10 @@ impl Draft {
     }
 
     /// The extra byte keeps it apart from any block's key, whose input is a whole number of tokens.
-    fn chain(&self, prefix: Key, part: &Part) -> Key {
+    fn chain(&self, prefix: Key, digest: Key) -> Key {
         let mut input = [0; 2 * Key::BYTES + 1];
         input[..Key::BYTES].copy_from_slice(&prefix.0);
-        input[Key::BYTES..2 * Key::BYTES].copy_from_slice(&part.digest.0);
+        input[Key::BYTES..2 * Key::BYTES].copy_from_slice(&digest.0);
         blake3::keyed_hash(&self.planner.secret, &input).into()
     }
 }

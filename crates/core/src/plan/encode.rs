@@ -1,44 +1,43 @@
-//! Turns the records of unseen parts into tokens.
+//! Turns the records of unseen parts into tokens and digests.
 
-use std::sync::Arc;
-
+use super::blocks::Blocks;
 use super::parallel;
 use super::part::{Mark, Owner, Part, RESERVED, token_bytes};
-use super::record::{self, Descriptor, Encoding};
-use super::reuse::{self, Reused};
+use super::record::{self, Encoding};
+use super::runs::{Run, Text, Unseen, runs_of};
 use crate::json::Json;
 use crate::tokenizer::{Specials, Tokenizer};
 use crate::utf16::to_utf8;
 use crate::{Key, Result};
 
-/// Each part has this many reserved tokens: one between each two fields, and the rest before the first.
-const BOUNDARY_TOKENS: usize = 4;
-const FIELD_SEPARATOR: u32 = RESERVED | 0x100;
 /// A digest as tokens: 31 bits each.
 const DIGEST_TOKENS: u32 = 8;
-/// Long text is tokenized in stretches of about this many units, each ending at a safe cut.
-pub const STRETCH_UNITS: usize = 4096;
-/// How far to look for a safe cut before trying again a stretch further on.
-const SEARCH_UNITS: usize = 256;
+/// A long part's tokens are hashed this many at a time: a size at which BLAKE3 is at full speed, while they are still
+/// in the processor's cache and other threads are still tokenizing.
+const TOKENS_HASHED_AT_ONCE: usize = 16 * 1024;
 
-/// A part that the store does not hold.
-pub struct Unseen {
-    pub hash: u64,
-    pub record: Box<[u16]>,
-    pub similar: Option<Arc<Part>>,
+/// All of a part but its record.
+pub struct Encoded {
+    tokens: Vec<u32>,
+    marks: Vec<Mark>,
+    padding: u32,
+    pub digest: Key,
 }
 
-/// A run of a part's tokens, before they are made.
-enum Run<'a> {
-    Fixed(Vec<u32>),
-    Reused(Reused<'a>),
-    /// A field, or a stretch of one. `marked` says that later parts may take tokens from it.
-    Text {
-        units: &'a [u16],
-        encoding: Encoding,
-        marked: bool,
-    },
+impl Encoded {
+    pub fn len(&self) -> usize {
+        self.tokens.len() + self.padding as usize
+    }
+
+    pub fn into_part(self, owner: Owner, Unseen { hash, record, .. }: Unseen) -> Part {
+        let Self { tokens, marks, padding, digest } = self;
+        Part { owner, hash, record, tokens: tokens.into(), padding, marks: marks.into(), digest }
+    }
 }
+
+/// Encodes the next unseen part, and adds it to the blocks.
+pub type EncodeNext<'a> = dyn FnMut(&mut Blocks) -> Result<Encoded> + 'a;
+type AppendTokens<'a> = dyn FnMut(&Text, &mut Vec<u32>) -> Result<()> + 'a;
 
 pub struct Encoder<'a> {
     pub tokenizer: &'a Tokenizer,
@@ -48,76 +47,31 @@ pub struct Encoder<'a> {
 }
 
 impl Encoder<'_> {
-    pub fn encode(&self, unseen: Vec<Unseen>) -> Result<Vec<Part>> {
-        let runs = unseen.iter().map(|part| self.runs_of(part)).collect::<Result<Vec<_>>>()?;
-        let texts: Vec<_> = (runs.iter().flatten())
-            .filter_map(
-                |run| if let Run::Text { units, encoding, .. } = run { Some((*units, *encoding)) } else { None },
-            )
-            .collect();
-        let mut made = parallel::map(&texts, self.threads, |&(units, encoding)| self.tokenize(units, encoding));
-        let joined = runs.into_iter().map(|runs| join(runs, &mut made)).collect::<Result<Vec<_>>>()?;
-        drop(made);
-        unseen.into_iter().zip(joined).map(|(part, (tokens, marks))| self.finish(part, tokens, marks)).collect()
-    }
-
-    fn runs_of<'a>(&self, part: &'a Unseen) -> Result<Vec<Run<'a>>> {
-        let fields: Vec<_> = record::fields(&part.record).collect();
-        let tag = fields.last().map_or(0, |(descriptor, _)| descriptor.tag());
-        let mut runs = Vec::with_capacity(2 * fields.len());
-        for (index, &(descriptor, units)) in fields.iter().enumerate() {
-            let encoding = descriptor.encoding()?;
-            match (encoding, index) {
-                (Encoding::Salt, _) => continue,
-                (Encoding::Rendered, _) => {}
-                (_, 0) => {
-                    runs.push(Run::Fixed(vec![RESERVED | tag; (BOUNDARY_TOKENS + 1).saturating_sub(fields.len())]));
-                }
-                _ => runs.push(Run::Fixed(vec![FIELD_SEPARATOR])),
-            }
-            match encoding {
-                Encoding::Digest => runs.push(Run::Fixed(digest_tokens(units))),
-                Encoding::Text | Encoding::Rendered if descriptor.ends_part() && units.len() > STRETCH_UNITS => {
-                    self.add_long_text(&mut runs, descriptor, encoding, units, part.similar.as_deref());
-                }
-                _ => runs.push(Run::Text { units, encoding, marked: false }),
-            }
-        }
-        Ok(runs)
-    }
-
-    fn add_long_text<'a>(
-        &self,
-        runs: &mut Vec<Run<'a>>,
-        descriptor: Descriptor,
-        encoding: Encoding,
-        field: &'a [u16],
-        similar: Option<&'a Part>,
-    ) {
-        let [head, tail] = similar.map(|part| reuse::shared_ends(descriptor, field, part)).unwrap_or_default();
-        let mut rest = &field[head.units..field.len() - tail.units];
-        runs.push(Run::Reused(head));
-        while !rest.is_empty() {
-            let (units, later) = rest.split_at(self.next_cut(rest));
-            runs.push(Run::Text { units, encoding, marked: true });
-            rest = later;
-        }
-        runs.push(Run::Reused(tail));
-    }
-
-    /// The first safe cut found at least a stretch into `text`, or its end.
-    fn next_cut(&self, text: &[u16]) -> usize {
-        let cut_near = |from: usize| {
-            let window = to_utf8(&text[from..from + SEARCH_UNITS]);
-            // The window may have halved a surrogate pair at either end, so its first and last characters do not count.
-            let cut = self.tokenizer.next_safe_cut(&window, 8).filter(|cut| cut + 8 < window.len())?;
-            Some(from + window[..cut].encode_utf16().count())
+    /// Lets `consume` take the parts one by one. With several threads, the others tokenize ahead of it.
+    pub fn encode<T>(&self, unseen: &[Unseen], consume: impl FnOnce(&mut EncodeNext) -> Result<T>) -> Result<T> {
+        let runs = unseen.iter().map(|part| runs_of(self.tokenizer, part)).collect::<Result<Vec<_>>>()?;
+        let consume_with = |append: &mut AppendTokens| {
+            let mut parts = unseen.iter().zip(&runs);
+            consume(&mut |blocks| {
+                let (part, runs) = parts.next().expect("no more parts are taken than were given");
+                self.encode_part(&part.record, runs, append, blocks)
+            })
         };
-        let last_start = text.len().saturating_sub(SEARCH_UNITS);
-        (STRETCH_UNITS..last_start).step_by(STRETCH_UNITS).find_map(cut_near).unwrap_or(text.len())
+        if self.threads == 1 {
+            return consume_with(&mut |text, tokens| self.tokenize(text, tokens));
+        }
+        let texts: Vec<_> =
+            runs.iter().flatten().filter_map(|run| if let Run::Text(text) = run { Some(text) } else { None }).collect();
+        let tokenize = |text: &&Text| {
+            let mut tokens = Vec::new();
+            self.tokenize(text, &mut tokens).map(|()| tokens)
+        };
+        parallel::map_ahead(&texts, self.threads - 1, tokenize, |made| {
+            consume_with(&mut |_, tokens| made.next().expect("each text is tokenized").map(|made| tokens.extend(made)))
+        })
     }
 
-    fn tokenize(&self, units: &[u16], encoding: Encoding) -> Result<Vec<u32>> {
+    fn tokenize(&self, &Text { units, encoding, .. }: &Text, tokens: &mut Vec<u32>) -> Result<()> {
         let sent = to_utf8(units);
         let text = match encoding {
             Encoding::JsonValue => Json::parse(&sent).map_or(sent, |json| json.canonical()),
@@ -125,17 +79,51 @@ impl Encoder<'_> {
             _ => sent,
         };
         let specials = if encoding == Encoding::Rendered { Specials::Parsed } else { Specials::AsText };
-        let mut tokens = Vec::with_capacity(text.len() / 3);
-        self.tokenizer.encode(&text, specials, &mut tokens)?;
-        tokens.shrink_to_fit();
-        Ok(tokens)
+        self.tokenizer.encode(&text, specials, tokens)
     }
 
-    fn finish(&self, Unseen { hash, record, .. }: Unseen, tokens: Vec<u32>, marks: Vec<Mark>) -> Result<Part> {
+    fn encode_part(
+        &self,
+        record: &[u16],
+        runs: &[Run],
+        append: &mut AppendTokens,
+        blocks: &mut Blocks,
+    ) -> Result<Encoded> {
+        let (mut tokens, mut marks) = (Vec::with_capacity(record.len() / 3 + 8), Vec::new());
         let mut hasher = blake3::Hasher::new_keyed(self.secret);
-        hasher.update(token_bytes(&tokens)).update(&self.owner.tenant.0);
+        let mut hash = |tokens: &[u32]| {
+            hasher.update(token_bytes(tokens));
+            blocks.add_tokens(tokens);
+        };
+        let (mut units_before, mut fed) = (0, 0);
+        for run in runs {
+            let place = |mark: &Mark| Mark { units: units_before + mark.units, tokens: tokens.len() + mark.tokens };
+            match run {
+                &Run::Boundary { token, count } => tokens.extend(std::iter::repeat_n(token, count)),
+                Run::Digest(units) => tokens.extend(digest_tokens(units)),
+                Run::Reused(reused) => {
+                    marks.extend(reused.marks.iter().map(place));
+                    tokens.extend(reused.tokens);
+                    units_before += reused.units;
+                }
+                Run::Text(text) => {
+                    if text.marked {
+                        marks.push(place(&Mark { units: 0, tokens: 0 }));
+                        units_before += text.units.len();
+                    }
+                    append(text, &mut tokens)?;
+                }
+            }
+            for batch in tokens[fed..].chunks_exact(TOKENS_HASHED_AT_ONCE) {
+                hash(batch);
+                fed += batch.len();
+            }
+        }
+        hash(&tokens[fed..]);
+
+        hasher.update(&self.owner.tenant.0);
         let mut padding = 0;
-        for (descriptor, units) in record::fields(&record) {
+        for (descriptor, units) in record::fields(record) {
             match descriptor.encoding()? {
                 Encoding::Digest => padding = descriptor.weight().saturating_sub(DIGEST_TOKENS),
                 Encoding::Salt => _ = hasher.update(Json::parse(&to_utf8(units))?.canonical().as_bytes()),
@@ -143,36 +131,13 @@ impl Encoder<'_> {
             }
         }
         let digest = Key::from(hasher.update(&padding.to_le_bytes()).finalize());
-        Ok(Part { owner: self.owner, hash, record, tokens: tokens.into(), padding, marks: marks.into(), digest })
+        let encoded = Encoded { tokens, marks, padding, digest };
+        blocks.end_part(encoded.len(), padding, digest);
+        Ok(encoded)
     }
 }
 
-/// A part's tokens and marks, taking the tokens of each of its texts from `made`.
-fn join(runs: Vec<Run>, made: &mut impl Iterator<Item = Result<Vec<u32>>>) -> Result<(Vec<u32>, Vec<Mark>)> {
-    let guess = |run: &Run| if let Run::Text { units, .. } = run { units.len() / 3 } else { BOUNDARY_TOKENS };
-    let (mut tokens, mut marks, mut units_before) = (Vec::with_capacity(runs.iter().map(guess).sum()), Vec::new(), 0);
-    for run in runs {
-        let place = |mark: &Mark| Mark { units: units_before + mark.units, tokens: tokens.len() + mark.tokens };
-        match run {
-            Run::Fixed(fixed) => tokens.extend(fixed),
-            Run::Reused(reused) => {
-                marks.extend(reused.marks.iter().map(place));
-                tokens.extend(reused.tokens);
-                units_before += reused.units;
-            }
-            Run::Text { units, marked, .. } => {
-                if marked {
-                    marks.push(place(&Mark { units: 0, tokens: 0 }));
-                    units_before += units.len();
-                }
-                tokens.extend(made.next().transpose()?.unwrap_or_default());
-            }
-        }
-    }
-    Ok((tokens, marks))
-}
-
-fn digest_tokens(units: &[u16]) -> Vec<u32> {
+fn digest_tokens(units: &[u16]) -> [u32; DIGEST_TOKENS as usize] {
     let digest = blake3::hash(to_utf8(units).as_bytes());
-    digest.as_bytes().as_chunks().0.iter().map(|&bytes| RESERVED | u32::from_le_bytes(bytes)).collect()
+    std::array::from_fn(|index| RESERVED | u32::from_le_bytes(digest.as_bytes().as_chunks().0[index]))
 }

@@ -1,46 +1,51 @@
+use bytemuck::{Pod, Zeroable};
+
 use crate::{Error, Key, Result};
 
-/// A prompt, measured. The four lists of parts are equally long.
-#[derive(Debug, Default, PartialEq, Eq)]
+/// A part in its place in a prompt. `plan.ts` reads this layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct MeasuredPart {
+    /// The token position at which it ends.
+    pub end: u32,
+    /// The halves of a hash of the part as sent, alike under every tokenizer but not from one planner to the next.
+    pub content_hash: [u32; 2],
+    /// Covers the tenant and this part alone.
+    pub digest: Key,
+    /// Covers the root and all parts up to this one.
+    pub prefix: Key,
+}
+
+/// A prompt, measured.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    /// The token position at which each part ends.
-    pub ends: Vec<u32>,
-    /// Short hashes of the parts as sent, alike under every tokenizer but not from one planner to the next.
-    pub content_hashes: Vec<u32>,
-    /// Each covers the tenant and its part alone.
-    pub digests: Vec<Key>,
-    /// Each covers the root and all parts up to its own.
-    pub prefixes: Vec<Key>,
+    pub parts: Vec<MeasuredPart>,
     pub blocks: Vec<Key>,
 }
 
 impl Plan {
-    /// The number of parts, then each list.
+    pub fn tokens(&self) -> usize {
+        self.parts.last().map_or(0, |part| part.end as usize)
+    }
+
+    /// The number of parts, the parts, and the blocks.
     pub fn to_words(&self) -> Vec<u32> {
-        let keys = [&self.digests, &self.prefixes, &self.blocks];
-        let mut words =
-            Vec::with_capacity(1 + 2 * self.ends.len() + keys.iter().map(|keys| keys.len() * 4).sum::<usize>());
-        words.push(u32::try_from(self.ends.len()).unwrap_or(u32::MAX));
-        words.extend(&self.ends);
-        words.extend(&self.content_hashes);
-        keys.into_iter().flatten().for_each(|key| words.extend(key.words()));
+        let mut words = vec![u32::try_from(self.parts.len()).unwrap_or(u32::MAX)];
+        words.reserve_exact((size_of_val(&*self.parts) + size_of_val(&*self.blocks)) / size_of::<u32>());
+        words.extend_from_slice(bytemuck::cast_slice(&self.parts));
+        words.extend(self.blocks.iter().flat_map(|&key| bytemuck::cast::<Key, [u32; 4]>(key)));
         words
     }
 
-    /// The first `parts` parts and `blocks` blocks of the plan that [`Self::to_words`] wrote.
-    pub fn start_of(words: &[u32], parts: usize, blocks: usize) -> Result<Self> {
-        const KEY_WORDS: usize = Key::BYTES / 4;
+    /// The first `parts` parts of the plan that [`Self::to_words`] wrote, with the blocks that they fill.
+    pub fn start_of(words: &[u32], parts: usize, block_tokens: usize) -> Result<Self> {
         let read = || {
-            let (&all_parts, mut rest) = words.split_first()?;
-            let mut list = |width: usize| rest.split_off(..all_parts as usize * width)?.get(..parts * width);
-            let keys = |words: &[u32]| words.as_chunks::<KEY_WORDS>().0.iter().map(Key::from_words).collect();
-            Some(Self {
-                ends: list(1)?.into(),
-                content_hashes: list(1)?.into(),
-                digests: keys(list(KEY_WORDS)?),
-                prefixes: keys(list(KEY_WORDS)?),
-                blocks: keys(rest.get(..blocks * KEY_WORDS)?),
-            })
+            let (&count, rest) = words.split_first()?;
+            let (all_parts, all_blocks) = rest.split_at_checked(count as usize * size_of::<MeasuredPart>() / 4)?;
+            let mut start = Self { parts: bytemuck::cast_slice(all_parts).get(..parts)?.into(), blocks: Vec::new() };
+            let blocks = start.tokens().checked_div(block_tokens).unwrap_or(0);
+            start.blocks = bytemuck::try_cast_slice(all_blocks).ok()?.get(..blocks)?.into();
+            Some(start)
         };
         read().ok_or(Error::InvalidArgument("the earlier plan is shorter than what is taken from it"))
     }

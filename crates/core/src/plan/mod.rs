@@ -1,8 +1,8 @@
 //! From a prompt's parts to their positions and keys, doing work only for what is new.
 //!
 //! A [`Draft`] first recognises the parts that are known, which takes a comparison each. [`Draft::plan`] then tokenizes
-//! and hashes the rest, on any thread. For a follow-up turn both are linear in the history with the constant of
-//! `memcmp`, and only the new turn is tokenized.
+//! and hashes the rest, on any thread. A follow-up turn can go on from the plan of the turn before, and then needs
+//! none of the history's text.
 
 mod blocks;
 mod draft;
@@ -12,6 +12,7 @@ mod parallel;
 mod part;
 mod record;
 mod reuse;
+mod runs;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ use crate::Key;
 use crate::Result;
 use crate::tokenizer::Tokenizer;
 pub use draft::Draft;
-pub use measured::Plan;
+pub use measured::{MeasuredPart, Plan};
 use part::Owner;
 pub use record::{Descriptor, RecordBuffer};
 use store::TextStore;
@@ -56,23 +57,26 @@ impl Planner {
 
     /// Reads a prompt: `next_part` fills the buffer with each part in turn, and says false when there is none left.
     ///
-    /// The parts follow those of `start`, which an earlier plan with the same root began with. No token of those may
-    /// lie beyond the blocks of `start`.
+    /// The parts follow those of `start`, which an earlier plan with the same root began with. `None`, which an empty
+    /// `start` never gives, says that too little of it is still held to go on from it.
     pub fn draft(
         self: &Arc<Self>,
         root: &Root,
         start: Plan,
         buffer: &mut RecordBuffer,
         next_part: impl FnMut(&mut RecordBuffer) -> Result<bool>,
-    ) -> Result<Draft> {
+    ) -> Result<Option<Draft>> {
         let fingerprint = root.tokenizer.fingerprint();
         let size = (root.block_tokens as u64).to_le_bytes();
         let owner = Owner { tenant: self.tenant_key(root.tenant), tokenizer: blake3::Hash::from(fingerprint).into() };
         let key = Key::of_fields(&self.secret, &[&fingerprint, &size, root.space.as_bytes(), &owner.tenant.0]);
-        let mut draft = Draft::new(Arc::clone(self), root, owner, key, start);
+        let mut draft = Draft::new(Arc::clone(self), root, owner, key);
+        if !draft.follow(start) {
+            return Ok(None);
+        }
         let read = draft.read(buffer, next_part);
         buffer.trim();
-        read.map(|()| draft)
+        read.map(|()| Some(draft))
     }
 
     /// The number of tokens in a rendered template. Its pieces between special tokens go through the store.
@@ -85,7 +89,7 @@ impl Planner {
             buffer.push_field(Descriptor::RENDERED, &rendered[std::mem::replace(&mut start, end)..end]);
             Ok(true)
         })?;
-        Ok(draft.plan()?.ends.last().map_or(0, |&end| end as usize))
+        Ok(draft.map(Draft::plan).transpose()?.map_or(0, |plan| plan.tokens()))
     }
 
     /// Drops a tenant's tokenized text, or everyone's.

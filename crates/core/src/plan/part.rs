@@ -13,6 +13,16 @@ impl Owner {
     pub fn tokenizer_bits(&self) -> u64 {
         self.tokenizer.words().next().unwrap_or_default().into()
     }
+
+    /// A part's hash in the store, without what the tokenizer added.
+    pub fn content_hash(&self, hash: u64) -> [u32; 2] {
+        bytemuck::cast(hash ^ self.tokenizer_bits())
+    }
+
+    /// The inverse of [`Self::content_hash`].
+    pub fn store_hash(&self, content_hash: [u32; 2]) -> u64 {
+        bytemuck::cast::<_, u64>(content_hash) ^ self.tokenizer_bits()
+    }
 }
 
 /// A safe cut in a part's last field: the field's UTF-16 units, and the part's tokens, before it.
@@ -51,11 +61,6 @@ impl Part {
         Self::OVERHEAD_BYTES + size_of_val(&*self.record) + size_of_val(&*self.tokens) + size_of_val(&*self.marks)
     }
 
-    #[expect(clippy::cast_possible_truncation, reason = "half of the hash is enough to pair requests")]
-    pub fn content_hash(&self) -> u32 {
-        (self.hash ^ self.owner.tokenizer_bits()) as u32
-    }
-
     pub fn is(&self, owner: &Owner, record: &[u16]) -> bool {
         self.owner == *owner && *self.record == *record
     }
@@ -68,6 +73,5 @@ impl Part {
 /// Tokens as the bytes that are hashed: four each, the lowest first.
 pub fn token_bytes(tokens: &[u32]) -> &[u8] {
     const { assert!(cfg!(target_endian = "little"), "keys would differ from those of other platforms") };
-    // SAFETY: every `u32` is four initialised bytes, and bytes need no alignment.
-    unsafe { std::slice::from_raw_parts(tokens.as_ptr().cast(), size_of_val(tokens)) }
+    bytemuck::cast_slice(tokens)
 }

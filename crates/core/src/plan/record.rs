@@ -118,9 +118,3 @@ pub(super) fn fields(mut record: &[u16]) -> impl Iterator<Item = (Descriptor, &[
         Some((Descriptor(bits), text))
     })
 }
-
-/// The units as bytes in this machine's order, for hashes that never leave the process.
-pub(super) fn as_bytes(units: &[u16]) -> &[u8] {
-    // SAFETY: every `u16` is two initialised bytes, and bytes need no alignment.
-    unsafe { std::slice::from_raw_parts(units.as_ptr().cast(), size_of_val(units)) }
-}

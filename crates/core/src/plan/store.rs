@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ahash::RandomState;
 use hashlink::LruCache;
 
+use super::MeasuredPart;
 use super::part::{Owner, Part};
-use super::record;
 use crate::Key;
 
 /// How much of each end of a long field finds an earlier field like it.
@@ -91,12 +91,18 @@ impl TextStore {
     pub fn hash(&self, owner: &Owner, units: &[u16]) -> u64 {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(&owner.tenant.0);
-        hasher.write(record::as_bytes(units));
+        hasher.write(bytemuck::cast_slice(units));
         hasher.finish() ^ owner.tokenizer_bits()
     }
 
     pub fn find(&mut self, hash: u64, owner: &Owner, record: &[u16]) -> Option<Arc<Part>> {
         self.parts.map.get(&hash).filter(|part| part.is(owner, record)).cloned()
+    }
+
+    /// The tokens of a part of an earlier plan. Its digest decides that they are the same.
+    pub fn find_measured(&mut self, owner: &Owner, measured: &MeasuredPart) -> Option<Arc<Part>> {
+        let part = self.parts.map.get(&owner.store_hash(measured.content_hash))?;
+        (part.digest == measured.digest).then(|| Arc::clone(part))
     }
 
     /// The part and its link, if `record` is what followed `prefix` last time.

@@ -9,11 +9,18 @@ use crate::tokenizer::Specials;
 static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Arc::new(Tokenizer::embedded().unwrap()));
 const TEXT: Descriptor = Descriptor(1 << 3);
 
-fn draft(planner: &Arc<Planner>, tenant: &str, block_tokens: usize, texts: &[String]) -> Draft {
-    let mut texts = texts.iter();
-    let root = Root { tokenizer: &TOKENIZER, space: "model", tenant, block_tokens };
+fn draft_after(planner: &Arc<Planner>, root: &Root, start: Plan, texts: &[String]) -> Option<Draft> {
+    let mut texts = texts[start.parts.len()..].iter();
     let next = |buffer: &mut RecordBuffer| Ok(texts.next().map(|text| buffer.push_field(TEXT, text)).is_some());
-    planner.draft(&root, Plan::default(), &mut RecordBuffer::default(), next).unwrap()
+    planner.draft(root, start, &mut RecordBuffer::default(), next).unwrap()
+}
+
+fn root(tenant: &str, block_tokens: usize) -> Root<'_> {
+    Root { tokenizer: &TOKENIZER, space: "model", tenant, block_tokens }
+}
+
+fn draft(planner: &Arc<Planner>, tenant: &str, block_tokens: usize, texts: &[String]) -> Draft {
+    draft_after(planner, &root(tenant, block_tokens), Plan::default(), texts).unwrap()
 }
 
 fn plain_blocks(planner: &Planner, size: usize, texts: &[String]) -> (usize, Vec<Key>) {
@@ -74,12 +81,40 @@ fn a_warm_planner_agrees_with_the_plain_way() {
             random.change(&mut texts);
             let plan = draft(&planner, "t", block_tokens, &texts).plan().unwrap();
             let (length, blocks) = plain_blocks(&planner, block_tokens, &texts);
-            assert_eq!((plan.ends[texts.len() - 1] as usize, &plan.blocks), (length, &blocks));
+            assert_eq!((plan.tokens(), &plan.blocks), (length, &blocks));
             let cold = draft(&Planner::new("secret", 0, 1), "t", block_tokens, &texts).plan().unwrap();
-            assert_eq!((plan.ends, plan.digests, plan.prefixes), (cold.ends, cold.digests, cold.prefixes));
+            let keys = |plan: Plan| plan.parts.into_iter().map(|part| (part.end, part.digest, part.prefix));
+            assert!(keys(plan).eq(keys(cold)));
             assert!(planner.bytes() <= max_bytes);
         }
     }
+}
+
+#[test]
+fn going_on_from_any_part_gives_the_same_plan_or_says_that_it_cannot() {
+    let mut random = Random(blake3::Hasher::new().update(&[8]).finalize_xof());
+    let texts: Vec<_> = (0..60).map(|part| random.text([0, 1, 3, 40, 300][part % 5])).collect();
+    for block_tokens in [0, 1, 4, 64, 1568] {
+        let (planner, root) = (Planner::new("secret", 1 << 26, 1), root("t", block_tokens));
+        let whole = draft(&planner, "t", block_tokens, &texts).plan().unwrap();
+        let start = |parts| Plan::start_of(&whole.to_words(), parts, block_tokens).unwrap();
+        for parts in 0..=texts.len() {
+            assert_eq!(draft_after(&planner, &root, start(parts), &texts).unwrap().plan().unwrap(), whole);
+        }
+        planner.forget(None);
+        assert_eq!(draft_after(&planner, &root, start(9), &texts).is_some(), block_tokens == 0);
+    }
+}
+
+#[test]
+fn the_embedded_tokenizer_waits_for_its_tables_off_the_event_loop() {
+    let tokenizer = Arc::new(Tokenizer::embedded().unwrap());
+    let root = Root { tokenizer: &tokenizer, ..root("t", 16) };
+    let is_quick =
+        |text: String| draft_after(&Planner::new("secret", 0, 1), &root, Plan::default(), &[text]).unwrap().is_quick();
+    assert!(is_quick("的".repeat(600)) && !is_quick("的".repeat(700)));
+    tokenizer.warm_up().unwrap();
+    assert!(is_quick("的".repeat(700)));
 }
 
 #[test]
@@ -94,15 +129,15 @@ fn known_text_is_no_work_for_its_tenant_alone() {
     let texts = ["many words ".repeat(100_000)];
     let planner = Planner::new("secret", 1 << 26, 1);
     let first = draft(&planner, "a", 16, &texts).plan().unwrap();
-    assert_eq!(draft(&planner, "a", 16, &texts).milliseconds(), 0);
+    assert!(draft(&planner, "a", 16, &texts).is_quick());
 
     let other = draft(&planner, "b", 16, &texts);
-    assert!(other.milliseconds() > 0);
+    assert!(!other.is_quick());
     assert_ne!(other.plan().unwrap().blocks[0], first.blocks[0]);
 
     planner.forget(Some("a"));
-    assert!(draft(&planner, "a", 16, &texts).milliseconds() > 0);
-    assert_eq!(draft(&planner, "b", 16, &texts).milliseconds(), 0);
+    assert!(!draft(&planner, "a", 16, &texts).is_quick());
+    assert!(draft(&planner, "b", 16, &texts).is_quick());
 }
 
 #[test]

@@ -21,7 +21,7 @@ use tokenizers::{
     SplitDelimiterBehavior,
     normalizers::{Replace, ReplacePattern},
     piece_normalizers::WhitespaceMatch,
-    pipeline::{Normalizer, PieceNormalizer, PreTokenizer},
+    pipeline::{Normalizer, PieceNormalizer, PreTokenizer, Span},
     pre_tokenizers::SplitPattern,
     vocab::AddedToken,
 };
@@ -121,18 +121,19 @@ impl SafeCuts {
     }
 }
 
-/// For [`Layout::MarkedSpaces`]: splits normalized text into words, which the library's word cache can then hold.
+/// For [`Layout::MarkedSpaces`]: splits normalized text into words, which the memo can then hold.
 impl Split for SafeCuts {
-    fn split(&self, text: &str, mut each: impl FnMut(&str) -> tokenizers::Result<()>) -> tokenizers::Result<()> {
-        let mut start = 0;
-        for (at, _) in text.match_indices(SPACE_MARK) {
-            let left = text[..at].chars().next_back();
-            if left.is_some_and(|left| is_word_end(left, ' ') && !self.joined.contains(&(left, ' '))) {
-                each(&text[start..at])?;
+    fn split(&self, text: &str, word: Span, pieces: &mut Vec<Span>) {
+        let (mut start, mut at, mut left) = (word.start, word.start, ' ');
+        for right in text[word.range()].chars() {
+            if right == SPACE_MARK && is_word_end(left, ' ') && !self.joined.contains(&(left, ' ')) {
+                pieces.push(Span::new(start, at));
                 start = at;
             }
+            at += u32::try_from(right.len_utf8()).unwrap_or_default();
+            left = right;
         }
-        each(&text[start..])
+        pieces.push(Span::new(start, word.end));
     }
 }
 

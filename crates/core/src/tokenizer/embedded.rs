@@ -8,11 +8,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
+use tiktoken_rs::byte_pair_split;
 use tokenizers::pipeline::{PreTokenize, PreTokenizerScratch};
 
+use super::memo::Memo;
 use super::merges::Ranks;
 use super::pipeline::{Pipeline, invalid};
+use super::pool::Pool;
 use super::{Backend, Specials, ranks};
+use crate::utf16::WIDEST_UNIT;
 use crate::{Error, Result};
 
 const TABLE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/o200k.table"));
@@ -29,6 +33,7 @@ pub struct Embedded {
     /// The pipeline without its merges: it finds special tokens, words and cuts.
     outline: Pipeline,
     ranks: Ranks,
+    memos: Pool<Memo>,
     bytes_seen: AtomicUsize,
     tables: Arc<Tables>,
     builder: OnceLock<Option<JoinHandle<()>>>,
@@ -53,7 +58,8 @@ fn assemble(count: usize) -> Result<Pipeline> {
 }
 
 fn build(tables: &Tables) -> Result<&Pipeline> {
-    tables.get_or_init(|| assemble(usize::MAX).map_err(|error| error.to_string())).as_ref().map_err(invalid)
+    let assembled = || assemble(usize::MAX).map(Pipeline::prepared).map_err(|error| error.to_string());
+    tables.get_or_init(assembled).as_ref().map_err(invalid)
 }
 
 impl Embedded {
@@ -61,8 +67,8 @@ impl Embedded {
         let mut ranks = Ranks::default();
         ranks.reserve(tokens().count());
         ranks.extend(tokens().map(|(token, _)| token.to_vec()).zip(0..));
-        let (bytes_seen, tables, builder) = Default::default();
-        Ok(Self { outline: assemble(256)?, ranks, bytes_seen, tables, builder })
+        let (memos, bytes_seen, tables, builder) = Default::default();
+        Ok(Self { outline: assemble(256)?, ranks, memos, bytes_seen, tables, builder })
     }
 
     fn note(&self, bytes: usize) {
@@ -89,21 +95,22 @@ impl Embedded {
     }
 
     fn merge_words(&self, text: &str, out: &mut Vec<u32>) -> Result<()> {
-        let mut spans = Vec::new();
-        let split = self.outline.pre_tokenizer().pre_tokenize(text, &mut PreTokenizerScratch::default(), &mut spans);
+        let mut words = Vec::new();
+        let split = self.outline.pre_tokenizer().pre_tokenize(text, &mut PreTokenizerScratch::default(), &mut words);
         split.map_err(|error| Error::Tokenize(error.to_string()))?;
-        if spans.iter().any(|span| span.range().len() > LONGEST_EARLY_WORD) {
+        if words.iter().any(|word| word.range().len() > LONGEST_EARLY_WORD) {
             return build(&self.tables)?.encode(text, Specials::AsText, out);
         }
-        for word in spans.iter().map(|span| &text.as_bytes()[span.range()]) {
-            match self.ranks.get(word) {
+        let mut memo = self.memos.take(Memo::default);
+        let merged = memo.encode(text, &words, out, |word, out| {
+            match self.ranks.get(word.as_bytes()) {
                 Some(rank) => out.push(*rank),
-                None => {
-                    out.extend(tiktoken_rs::byte_pair_split(word, &self.ranks).iter().map(|part| self.ranks[*part]));
-                }
+                None => out.extend(byte_pair_split(word.as_bytes(), &self.ranks).iter().map(|part| self.ranks[*part])),
             }
-        }
-        Ok(())
+            Ok(())
+        });
+        self.memos.put_back(memo);
+        merged
     }
 }
 
@@ -125,6 +132,11 @@ impl Backend for Embedded {
 
     fn bytes_per_millisecond(&self) -> usize {
         self.outline.bytes_per_millisecond()
+    }
+
+    /// Until the tables stand, a longer text could hold a word that waits for them.
+    fn inline_units(&self) -> usize {
+        if self.tables.get().is_some() { self.outline.inline_units() } else { LONGEST_EARLY_WORD / WIDEST_UNIT }
     }
 
     fn warm_up(&self) -> Result<()> {

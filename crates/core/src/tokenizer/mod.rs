@@ -4,8 +4,10 @@ mod alphabet;
 mod cuts;
 mod embedded;
 mod json;
+mod memo;
 mod merges;
 mod pipeline;
+mod pool;
 mod ranks;
 mod seams;
 mod stages;
@@ -27,6 +29,9 @@ trait Backend: Send + Sync {
     fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize>;
     fn special_cuts(&self, rendered: &str) -> Vec<usize>;
     fn bytes_per_millisecond(&self) -> usize;
+    fn inline_units(&self) -> usize {
+        self.bytes_per_millisecond()
+    }
     fn warm_up(&self) -> Result<()> {
         Ok(())
     }
@@ -62,13 +67,13 @@ impl Tokenizer {
     /// order. transformers applies those on top of the file's own.
     pub fn from_json_with_added(json: &[u8], added: &str) -> Result<Self> {
         let (pipeline, fingerprint) = json::load(&decode(json), added)?;
-        Ok(Self { backend: Box::new(pipeline), fingerprint })
+        Ok(Self { backend: Box::new(pipeline.prepared()), fingerprint })
     }
 
     /// Reads a tiktoken rank file: a token in base64 and its rank on each line.
     pub fn from_tiktoken(ranks: &[u8], pattern: &str, specials: &[(String, u32)]) -> Result<Self> {
         let (pipeline, fingerprint) = ranks::load(&decode(ranks), pattern, specials)?;
-        Ok(Self { backend: Box::new(pipeline), fingerprint })
+        Ok(Self { backend: Box::new(pipeline.prepared()), fingerprint })
     }
 
     /// Blocks until the tokenizer runs at full speed. The embedded one otherwise gets there by itself, once it has
@@ -109,6 +114,11 @@ impl Tokenizer {
     /// About how many bytes of unseen text take a millisecond.
     pub fn bytes_per_millisecond(&self) -> usize {
         self.backend.bytes_per_millisecond()
+    }
+
+    /// How many UTF-16 units of unseen text may be tokenized on an event loop. It never shrinks.
+    pub fn inline_units(&self) -> usize {
+        self.backend.inline_units()
     }
 }
 

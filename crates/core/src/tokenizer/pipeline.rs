@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use ahash::AHashSet;
 use tokenizers::{
-    EncodeOptions, Token,
+    EncodeOptions,
     pipeline::{PatternMatcher, PreTokenizer},
 };
 
@@ -12,7 +12,7 @@ use super::seams::{self, Seams};
 use super::{
     Backend, Specials,
     cuts::{Layout, SafeCuts},
-    stages::{LONGEST_KEPT, Stages, Whole},
+    stages::{Split, Stages, as_tokens},
 };
 use crate::{Error, Result};
 
@@ -65,6 +65,12 @@ impl Pipeline {
         Ok(Self { library, cuts, seams, stages: Stages::default(), cut_before })
     }
 
+    /// Takes now the memory that encoding needs.
+    pub fn prepared(self) -> Self {
+        self.stages.prepare(&self.library);
+        self
+    }
+
     pub fn pre_tokenizer(&self) -> &PreTokenizer {
         self.library.get_pre_tokenizer()
     }
@@ -78,23 +84,17 @@ impl Pipeline {
         })
     }
 
-    fn encode_piece(&self, piece: &str, specials: Specials, out: &mut Vec<Token>) -> tokenizers::Result<()> {
-        match (&self.seams, &self.cuts) {
-            (Some(seams), _) if seams::pays_off(piece) => {
-                self.stages.encode(&self.library, seams, piece, specials, out)
-            }
-            (_, Some(cuts)) if cuts.layout == Layout::MarkedSpaces => {
-                self.stages.encode(&self.library, cuts, piece, specials, out)
-            }
-            // The library would keep the buffers that a huge word needs for good.
-            _ if piece.len() > LONGEST_KEPT && Stages::can_run(&self.library) => {
-                self.stages.encode(&self.library, &Whole, piece, specials, out)
-            }
-            _ => {
-                let options = EncodeOptions::no_specials().with_encode_special_tokens(specials == Specials::AsText);
-                self.library.encode_into(piece, &options, out)
-            }
+    fn encode_piece(&self, piece: &str, specials: Specials, out: &mut Vec<u32>) -> tokenizers::Result<()> {
+        if !Stages::can_run(&self.library) {
+            let options = EncodeOptions::no_specials().with_encode_special_tokens(specials == Specials::AsText);
+            return as_tokens(out, |out| self.library.encode_into(piece, &options, out));
         }
+        let splitter: Option<&dyn Split> = match (&self.seams, &self.cuts) {
+            (Some(seams), _) if seams::pays_off(piece) => Some(seams),
+            (_, Some(cuts)) if cuts.layout == Layout::MarkedSpaces => Some(cuts),
+            _ => None,
+        };
+        self.stages.encode(&self.library, splitter, piece, specials, out)
     }
 
     /// The added tokens in `text`, as the library itself finds them in one of its two passes.
@@ -104,26 +104,12 @@ impl Pipeline {
     }
 }
 
-/// Lends a list of ids to the library, which appends to nothing but a list of its own type.
-fn as_tokens<T>(ids: &mut Vec<u32>, job: impl FnOnce(&mut Vec<Token>) -> T) -> T {
-    let (start, length, capacity) = std::mem::take(ids).into_raw_parts();
-    // SAFETY: `Token` is `repr(transparent)` over `u32`, and the parts are those of a list that was just given up.
-    let mut tokens = unsafe { Vec::from_raw_parts(start.cast::<Token>(), length, capacity) };
-    let result = job(&mut tokens);
-    let (start, length, capacity) = tokens.into_raw_parts();
-    // SAFETY: as above.
-    *ids = unsafe { Vec::from_raw_parts(start.cast::<u32>(), length, capacity) };
-    result
-}
-
 impl Backend for Pipeline {
     fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()> {
-        as_tokens(out, |out| {
-            // Room for typical text, so that the library's own guesses do not grow the list step by step.
-            out.reserve(text.len() / 3);
-            self.pieces(text).try_for_each(|piece| self.encode_piece(piece, specials, out))
-        })
-        .map_err(|error| Error::Tokenize(error.to_string()))
+        // Room for typical text, so that the list does not grow step by step.
+        out.reserve(text.len() / 3);
+        let encoded = self.pieces(text).try_for_each(|piece| self.encode_piece(piece, specials, out));
+        encoded.map_err(|error| Error::Tokenize(error.to_string()))
     }
 
     fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize> {

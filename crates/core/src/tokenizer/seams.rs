@@ -9,10 +9,7 @@
 //! whole. One rule looks at a piece as a whole: with `ignore_merges`, a word that spells a token becomes that token
 //! even if no merges lead to it. So there is no seam before the first or after the last character of such a token.
 
-use tokenizers::{
-    Result,
-    pipeline::{Model, Tokenize},
-};
+use tokenizers::pipeline::{Model, Span, Tokenize};
 
 use super::{
     alphabet::Alphabet,
@@ -24,7 +21,7 @@ fn is_lead(byte: u8) -> bool {
     (0xE3..=0xEF).contains(&byte)
 }
 
-/// Whether enough of `text` is such characters. Other text is faster on the library's own path.
+/// Whether enough of `text` is such characters. In other text, looking for them costs more than it saves.
 pub fn pays_off(text: &str) -> bool {
     // Sums of single bytes become vector instructions.
     let count = |chunk: &[u8]| usize::from(chunk.iter().map(|&byte| u8::from(is_lead(byte))).sum::<u8>());
@@ -111,25 +108,32 @@ impl Seams {
         (0xE3..=0xEF).for_each(|lead| self.partly_joined.insert(&token[token.len() - 3..], &[lead]));
     }
 
+    /// `|` and not `||`, since no processor could predict a branch on these.
     fn is_seam(&self, left: &[u8], right: &[u8]) -> bool {
         let partly = &self.partly_joined;
         !(self.joined.contains(left, right)
-            || partly.contains(&left[2..], right)
-            || partly.contains(left, &right[..1])
-            || partly.contains(&left[2..], &right[..1]))
+            | partly.contains(&left[2..], right)
+            | partly.contains(left, &right[..1])
+            | partly.contains(&left[2..], &right[..1]))
     }
 }
 
 impl Split for Seams {
-    fn split(&self, word: &str, mut each: impl FnMut(&str) -> Result<()>) -> Result<()> {
-        let (mut start, mut at) = (0, 0);
-        while let Some(&[a, b, c, d, e, f]) = word.as_bytes()[at..].first_chunk() {
+    fn split(&self, text: &str, word: Span, pieces: &mut Vec<Span>) {
+        let text = &text.as_bytes()[..word.range().end];
+        let (mut start, mut at, mut count) = (word.start, word.start, pieces.len());
+        pieces.resize(count + word.range().len() / 3 + 1, Span::default());
+        while let Some(&[a, b, c, d, e, f]) = text[at as usize..].first_chunk() {
             at += if is_lead(a) { 3 } else { 1 };
-            if is_lead(a) && is_lead(d) && self.is_seam(&[a, b, c], &[d, e, f]) {
-                each(&word[start..at])?;
-                start = at;
+            if is_lead(a) && is_lead(d) {
+                // Writing every piece and counting some needs no branch either.
+                let is_seam = self.is_seam(&[a, b, c], &[d, e, f]);
+                pieces[count] = Span::new(start, at);
+                count += usize::from(is_seam);
+                start = std::hint::select_unpredictable(is_seam, at, start);
             }
         }
-        each(&word[start..])
+        pieces[count] = Span::new(start, word.end);
+        pieces.truncate(count + 1);
     }
 }

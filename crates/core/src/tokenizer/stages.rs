@@ -1,6 +1,5 @@
-//! Runs the library's stages in its own order, with one more split before the last.
+//! Runs the library's stages in its own order, with one more split and a memo before the last.
 
-use parking_lot::Mutex;
 use tokenizers::{
     Result, Token,
     models::bpe::BPE,
@@ -9,35 +8,35 @@ use tokenizers::{
     },
 };
 
-use super::Specials;
+use super::{Specials, memo::Memo, pool::Pool};
 
 /// Splits a word where no merge could join it.
 pub trait Split {
-    fn split(&self, word: &str, each: impl FnMut(&str) -> Result<()>) -> Result<()>;
-}
-
-/// Leaves every word whole.
-pub struct Whole;
-
-impl Split for Whole {
-    fn split(&self, word: &str, mut each: impl FnMut(&str) -> Result<()>) -> Result<()> {
-        each(word)
-    }
+    /// Appends the pieces of the word that lies at `word` in `text`.
+    fn split(&self, text: &str, word: Span, pieces: &mut Vec<Span>);
 }
 
 /// Buffers grow to tens of bytes for each byte of a word. After a longer text than this they are freed, not kept.
-pub const LONGEST_KEPT: usize = 256 * 1024;
+const LONGEST_KEPT: usize = 256 * 1024;
 
 struct Scratch {
     model: <BPE as Tokenize>::Scratch,
     split: PreTokenizerScratch,
     words: Vec<Span>,
+    pieces: Vec<Span>,
+    memo: Memo,
 }
 
-/// Holds a word cache for each thread that is using it at once.
+impl Scratch {
+    fn new(bpe: &BPE) -> Self {
+        let (split, words, pieces, memo) = Default::default();
+        Self { model: bpe.init_scratch(), split, words, pieces, memo }
+    }
+}
+
 #[derive(Default)]
 pub struct Stages {
-    scratches: Mutex<Vec<Scratch>>,
+    scratches: Pool<Scratch>,
 }
 
 impl Stages {
@@ -45,33 +44,46 @@ impl Stages {
         matches!(library.get_model(), Model::BPE(_)) && library.get_piece_normalizer().is_none()
     }
 
+    /// Makes the first scratch, which takes a millisecond or more that a call on the event loop should not.
+    pub fn prepare(&self, library: &tokenizers::Tokenizer) {
+        if let Model::BPE(bpe) = library.get_model()
+            && Self::can_run(library)
+        {
+            self.scratches.put_back(self.scratches.take(|| Scratch::new(bpe)));
+        }
+    }
+
     pub fn encode(
         &self,
         library: &tokenizers::Tokenizer,
-        splitter: &impl Split,
+        splitter: Option<&dyn Split>,
         text: &str,
         specials: Specials,
-        out: &mut Vec<Token>,
+        out: &mut Vec<u32>,
     ) -> Result<()> {
-        let Model::BPE(bpe) = library.get_model() else { return Err("only BPE can be split further".into()) };
-        let spare = self.scratches.lock().pop();
-        let mut scratch = spare.unwrap_or_else(|| Scratch {
-            model: bpe.init_scratch(),
-            split: PreTokenizerScratch::default(),
-            words: Vec::new(),
-        });
-        let Scratch { model, split, words } = &mut scratch;
+        let Model::BPE(bpe) = library.get_model() else { return Err("only BPE runs in stages".into()) };
+        let mut scratch = self.scratches.take(|| Scratch::new(bpe));
+        let Scratch { model, split, words, pieces, memo } = &mut scratch;
         around_added(library, text, false, specials, out, |text, out| {
             let text = normalize_all(library.get_normalizers(), text)?;
             around_added(library, &text, true, specials, out, |text, out| {
+                if u32::try_from(text.len()).is_err() {
+                    return Err("the text is 4 GiB or more once it is normalized".into());
+                }
                 words.clear();
                 library.get_pre_tokenizer().pre_tokenize(text, split, words)?;
-                let mut words = words.iter().map(|word| &text[word.range()]);
-                words.try_for_each(|word| splitter.split(word, |piece| bpe.tokenize(piece, model, out)))
+                let words = splitter.map_or(&*words, |splitter| {
+                    pieces.clear();
+                    for &word in &*words {
+                        splitter.split(text, word, pieces);
+                    }
+                    pieces
+                });
+                memo.encode(text, words, out, |word, out| as_tokens(out, |out| bpe.tokenize(word, model, out)))
             })
         })?;
         if text.len() <= LONGEST_KEPT {
-            self.scratches.lock().push(scratch);
+            self.scratches.put_back(scratch);
         }
         Ok(())
     }
@@ -83,16 +95,28 @@ fn around_added(
     text: &str,
     normalized: bool,
     specials: Specials,
-    out: &mut Vec<Token>,
-    mut each: impl FnMut(&str, &mut Vec<Token>) -> Result<()>,
+    out: &mut Vec<u32>,
+    mut each: impl FnMut(&str, &mut Vec<u32>) -> Result<()>,
 ) -> Result<()> {
     for segment in
         SpecialSegmentIterator::new(text, library.get_added_vocabulary(), normalized, specials == Specials::AsText)
     {
         match segment {
-            Segment::SpecialToken(id) => out.push(id.into()),
+            Segment::SpecialToken(id) => out.push(id),
             Segment::Text { text, .. } => each(text, out)?,
         }
     }
     Ok(())
+}
+
+/// Lends a list of ids to the library, which appends to nothing but a list of its own type.
+pub fn as_tokens<T>(ids: &mut Vec<u32>, job: impl FnOnce(&mut Vec<Token>) -> T) -> T {
+    let (start, length, capacity) = std::mem::take(ids).into_raw_parts();
+    // SAFETY: `Token` is `repr(transparent)` over `u32`, and the parts are those of a list that was just given up.
+    let mut tokens = unsafe { Vec::from_raw_parts(start.cast::<Token>(), length, capacity) };
+    let result = job(&mut tokens);
+    let (start, length, capacity) = tokens.into_raw_parts();
+    // SAFETY: as above.
+    *ids = unsafe { Vec::from_raw_parts(start.cast::<u32>(), length, capacity) };
+    result
 }

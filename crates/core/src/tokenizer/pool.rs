@@ -1,0 +1,21 @@
+use parking_lot::Mutex;
+
+/// Holds a value for each thread that is using one at once. The latest to be put back, which is the warmest, goes first.
+pub struct Pool<T>(Mutex<Vec<T>>);
+
+impl<T> Default for Pool<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Pool<T> {
+    pub fn take(&self, make: impl FnOnce() -> T) -> T {
+        let spare = self.0.lock().pop();
+        spare.unwrap_or_else(make)
+    }
+
+    pub fn put_back(&self, value: T) {
+        self.0.lock().push(value);
+    }
+}
