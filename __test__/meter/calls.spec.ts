@@ -157,9 +157,11 @@ test('long prompts that run side by side on the thread pool get their own result
 test('the index and the tokenized text stay within maxMemoryBytes', async (t) => {
   const maxMemoryBytes = 1 << 20
   const meter: any = await meterWith({ cache: { blockTokens: 4 } }, { maxMemoryBytes })
-  for (let tenant = 0; tenant < 1500; tenant++)
-    await meter.record(chat(ask(handbook(200), 'Hi'), { tenant: `${tenant}` }))
-  const used = meter.services.store.stats().bytes + meter.services.planner.bytes
+  const { messages } = ask(handbook(200), 'Hi')
+  const body = { model: 'model', messages: [...messages, ...messages, ...messages] }
+  for (let tenant = 0; tenant < 1500; tenant++) await meter.record(chat(body, { tenant: `${tenant}` }))
+  const { store, planner, lists } = meter.services
+  const used = store.stats().bytes + planner.bytes + lists.bytes
   t.true(used > maxMemoryBytes / 2 && used <= maxMemoryBytes)
   t.true((await matched(meter, { tenant: '1499' }, ask(handbook(200), 'Hi'))) > 0)
   t.is(await matched(meter, { tenant: '0' }, ask(handbook(200), 'Hi')), 0)

@@ -1,8 +1,9 @@
 import test from 'ava'
 import fc from 'fast-check'
+import { BoundedMap } from '../../src/bounded-map.ts'
 import { Planner } from '../../src/cache/planner.ts'
 import { toPrompt } from '../../src/conversation/prompt.ts'
-import { Schemas } from '../../src/conversation/schemas.ts'
+import { Recollection } from '../../src/conversation/recollection.ts'
 import { readRequest } from '../../src/endpoints/read.ts'
 import { CacheMeter } from '../../src/meter/meter.ts'
 import { handbook } from '../support/requests.ts'
@@ -58,13 +59,16 @@ test('a planner that remembers gives the plans of one that cannot', async (t) =>
     fc.constantFrom(...names),
     fc.constantFrom(1 << 17, 1 << 26),
     fc.array(change, { minLength: 10, maxLength: 16 }),
-    async (name, maxBytes, changes) => {
+    fc.boolean(),
+    async (name, maxBytes, changes, recalls) => {
       const model = meter.model(name)
       const planner = new Planner('secret', maxBytes, 1)
+      const lists: any = new BoundedMap(maxBytes)
       let body = { model: name, messages: [{ role: 'system', content: handbook(1400) }] }
       for (const next of changes) {
         body = next(body)
-        const prompt = toPrompt(readRequest('chat', JSON.stringify(body)), model.policy)
+        const recollection = recalls ? new Recollection(lists, 'acme', 'chat') : undefined
+        const prompt = toPrompt(readRequest('chat', JSON.stringify(body), recollection), model.policy)
         t.deepEqual(
           measured(await planner.plan(prompt, model, 'acme')),
           measured(await forgetful.plan(prompt, model, 'acme')),
@@ -72,22 +76,5 @@ test('a planner that remembers gives the plans of one that cannot', async (t) =>
       }
     },
   )
-  await fc.assert(property, { seed: 7, numRuns: 80 })
-})
-
-test('a remembered schema is written as a new one is', (t) => {
-  const leaf = fc.constantFrom(null, 0, 1, '1', 'a', true, undefined, new Date(0))
-  const { object } = fc.letrec((tie) => ({
-    value: fc.oneof({ maxDepth: 2 }, leaf, fc.array(tie('value'), { maxLength: 2 }), tie('object')),
-    object: fc.dictionary(fc.constantFrom('a', 'b'), tie('value'), { noNullPrototype: true }),
-  }))
-  const write = new Schemas(1 << 20).writerFor('acme')
-  const property = fc.property(object, (schema: any) => {
-    t.is(write('tool', schema), JSON.stringify(schema))
-    t.is(write('tool', structuredClone(schema)), JSON.stringify(schema))
-    schema.a = [schema.a]
-    t.is(write('tool', schema), JSON.stringify(schema))
-    write('tool', { a: {} })
-  })
-  fc.assert(property, { seed: 7, numRuns: 3000 })
+  await fc.assert(property, { seed: 7, numRuns: 120 })
 })

@@ -15,77 +15,60 @@ const LAST = 1 << 3
 const TAG_SHIFT = 4
 const WEIGHT_SHIFT = 12
 
-const ROLE_TAGS: Record<Role, number> = { system: 0, user: 1, assistant: 2, tool: 3 }
-const KIND_TAGS: Record<PromptPart['kind'], number> = {
-  text: 0,
-  reasoning: 1,
-  tool: 2,
-  tool_call: 3,
-  tool_result: 4,
-  image: 5,
-  audio: 6,
-  file: 7,
-  other: 8,
-  setting: 9,
-}
-
 /** Hidden reasoning has no known length, so it weighs what its digest needs. */
 const HIDDEN_REASONING_TOKENS = 8
+const NO_LABELS: readonly string[] = []
 
-/** A prompt as the strings that Rust reads, each with its descriptor. */
+/** A part as the strings that Rust reads. Each is handed over as it is: joining any two would copy them. */
 export interface Fields {
-  readonly texts: string[]
-  readonly descriptors: readonly number[]
-  /** The number of each part's first field, and after them the number of fields. */
-  readonly starts: readonly number[]
+  /** The fields before the last, such as a call's id and name. They are plain text. */
+  readonly labels: readonly string[]
+  readonly text: string
+  readonly descriptor: number
 }
 
-/** Hands over each string as it is: joining any two would copy them on every turn. */
-export function toFields(parts: readonly PromptPart[], rules: PromptRules, mediaTokens: MediaTokens): Fields {
-  const descriptors: number[] = []
-  const starts = [0]
-  const texts: string[] = []
-  const add = (text: string, descriptor: number): void => {
-    descriptors.push(descriptor)
-    texts.push(text)
-  }
+export const LABEL_DESCRIPTOR: number = TEXT
 
-  for (const part of parts) {
-    const last = LAST | (((KIND_TAGS[part.kind] << 2) | ROLE_TAGS[part.role]) << TAG_SHIFT)
-    switch (part.kind) {
-      case 'text':
-        add(part.text, last | TEXT)
-        break
-      case 'reasoning':
-        if (part.text) add(part.text, last | TEXT)
-        else add(part.payload, last | DIGEST | (HIDDEN_REASONING_TOKENS << WEIGHT_SHIFT))
-        break
-      case 'tool':
-        add(part.name, TEXT)
-        add(part.description, TEXT)
-        add(part.schema, last | TEXT)
-        break
-      case 'tool_call':
-        add(part.id, TEXT)
-        add(part.name, TEXT)
-        add(part.arguments, last | (rules.arguments === 'value' ? JSON_VALUE : TEXT))
-        break
-      case 'tool_result':
-        add(part.callId, TEXT)
-        add(part.text, last | TEXT)
-        break
-      case 'other':
-        add(part.json, last | OPAQUE_JSON)
-        break
-      case 'setting':
-        add(`{"${part.name}":${part.json}}`, last | SALT)
-        break
-      default:
-        add(identify(part.source), last | DIGEST | (mediaTokens[part.kind] << WEIGHT_SHIFT))
-    }
-    starts.push(texts.length)
+export function toFields(part: PromptPart, rules: PromptRules, mediaTokens: MediaTokens): Fields {
+  const { role } = part
+  switch (part.kind) {
+    case 'text':
+      return fields(NO_LABELS, part.text, 0, role, TEXT)
+    case 'reasoning':
+      if (part.text) return fields(NO_LABELS, part.text, 1, role, TEXT)
+      return fields(NO_LABELS, part.payload, 1, role, digestOf(HIDDEN_REASONING_TOKENS))
+    case 'tool':
+      return fields([part.name, part.description], part.schema, 2, role, TEXT)
+    case 'tool_call':
+      return fields([part.id, part.name], part.arguments, 3, role, rules.arguments === 'value' ? JSON_VALUE : TEXT)
+    case 'tool_result':
+      return fields([part.callId], part.text, 4, role, TEXT)
+    case 'image':
+      return fields(NO_LABELS, identify(part.source), 5, role, digestOf(mediaTokens.image))
+    case 'audio':
+      return fields(NO_LABELS, identify(part.source), 6, role, digestOf(mediaTokens.audio))
+    case 'file':
+      return fields(NO_LABELS, identify(part.source), 7, role, digestOf(mediaTokens.file))
+    case 'other':
+      return fields(NO_LABELS, part.json, 8, role, OPAQUE_JSON)
+    case 'setting':
+      return fields(NO_LABELS, `{"${part.name}":${part.json}}`, 9, role, SALT)
   }
-  return { texts, descriptors, starts }
+}
+
+export function sameFields(a: Fields, b: Fields): boolean {
+  // The descriptor holds the kind, which sets the number of labels.
+  return a.descriptor === b.descriptor && a.text === b.text && a.labels.every((label, at) => label === b.labels[at])
+}
+
+/** The tags of kinds and roles are part of every key, so none may change. */
+function fields(labels: readonly string[], text: string, kindTag: number, role: Role, encoding: number): Fields {
+  const roleTag = role === 'system' ? 0 : role === 'user' ? 1 : role === 'assistant' ? 2 : 3
+  return { labels, text, descriptor: LAST | (((kindTag << 2) | roleTag) << TAG_SHIFT) | encoding }
+}
+
+function digestOf(weight: number): number {
+  return DIGEST | (weight << WEIGHT_SHIFT)
 }
 
 /** Megabytes of media are hashed here, so that they never enter the store of tokenized text. */

@@ -1,100 +1,140 @@
 import { randomInt } from 'node:crypto'
-import { LRUCache } from 'lru-cache'
-import type { Fields } from './fields.ts'
+import { BoundedMap } from '../bounded-map.ts'
+import { isMedia } from '../conversation/conversation.ts'
+import { fold, foldText, sampleOf } from '../conversation/fold.ts'
+import type { Prompt, PromptPart, PromptRules } from '../conversation/prompt.ts'
+import { type Fields, type MediaTokens, sameFields, toFields } from './fields.ts'
 import type { Plan } from './plan.ts'
-import { fold } from './trail.ts'
 
-interface Turn {
-  readonly tenant: string
-  /** Compared by identity: new settings make a new object. */
-  readonly model: object
-  readonly fields: Fields
-  readonly plan: Plan
+/** Compared by identity: new settings make a new object. */
+interface TurnModel {
+  readonly policy: PromptRules
+  readonly mediaTokens: MediaTokens
 }
 
-/** What a prompt has in common with an earlier one, and how to keep it for the next. */
-export interface Recalled {
-  /** The earlier prompt's plan, and how many of its first parts are this prompt's too. */
-  readonly earlier: { readonly plan: Plan; readonly parts: number } | undefined
-  keep(plan: Plan): void
-}
-
-/** Below this many characters, Rust recognises a prompt as quickly. */
-const LEAST_LENGTH = 4096
 /** A turn is filed by all but its last parts, so that a retry or another question finds it too. */
 const OPEN_PARTS = 2
 const MOST_NEW_PARTS = 48
-/** A string's header, its place in three lists, and its share of the plan. */
-const BYTES_PER_FIELD = 96
-const NOTHING: Recalled = { earlier: undefined, keep: () => {} }
+/** The part with its path, its fields, and the headers of their strings. */
+const BYTES_PER_PART = 400
+const BYTES_PER_TURN = 400
+/** Below this, Rust recognises a prompt as quickly. */
+const LEAST_BYTES = 4096
+
+/** A conversation's latest prompt. The next one takes it over, and changes only what differs. */
+export class Turn {
+  readonly tenant: string
+  readonly model: TurnModel
+  /** Each part's fields. */
+  readonly fields: Fields[] = []
+  /** The latest plan, and how many of the first parts it still holds for. */
+  plan: Plan | undefined
+  planned = 0
+  hash = 0
+  bytes: number
+  /** The parts, so that they can be known by identity. Those that are made anew for each request are left out. */
+  readonly #sources: (PromptPart | undefined)[] = []
+
+  constructor(tenant: string, model: TurnModel) {
+    this.tenant = tenant
+    this.model = model
+    this.bytes = BYTES_PER_TURN + 2 * tenant.length
+  }
+
+  become(parts: readonly PromptPart[]): void {
+    const sources = this.#sources
+    while (sources.length > parts.length) {
+      this.bytes -= bytesOf(sources.pop(), this.fields.pop() as Fields)
+    }
+    this.planned = sources.length
+    for (let place = 0; place < parts.length; place++) {
+      if (place >= sources.length || sources[place] !== parts[place]) this.#put(place, parts[place] as PromptPart)
+    }
+  }
+
+  #put(place: number, part: PromptPart): void {
+    const source = part.kind === 'setting' || part.marker !== undefined || isMedia(part) ? undefined : part
+    const fields = toFields(part, this.model.policy, this.model.mediaTokens)
+    if (place < this.fields.length) {
+      const old = this.fields[place] as Fields
+      if (place < this.planned && !sameFields(old, fields)) this.planned = place
+      this.bytes -= bytesOf(this.#sources[place], old)
+    }
+    this.#sources[place] = source
+    this.fields[place] = fields
+    this.bytes += bytesOf(source, fields)
+  }
+}
 
 /**
- * The latest prompt of each conversation, as the strings that it came in. V8 compares 400 KB of those in 25 µs, where
- * copying them to Rust and comparing them there takes 180, so only what follows the shared parts crosses over.
+ * The latest prompt of each conversation, with its plan, so that only what follows the shared parts crosses over to
+ * Rust. Most parts are known by identity. V8 compares 400 KB of others in 25 µs, where copying them to Rust and
+ * comparing them there takes 180.
  *
- * The hash only finds a candidate. What is shared is decided by comparing every string.
+ * The hash only finds a candidate. What is shared is decided part by part.
  */
 export class LastTurns {
-  readonly #turns: LRUCache<number, Turn>
-  readonly #seed = randomInt(2 ** 30)
+  readonly #filed: BoundedMap<number, Turn>
+  readonly #seeds = new WeakMap<TurnModel, number>()
 
   constructor(maxBytes: number) {
-    this.#turns = new LRUCache({ maxSize: Math.floor(maxBytes), maxEntrySize: Math.floor(maxBytes / 2) })
+    this.#filed = new BoundedMap(maxBytes)
   }
 
   get bytes(): number {
-    return this.#turns.calculatedSize
+    return this.#filed.bytes
   }
 
-  recall(fields: Fields, model: { readonly keySpace: string }, tenant: string): Recalled {
-    const { texts, starts } = fields
-    const keys: number[] = []
-    let key = foldText(foldText(this.#seed, tenant), model.keySpace)
-    let length = 0
-    for (let field = 0; field < texts.length; field++) {
-      const text = texts[field] as string
-      length += text.length
-      key = fold(key, text.length ^ (text ? text.charCodeAt(text.length >> 1) << 16 : 0))
-      if (starts[keys.length + 1] === field + 1) keys.push(key)
+  /** Gives the prompt as a turn, which is out of the map until it is kept. */
+  recall({ parts, sections }: Prompt, model: TurnModel, tenant: string): Turn {
+    const filedBy = Math.max(0, parts.length - 1 - OPEN_PARTS)
+    const firstMessage = sections.messages[0]
+    const seed = foldText(this.#seeds.get(model) ?? this.#addSeed(model), tenant)
+    const head = fold(seed, sample(parts[0]))
+    const opening = fold(head, sample(parts[firstMessage]))
+    let ownHash = 0
+    let turn: Turn | undefined
+    for (let place = filedBy; turn === undefined && place >= 0 && place > filedBy - MOST_NEW_PARTS; place--) {
+      const hash = fold(fold(place < firstMessage ? head : opening, place), sample(parts[place]))
+      if (place === filedBy) ownHash = hash
+      const earlier = this.#filed.get(hash)
+      if (earlier === undefined || earlier.tenant !== tenant || earlier.model !== model) continue
+      this.#filed.delete(hash)
+      turn = earlier
     }
-    if (length < LEAST_LENGTH) return NOTHING
+    turn ??= new Turn(tenant, model)
+    turn.hash = ownHash
+    turn.become(parts)
+    return turn
+  }
 
-    const size = 2 * (length + tenant.length) + BYTES_PER_FIELD * texts.length
-    const ownKey = keys[Math.max(0, keys.length - 1 - OPEN_PARTS)] as number
-    const keep = (plan: Plan): void => {
-      this.#turns.set(ownKey, { tenant, model, fields, plan }, { size: size + plan.blockKeys.length })
-    }
-
-    for (let part = keys.length - 1; part >= Math.max(0, keys.length - MOST_NEW_PARTS); part--) {
-      const turn = this.#turns.peek(keys[part] as number)
-      if (turn?.tenant !== tenant || turn.model !== model) continue
-      const parts = shareParts(fields, turn.fields)
-      if (parts === turn.plan.parts) this.#turns.delete(keys[part] as number)
-      return { earlier: { plan: turn.plan, parts }, keep }
-    }
-    return { earlier: undefined, keep }
+  /** Files the turn with its plan, and gives the plan. */
+  keep(turn: Turn, plan: Plan): Plan {
+    turn.plan = plan
+    if (turn.bytes >= LEAST_BYTES) this.#filed.set(turn.hash, turn, turn.bytes + plan.words.byteLength)
+    return plan
   }
 
   forget(tenant: string | undefined): void {
-    for (const [key, turn] of [...this.#turns.entries()])
-      if ((tenant ?? turn.tenant) === turn.tenant) this.#turns.delete(key)
+    this.#filed.deleteWhere((turn) => (tenant ?? turn.tenant) === turn.tenant)
+  }
+
+  #addSeed(model: TurnModel): number {
+    const seed = randomInt(2 ** 30)
+    this.#seeds.set(model, seed)
+    return seed
   }
 }
 
-function foldText(seed: number, text: string): number {
-  let hash = seed
-  for (let index = 0; index < text.length; index++) hash = fold(hash, text.charCodeAt(index))
-  return hash
+function sample(part: PromptPart | undefined): number {
+  if (part?.kind === 'text' || part?.kind === 'reasoning') return sampleOf(part.text)
+  if (part?.kind === 'tool_result') return fold(sampleOf(part.callId), sampleOf(part.text))
+  if (part?.kind === 'tool_call') return fold(sampleOf(part.id), sampleOf(part.arguments))
+  return part?.kind === 'tool' ? sampleOf(part.description) : 0
 }
 
-/** Counts the parts that two prompts begin with. The new one takes over the old strings, so that its own die young. */
-function shareParts(now: Fields, before: Fields): number {
-  let parts = 0
-  for (let field = 0; field < now.texts.length && field < before.texts.length; field++) {
-    const text = before.texts[field] as string
-    if (now.descriptors[field] !== before.descriptors[field] || now.texts[field] !== text) break
-    now.texts[field] = text
-    if (now.starts[parts + 1] === field + 1) parts++
-  }
-  return parts
+function bytesOf(source: PromptPart | undefined, { labels, text }: Fields): number {
+  let length = text.length + (source?.kind === 'reasoning' ? source.payload.length : 0)
+  for (let label = 0; label < labels.length; label++) length += (labels[label] as string).length
+  return BYTES_PER_PART + 2 * length
 }

@@ -2,8 +2,8 @@ import type { ChatTemplate, Planner as NativePlanner, Tokenizer } from '#binding
 import type { Prompt } from '../conversation/prompt.ts'
 import { callNative, native } from '../native/index.ts'
 import { onThreadPool } from '../native/thread-pool.ts'
-import { type Fields, type MediaTokens, toFields } from './fields.ts'
-import { LastTurns } from './last-turns.ts'
+import { type Fields, LABEL_DESCRIPTOR, type MediaTokens } from './fields.ts'
+import { LastTurns, type Turn } from './last-turns.ts'
 import { Plan } from './plan.ts'
 import type { Policy } from './policy.ts'
 
@@ -16,9 +16,10 @@ export interface PlannedModel {
   readonly tokenizer: { readonly native: Tokenizer }
 }
 
-const LAST_TURNS_SHARE = 3 / 8
+const LAST_TURNS_SHARE = 5 / 13
 /** Reused, because making a typed array costs as much as planning a short prompt. */
 const DESCRIPTORS = new Uint32Array(4096)
+const MOST_FIELDS_A_PART = 3
 const NO_PLAN = new Uint32Array(1)
 
 type NativePlan = ReturnType<NativePlanner['bindPlan']>
@@ -35,40 +36,31 @@ export class Planner {
   }
 
   plan(prompt: Prompt, model: PlannedModel, tenant: string): Plan | Promise<Plan> {
-    const fields = toFields(prompt.parts, model.policy, model.mediaTokens)
-    const { earlier, keep } = this.#lastTurns.recall(fields, model, tenant)
-    if (earlier && earlier.parts === prompt.parts.length && earlier.parts === earlier.plan.parts) {
-      keep(earlier.plan)
-      return earlier.plan
-    }
+    const turn = this.#lastTurns.recall(prompt, model, tenant)
+    const { plan: earlier, planned: shared } = turn
+    if (earlier?.parts === shared && shared === prompt.parts.length) return this.#lastTurns.keep(turn, earlier)
 
     const planned =
-      (earlier && this.#planAfter(earlier.plan.words, earlier.parts, fields, model, tenant)) ??
-      (this.#planAfter(NO_PLAN, 0, fields, model, tenant) as NonNullable<ReturnType<NativePlan>>)
-    const finish = (words: Uint32Array): Plan => {
-      const plan = new Plan(words)
-      keep(plan)
-      return plan
-    }
-    return 'finish' in planned ? onThreadPool(() => planned.finish()).then(finish) : finish(planned)
+      (earlier && this.#planAfter(earlier.words, shared, turn, model)) ??
+      (this.#planAfter(NO_PLAN, 0, turn, model) as NonNullable<ReturnType<NativePlan>>)
+    if (ArrayBuffer.isView(planned)) return this.#lastTurns.keep(turn, new Plan(planned))
+    return onThreadPool(() => planned.finish()).then((words) => this.#lastTurns.keep(turn, new Plan(words)))
   }
 
-  /** Plans the parts after the first `parts` of an earlier plan. Undefined if Rust has dropped what it needs of those. */
-  #planAfter(
-    earlier: Uint32Array,
-    parts: number,
-    fields: Fields,
-    model: PlannedModel,
-    tenant: string,
-  ): ReturnType<NativePlan> {
+  /** Plans the parts after the first `shared` of an earlier plan. Undefined if Rust has dropped what it needs of those. */
+  #planAfter(earlier: Uint32Array, shared: number, turn: Turn, model: PlannedModel): ReturnType<NativePlan> {
     const { policy, tokenizer, keySpace } = model
     const blockTokens = policy.stores === 'blocks' ? policy.blockTokens : 0
-    const first = fields.starts[parts] as number
-    const texts = fields.texts.slice(first)
-    const descriptors = texts.length <= DESCRIPTORS.length ? DESCRIPTORS : new Uint32Array(texts.length)
-    for (let field = 0; field < texts.length; field++) descriptors[field] = fields.descriptors[first + field] as number
+    const most = MOST_FIELDS_A_PART * (turn.fields.length - shared)
+    const descriptors = most <= DESCRIPTORS.length ? DESCRIPTORS : new Uint32Array(most)
+    const texts: string[] = []
+    for (let part = shared; part < turn.fields.length; part++) {
+      const { labels, text, descriptor } = turn.fields[part] as Fields
+      for (const label of labels) descriptors[texts.push(label) - 1] = LABEL_DESCRIPTOR
+      descriptors[texts.push(text) - 1] = descriptor
+    }
     const plan = this.#bound.get(tokenizer.native) ?? this.#bind(tokenizer.native)
-    return callNative(() => plan(keySpace, tenant, blockTokens, texts, descriptors, earlier, parts))
+    return callNative(() => plan(keySpace, turn.tenant, blockTokens, texts, descriptors, earlier, shared))
   }
 
   #bind(tokenizer: Tokenizer): NativePlan {

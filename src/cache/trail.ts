@@ -1,12 +1,7 @@
-import type { Prompt, Section } from '../conversation/prompt.ts'
+import { fold } from '../conversation/fold.ts'
+import type { Prompt } from '../conversation/prompt.ts'
 import type { Writes } from './cuts.ts'
 import type { Plan } from './plan.ts'
-
-/** Folds a word into a running hash of 30 bits, which V8 keeps unboxed. */
-export function fold(hash: number, word: number): number {
-  const mixed = Math.imul(hash ^ word, 0x9e3779b1)
-  return ((mixed ^ (mixed >>> 15)) + 1) & 0x3fffffff
-}
 
 /**
  * What is remembered of a request in order to explain a later miss: a few short hashes and positions, and no text. It
@@ -44,30 +39,34 @@ export class Trail {
     this.at = at
     this.promptTokens = plan.promptTokens
     const { parts, sections } = prompt
-    const within = (section: Section, index: number): boolean =>
-      index >= sections[section][0] && index < sections[section][1]
+    const messagesEnd = sections.messages[1]
+    let first = sections.messages[0]
+    while (first < messagesEnd && parts[first]?.kind === 'setting') first++
+    for (let index = 0; index < first; index++) this.#addToHead(prompt, plan, index)
+    for (let index = messagesEnd; index < parts.length; index++) this.#addToHead(prompt, plan, index)
+    if (first === messagesEnd) return
 
-    for (let index = 0; index < parts.length; index++) {
-      const digest = plan.digestWord(index)
-      if (parts[index]?.kind === 'setting') this.settings = fold(this.settings, digest)
-      else if (within('messages', index)) {
-        if (this.messageCount++ === 0) {
-          this.opening = fold(0, plan.contentHash(index))
-          this.openingTokens = plan.end(index)
-        }
-        this.messages = fold(this.messages, digest)
-      } else {
-        this.headTokens = plan.end(index)
-        if (within('tools', index)) {
-          this.tools = fold(this.tools, digest)
-          this.toolSet = (this.toolSet + fold(0, digest)) & 0x3fffffff
-        } else {
-          this.system = fold(this.system, digest)
-          this.systemTokens += plan.length(index)
-        }
-      }
+    this.messageCount = messagesEnd - first
+    this.opening = fold(0, plan.contentHash(first))
+    this.openingTokens = plan.end(first)
+    this.messages = messagesAt(prompt, plan, this.messageCount, this)
+    this.tail = tailAt(prompt, plan, this.messageCount, this)
+  }
+
+  #addToHead({ parts, sections }: Prompt, plan: Plan, index: number): void {
+    const digest = plan.digestWord(index)
+    if (parts[index]?.kind === 'setting') {
+      this.settings = fold(this.settings, digest)
+      return
     }
-    if (this.messageCount > 0) this.tail = tailAt(prompt, plan, this.messageCount, this)
+    this.headTokens = plan.end(index)
+    if (index >= sections.tools[0] && index < sections.tools[1]) {
+      this.tools = fold(this.tools, digest)
+      this.toolSet = (this.toolSet + fold(0, digest)) & 0x3fffffff
+    } else {
+      this.system = fold(this.system, digest)
+      this.systemTokens += plan.length(index)
+    }
   }
 
   /** Notes what the request stored. */

@@ -1,8 +1,9 @@
-import { LRUCache } from 'lru-cache'
+import { BoundedMap } from '../bounded-map.ts'
+import { fold } from '../conversation/fold.ts'
 import type { Prompt } from '../conversation/prompt.ts'
 import type { Plan } from './plan.ts'
 import type { Scope } from './store.ts'
-import { fold, messagesAt, type Trail, tailAt } from './trail.ts'
+import { messagesAt, type Trail, tailAt } from './trail.ts'
 
 /** The earlier request that a request is most like. */
 export interface Kin {
@@ -29,25 +30,33 @@ const toolsKey = (trail: Trail): number => fold(5, trail.toolSet)
 
 /** The latest trails, by what a later request could share with them. */
 export class Trails {
-  readonly #latest: LRUCache<number | string, Trail>
+  readonly #latest: BoundedMap<number | string, Trail>
 
   constructor(maxBytes: number) {
-    this.#latest = new LRUCache({
-      maxSize: Math.floor(maxBytes),
-      sizeCalculation: (trail) => BYTES_PER_KEY + 2 * (trail.tenant.length + trail.model.length),
-    })
+    this.#latest = new BoundedMap(maxBytes)
   }
 
   add(trail: Trail): void {
-    if (trail.messageCount > 0) this.#latest.set(tailKey(trail.tail), trail).set(openingKey(trail), trail)
-    if (trail.system && trail.tools) this.#latest.set(systemKey(trail), trail).set(toolsKey(trail), trail)
-    if (trail.headTokens > 0) this.#latest.set(headKey(trail), trail).set(trail.tenant, trail)
+    const latest = this.#latest
+    const bytes = BYTES_PER_KEY + 2 * (trail.tenant.length + trail.model.length)
+    if (trail.messageCount > 0) {
+      latest.set(tailKey(trail.tail), trail, bytes)
+      latest.set(openingKey(trail), trail, bytes)
+    }
+    if (trail.system && trail.tools) {
+      latest.set(systemKey(trail), trail, bytes)
+      latest.set(toolsKey(trail), trail, bytes)
+    }
+    if (trail.headTokens > 0) {
+      latest.set(headKey(trail), trail, bytes)
+      latest.set(trail.tenant, trail, bytes)
+    }
   }
 
   /** In order: the turn that it goes on from, a request with the same head, then ever looser likenesses. */
   findKin(now: Trail, prompt: Prompt, plan: Plan): Kin | undefined {
     const find = (key: number | string): Trail | undefined => {
-      const trail = this.#latest.peek(key)
+      const trail = this.#latest.get(key)
       return trail?.tenant === now.tenant ? trail : undefined
     }
 
@@ -77,9 +86,9 @@ export class Trails {
   }
 
   forget({ model, tenant }: Partial<Scope>): void {
-    for (const [key, trail] of [...this.#latest.entries()]) {
-      if ((model ?? trail.model) === trail.model && (tenant ?? trail.tenant) === trail.tenant) this.#latest.delete(key)
-    }
+    this.#latest.deleteWhere(
+      (trail) => (model ?? trail.model) === trail.model && (tenant ?? trail.tenant) === trail.tenant,
+    )
   }
 }
 

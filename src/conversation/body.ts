@@ -4,7 +4,7 @@ import { callNative, native } from '../native/index.ts'
 import { isObject, type JsonObject, stringify } from './json.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, tooDeep, WIDEST_UNIT } from './limits.ts'
 import { invalid, type Path } from './path.ts'
-import { Survey } from './survey.ts'
+import { Survey, type Surveyed } from './survey.ts'
 
 /** A request body: a parsed object, JSON text, or its UTF-8 bytes. It is never modified. */
 export type BodyInput = object | string | Uint8Array | ArrayBuffer
@@ -46,16 +46,17 @@ export class RequestBody {
     this.#base = base
   }
 
-  static from(input: unknown): RequestBody {
+  static from(input: unknown, surveyed?: Surveyed): RequestBody {
     if (input instanceof RequestBody) return input
-    if (typeof input === 'string') return RequestBody.#parse(input, Buffer.byteLength(input))
-    if (input instanceof Uint8Array || input instanceof ArrayBuffer) return RequestBody.#parse(input, input.byteLength)
+    if (typeof input === 'string') return RequestBody.#parse(input, Buffer.byteLength(input), surveyed)
+    if (input instanceof Uint8Array || input instanceof ArrayBuffer)
+      return RequestBody.#parse(input, input.byteLength, surveyed)
     if (!isObject(input)) throw invalid(['body'], 'must be a JSON object, its text or its bytes')
-    if (new Survey(input).size * WIDEST_UNIT > MAX_BODY_BYTES) new Survey(input, true)
+    if (new Survey(input, surveyed).size * WIDEST_UNIT > MAX_BODY_BYTES) new Survey(input, undefined, true)
     return new RequestBody(input)
   }
 
-  static #parse(input: string | Uint8Array | ArrayBuffer, bytes: number): RequestBody {
+  static #parse(input: string | Uint8Array | ArrayBuffer, bytes: number, surveyed: Surveyed | undefined): RequestBody {
     if (bytes > MAX_BODY_BYTES) throw bodyTooLarge()
     if (bytes > SCAN_FIRST_LENGTH) {
       const encoded = typeof input === 'string' ? Buffer.from(input) : input
@@ -72,7 +73,7 @@ export class RequestBody {
       throw new CachemeterError('invalid_json', `body is not valid JSON: ${messageOf(cause)}`, { param: 'body', cause })
     }
     if (!isObject(value)) throw invalid(['body'], 'must be a JSON object')
-    return new RequestBody(value, text, new Survey(value).lossy ? new Source(text) : undefined)
+    return new RequestBody(value, text, new Survey(value, surveyed).lossy ? new Source(text) : undefined)
   }
 
   /** Whether `value` differs from the text that it came from, so that only `json` gives it exactly. */

@@ -116,6 +116,8 @@ export interface Conversation {
   readonly system: readonly Part[]
   readonly tools: readonly (ToolPart | OtherPart)[]
   readonly messages: readonly Part[]
+  /** False spares a look at every part. Whoever empties a text must set it. */
+  readonly hasEmptyText: boolean
   readonly settings: Readonly<Partial<Record<SettingName, Setting>>>
   /** The request's own `cache_control`, which marks its last eligible part. */
   readonly marker: Marker | undefined

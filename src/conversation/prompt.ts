@@ -33,37 +33,45 @@ export interface Prompt {
   readonly sections: Readonly<Record<Section, readonly [start: number, end: number]>>
 }
 
+const NOWHERE: Prompt['sections'][Section] = [0, 0]
+
+const isNotEmpty = (part: Part): boolean => part.kind !== 'text' || part.text !== ''
 const isWebTool = (part: Part): boolean => part.kind === 'other' && /^web_(search|fetch)/.test(part.type)
 
 export function toPrompt(conversation: Conversation, rules: PromptRules): Prompt {
-  const lists: Record<Section, readonly Part[]> = {
-    system: conversation.system,
-    tools: conversation.tools,
-    messages: rules.keepsReasoning ? conversation.messages : withoutEarlierReasoning(conversation.messages),
-  }
+  let { system, tools, messages }: Record<Section, readonly Part[]> = conversation
+  if (!rules.keepsReasoning) messages = withoutEarlierReasoning(messages)
+  if (conversation.hasEmptyText) [system, messages] = [system.filter(isNotEmpty), messages.filter(isNotEmpty)]
   // Anthropic describes its web tools in the system prompt, so turning them on keeps the other tools cached.
-  if (rules.settings.system?.includes('webSearch') && conversation.tools.some(isWebTool)) {
-    lists.system = [...conversation.tools.filter(isWebTool), ...conversation.system]
-    lists.tools = conversation.tools.filter((tool) => !isWebTool(tool))
+  if (rules.settings.system?.includes('webSearch') && tools.some(isWebTool)) {
+    system = [...tools.filter(isWebTool), ...system]
+    tools = tools.filter((tool) => !isWebTool(tool))
   }
 
-  const parts: PromptPart[] = conversation.history.slice()
-  const sections: Record<Section, [number, number]> = { system: [0, 0], tools: [0, 0], messages: [0, 0] }
-  addSettings(parts, conversation, rules.settings.start)
+  let parts = withSettings(conversation.history, conversation, rules.settings.start)
+  const sections = { system: NOWHERE, tools: NOWHERE, messages: NOWHERE }
   for (const section of rules.order) {
-    sections[section][0] = parts.length
-    addSettings(parts, conversation, rules.settings[section])
-    for (const part of lists[section]) if (part.kind !== 'text' || part.text !== '') parts.push(part)
-    sections[section][1] = parts.length
+    const start = parts.length
+    parts = withSettings(parts, conversation, rules.settings[section])
+    const list = section === 'system' ? system : section === 'tools' ? tools : messages
+    if (list.length > 0) parts = parts.concat(list)
+    sections[section] = [start, parts.length]
   }
   return { parts, sections }
 }
 
-function addSettings(parts: PromptPart[], conversation: Conversation, names: readonly SettingName[] = []): void {
+function withSettings(
+  parts: readonly PromptPart[],
+  conversation: Conversation,
+  names: readonly SettingName[] | undefined,
+): readonly PromptPart[] {
+  if (names === undefined) return parts
+  let all = parts
   for (const name of names) {
     const setting = conversation.settings[name]
-    if (setting) parts.push({ kind: 'setting', role: 'system', name, json: setting.json, path: setting.path })
+    if (setting) all = [...all, { kind: 'setting', role: 'system', name, json: setting.json, path: setting.path }]
   }
+  return all
 }
 
 function withoutEarlierReasoning(messages: readonly Part[]): readonly Part[] {

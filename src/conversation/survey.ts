@@ -2,6 +2,11 @@ import type { JsonObject } from './json.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, tooDeep } from './limits.ts'
 import { invalid } from './path.ts'
 
+/** Knows how many of the first items of a body's list an earlier survey has passed and found not lossy. */
+export interface Surveyed {
+  list(key: string, sent: readonly unknown[]): { readonly shared: number; readonly size: number } | undefined
+}
+
 /** One walk over a parsed value: holds it to the limits, and sees whether `JSON.parse` may have changed it. */
 export class Survey {
   /** A lower bound on the bytes of its JSON. */
@@ -9,10 +14,12 @@ export class Survey {
   /** Whether it holds an integer-like key, which `JSON.parse` moves, or a number that it may have rounded. */
   lossy = false
   #field = 'body'
+  readonly #surveyed: Surveyed | undefined
   readonly #inBytes: boolean
 
   /** A string counts as its length, or with `inBytes` as its UTF-8, which takes a pass over it. */
-  constructor(value: unknown, inBytes = false) {
+  constructor(value: unknown, surveyed?: Surveyed, inBytes = false) {
+    this.#surveyed = surveyed
     this.#inBytes = inBytes
     this.#visit(value, 0)
   }
@@ -31,7 +38,11 @@ export class Survey {
     if (depth > MAX_DEPTH) throw tooDeep(this.#field)
     this.size += 2
     if (Array.isArray(value)) {
-      for (let index = 0; index < value.length && this.size <= MAX_BODY_BYTES; index++) this.#visit(value[index], depth)
+      const known = depth === 2 ? this.#surveyed?.list(this.#field, value) : undefined
+      this.size += known?.size ?? 0
+      for (let index = known?.shared ?? 0; index < value.length && this.size <= MAX_BODY_BYTES; index++) {
+        this.#visit(value[index], depth)
+      }
     } else {
       for (const key in value) {
         if (depth === 1) this.#field = key

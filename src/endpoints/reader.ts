@@ -15,27 +15,33 @@ import type {
 import { isObject, type JsonObject, stringify } from '../conversation/json.ts'
 import { MAX_PARTS, tooManyParts } from '../conversation/limits.ts'
 import { invalid, type Path } from '../conversation/path.ts'
-import type { SchemaWriter } from '../conversation/schemas.ts'
+import type { RecalledList, Recollection } from '../conversation/recollection.ts'
 import { asObject, listAt, optionalObjectAt, stringAt } from './fields.ts'
 
+const NO_PATH: Path = []
 const ATTRIBUTION_LINE = /^x-anthropic-billing-header:.*[\r\n]*/
 
 /** Reads one content block of an endpoint's format into the reader. */
 export type BlockReader = (reader: Reader, role: Role, block: JsonObject, path: Path) => void
 
+type ItemReader = (reader: Reader, item: JsonObject, path: Path) => void
+
 /** Collects the parts that an endpoint finds in a request, and applies the rules that all three share. */
 export class Reader {
   readonly body: RequestBody
   readonly #readBlock: BlockReader
-  readonly #writeSchema: SchemaWriter | undefined
+  readonly #recollection: Recollection | undefined
   readonly #history: OtherPart[] = []
-  readonly #tools: (ToolPart | OtherPart)[] = []
+  #tools: (ToolPart | OtherPart)[] = []
   /** System and messages together: `finish` parts them. */
-  readonly #parts: Part[] = []
+  #parts: Part[] = []
   readonly #settings: Partial<Record<SettingName, Setting>> = {}
+  /** An item that makes a setting is more than its parts. */
+  #settingsMade = 0
+  #hasEmptyText = false
 
-  constructor(body: RequestBody, readBlock: BlockReader, writeSchema: SchemaWriter | undefined) {
-    this.#writeSchema = writeSchema
+  constructor(body: RequestBody, readBlock: BlockReader, recollection: Recollection | undefined) {
+    this.#recollection = recollection
     this.body = body
     this.#readBlock = readBlock
   }
@@ -46,6 +52,7 @@ export class Reader {
 
   add(part: Part): void {
     this.#checkRoom(part)
+    if (part.kind === 'text' && part.text === '') this.#hasEmptyText = true
     this.#parts.push(part)
   }
 
@@ -58,12 +65,6 @@ export class Reader {
 
   #checkRoom({ path }: Part): void {
     if (this.#parts.length + this.#tools.length >= MAX_PARTS) throw tooManyParts(String(path[0]))
-  }
-
-  /** The JSON of the schema at `key` of a tool's definition. */
-  schema(tool: string, schema: JsonObject, definedAt: Path, key: string): string {
-    if (this.#writeSchema && !this.body.lossy) return this.#writeSchema(tool, schema)
-    return this.body.json(schema, [...definedAt, key])
   }
 
   text(role: Role, text: string, path: Path): void {
@@ -140,13 +141,40 @@ export class Reader {
     else this.mark(message, path, start)
   }
 
-  /** Calls `read` with each object in the request's list `key`. */
-  each(key: string, read: (reader: Reader, item: JsonObject, path: Path) => void): void {
-    const items = listAt(this.body.value, key, [])
-    for (let index = 0; index < items.length; index++) {
+  /** Calls `read` with each object in the request's list `key`, but for the first ones whose parts are known. */
+  each(key: string, read: ItemReader): void {
+    const items = listAt(this.body.value, key, NO_PATH)
+    const list = this.#recollection?.list(key, items)
+    if (list !== undefined) this.#parts = joined(this.#parts, list.parts())
+    this.#readList(key, items, read, list, this.#parts)
+  }
+
+  eachTool(key: string, read: ItemReader): void {
+    const items = listAt(this.body.value, key, NO_PATH)
+    if (items.length === 0) return
+    const list = this.#recollection?.list(key, items)
+    if (list !== undefined) this.#tools = joined(this.#tools, list.parts() as (ToolPart | OtherPart)[])
+    this.#readList(key, items, read, list, this.#tools)
+  }
+
+  #readList(
+    key: string,
+    items: readonly unknown[],
+    read: ItemReader,
+    list: RecalledList | undefined,
+    parts: Part[],
+  ): void {
+    if (this.#parts.length + this.#tools.length > MAX_PARTS) throw tooManyParts(key)
+    const settingsMade = this.#settingsMade
+    let learner = list
+    for (let index = list?.shared ?? 0; index < items.length; index++) {
       const path = [key, index]
-      read(this, asObject(items[index], path), path)
+      const item = asObject(items[index], path)
+      const start = parts.length
+      read(this, item, path)
+      if (settingsMade !== this.#settingsMade || !learner?.learn(item, parts, start)) learner = undefined
     }
+    list?.keep()
   }
 
   /** Keeps a field that points to history held elsewhere. */
@@ -158,7 +186,9 @@ export class Reader {
   }
 
   setting(name: SettingName, value: unknown, path: Path): void {
-    if (value != null) this.#settings[name] = { json: this.body.json(value, path), path }
+    if (value == null) return
+    this.#settings[name] = { json: this.body.json(value, path), path }
+    this.#settingsMade++
   }
 
   /** `auto` is what no choice means, and a named tool is spelled alike on every endpoint. */
@@ -188,11 +218,16 @@ export class Reader {
       system: withoutAttribution(this.#parts.slice(0, opening)),
       tools: this.#tools,
       messages: this.#parts.slice(opening),
+      hasEmptyText: this.#hasEmptyText,
       settings: this.#settings,
       marker: markerOf(request, []),
       markerOptions: options == null ? undefined : { value: options, path: ['prompt_cache_options'] },
     }
   }
+}
+
+function joined<T>(first: T[], second: T[]): T[] {
+  return first.length === 0 ? second : first.concat(second)
 }
 
 /** A message's path has two steps, and a literal is several times quicker than a spread. */

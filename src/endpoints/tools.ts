@@ -22,7 +22,7 @@ export function functionTool(
     role: 'system',
     name,
     description: textAt(definition, 'description', definedAt),
-    schema: !schema || takesNothing(schema) ? NO_ARGUMENTS : reader.schema(name, schema, definedAt, schemaKey),
+    schema: !schema || takesNothing(schema) ? NO_ARGUMENTS : reader.body.json(schema, [...definedAt, schemaKey]),
     strict: definition.strict === true,
     custom: false,
     path,

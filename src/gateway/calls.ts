@@ -86,9 +86,8 @@ export class Calls {
       if (!ledger.healthy) throw new CachemeterError('unavailable', 'the usage log cannot be written at the moment')
       const received = performance.now()
       const { tenant } = caller
-      const sent = RequestBody.from(bytes)
-      if (endpoint === 'responses') expanded = await history.expand(tenant, sent)
-      call = await meter.begin({ endpoint, body: expanded?.body ?? sent, tenant })
+      if (endpoint === 'responses') expanded = await history.expand(tenant, RequestBody.from(bytes))
+      call = await meter.begin({ endpoint, body: expanded?.body ?? bytes, tenant })
       const { departure } = client
       if (departure.aborted) throw clientLeft()
       return this.#forward({ call, caller, departure, overheadMs: 0, sent: undefined }, received, expanded)
@@ -182,7 +181,8 @@ export class Calls {
 
   #end({ call, caller, departure, overheadMs, sent }: OpenCall, { receipt, error, left }: RelayOutcome): void {
     const { metrics, log } = this.#services
-    const { id, at, tenant, model, conversation } = call.begun
+    const { id } = call
+    const { at, tenant, model, conversation } = call.begun
     const { endpoint } = conversation
     const status = left || departure.aborted ? CLIENT_LEFT : (error?.status ?? 200)
     this.#open.delete(id)

@@ -88,5 +88,6 @@ async function ownTokens(counted: Counted): Promise<Uint32Array> {
     (part) =>
       !isMedia(part) && part.kind !== 'other' && part.kind !== 'setting' && (part.kind !== 'reasoning' || part.text),
   )
-  return model.tokenizer.encode(toFields(written, model.policy, model.mediaTokens).texts.join('\n'))
+  const fields = written.map((part) => toFields(part, model.policy, model.mediaTokens))
+  return model.tokenizer.encode(fields.flatMap(({ labels, text }) => [...labels, text]).join('\n'))
 }

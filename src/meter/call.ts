@@ -8,8 +8,10 @@ import type { Trails } from '../cache/trails.ts'
 import type { Conversation, Endpoint } from '../conversation/conversation.ts'
 import type { ReportedCounts, TokenCounts } from '../conversation/counts.ts'
 import type { Prompt } from '../conversation/prompt.ts'
+import type { KnownLists } from '../conversation/recollection.ts'
 import { readUsage, type Usage, writeUsage } from '../endpoints/usage.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
+import { newCallId } from './call-id.ts'
 import { countRequest, type TokenCount } from './count.ts'
 import {
   type EngineOptions,
@@ -54,6 +56,7 @@ export interface Call<E extends Endpoint = Endpoint> {
 
 /** What all calls of a meter share. */
 export interface Services {
+  readonly lists: KnownLists
   readonly planner: Planner
   readonly store: Store
   readonly trails: Trails
@@ -65,7 +68,6 @@ export interface Services {
 
 /** All that `begin` found out. */
 export interface Begun extends Outcome {
-  readonly id: string
   readonly at: number
   readonly tenant: string
   readonly labels: Record<string, string>
@@ -76,13 +78,13 @@ export interface Begun extends Outcome {
 }
 
 export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
-  readonly id: string
   readonly promptTokens: number
   readonly matchedTokens: number
   readonly begun: Begun
   /** Whether the engine gets the request as `engineRequest` writes it. */
   forwarded = false
   readonly #services: Services
+  #id: string | undefined
   #aborted = false
   /** Whether the store took the commit, once one was made. */
   #stored: boolean | Promise<boolean> | undefined
@@ -90,12 +92,18 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   #settling: Promise<Receipt<E>> | undefined
   #receipt: Receipt<E> | undefined
 
-  constructor(services: Services, begun: Begun) {
+  constructor(services: Services, begun: Begun, id: string | undefined) {
     this.#services = services
     this.begun = begun
-    this.id = begun.id
+    this.#id = id
     this.promptTokens = begun.plan.promptTokens
     this.matchedTokens = begun.cuts.position(begun.match.depth)
+  }
+
+  /** Made when it is first needed, which for most calls is after the engine has been asked. */
+  get id(): string {
+    this.#id ??= newCallId()
+    return this.#id
   }
 
   get cacheSalt(): string {

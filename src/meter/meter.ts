@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os'
 import type { Receipt } from '../billing/receipt.ts'
+import { BoundedMap } from '../bounded-map.ts'
 import { cutsFor } from '../cache/cuts.ts'
 import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import { openStore } from '../cache/open-store.ts'
@@ -12,13 +13,12 @@ import type { Endpoint } from '../conversation/conversation.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, WIDEST_UNIT } from '../conversation/limits.ts'
 import { invalid } from '../conversation/path.ts'
 import { toPrompt } from '../conversation/prompt.ts'
-import { Schemas } from '../conversation/schemas.ts'
+import { type KnownLists, Recollection } from '../conversation/recollection.ts'
 import { readRequest } from '../endpoints/read.ts'
 import { readUsage } from '../endpoints/usage.ts'
 import { CachemeterError } from '../errors.ts'
 import { cacheSalts } from './cache-salts.ts'
 import { type Call, MeteredCall, type Services } from './call.ts'
-import { newCallId } from './call-id.ts'
 import { countRequest, type TokenCount } from './count.ts'
 import { ANY_MODEL, type Model, type ModelInfo, Models } from './models.ts'
 import type { MeterOptions, ModelSettings } from './options.ts'
@@ -56,9 +56,9 @@ export interface Meter {
 const DEFAULT_MEMORY_BYTES = 256 * 1024 * 1024
 // What these leave is for the allocator's slack and the buffers that are reused.
 const INDEX_SHARE = 10 / 32
-const TEXT_SHARE = 17 / 32
+const TEXT_SHARE = 13 / 32
 const TRAIL_SHARE = 2 / 32
-const SCHEMA_SHARE = 1 / 32
+const LIST_SHARE = 5 / 32
 const MOST_DEFAULT_THREADS = 4
 const NO_BREAKPOINTS: readonly Breakpoint[] = []
 /** No tenant can have this name. */
@@ -81,12 +81,10 @@ export function createMeter(options: MeterOptions = {}): Promise<Meter> {
 /** The meter, with what the gateway and the analysis need beyond the public interface. */
 export class CacheMeter implements Meter {
   readonly services: Services
-  readonly #schemas: Schemas
   #models: Models
   #configuring: Promise<unknown> = Promise.resolve()
 
-  private constructor(services: Services, models: Models, schemas: Schemas) {
-    this.#schemas = schemas
+  private constructor(services: Services, models: Models) {
     this.services = services
     this.#models = models
   }
@@ -99,10 +97,10 @@ export class CacheMeter implements Meter {
     const threads = options.maxThreads ?? Math.min(availableParallelism(), MOST_DEFAULT_THREADS)
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
     const trails = new Trails(maxMemoryBytes * TRAIL_SHARE)
+    const lists: KnownLists = new BoundedMap(maxMemoryBytes * LIST_SHARE)
     return new CacheMeter(
-      { planner, store, trails, secret, cacheSalt: cacheSalts(secret), onReceipt, closed: false },
+      { lists, planner, store, trails, secret, cacheSalt: cacheSalts(secret), onReceipt, closed: false },
       models,
-      new Schemas(maxMemoryBytes * SCHEMA_SHARE),
     )
   }
 
@@ -113,9 +111,9 @@ export class CacheMeter implements Meter {
   async begin<E extends Endpoint>(request: CallRequest<E>): Promise<MeteredCall<E>> {
     this.#refuseIfClosed()
     checkCallRequest(request)
-    const { tenant, at = Date.now(), id = newCallId() } = request
+    const { endpoint, tenant, at = Date.now(), id } = request
     const labels = { ...request.labels }
-    const conversation = readRequest(request.endpoint, request.body, this.#schemas.writerFor(tenant))
+    const conversation = readRequest(endpoint, request.body, new Recollection(this.services.lists, tenant, endpoint))
     const model = this.model(conversation.model)
     const { policy } = model
     const prompt = toPrompt(conversation, policy)
@@ -133,8 +131,8 @@ export class CacheMeter implements Meter {
     const trail = new Trail(prompt, plan, { tenant, model: model.name, at })
     trail.hadMarkers = breakpoints.length > 0
     const kin = this.services.trails.findKin(trail, prompt, plan)
-    const begun = { id, at, tenant, labels, conversation, model, policy, prompt, plan, cuts, match, trail, kin }
-    return new MeteredCall(this.services, begun)
+    const begun = { at, tenant, labels, conversation, model, policy, prompt, plan, cuts, match, trail, kin }
+    return new MeteredCall(this.services, begun, id)
   }
 
   async record<E extends Endpoint>(request: RecordRequest<E>): Promise<Receipt<E>> {
@@ -209,7 +207,7 @@ export class CacheMeter implements Meter {
 
   #forgetText(tenant: string | undefined): void {
     this.services.planner.forget(tenant)
-    this.#schemas.forget(tenant)
+    this.services.lists.deleteWhere((list) => (tenant ?? list.tenant) === list.tenant)
   }
 
   #refuseIfClosed(): void {

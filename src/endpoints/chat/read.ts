@@ -2,7 +2,7 @@ import type { RequestBody } from '../../conversation/body.ts'
 import type { Conversation, Role } from '../../conversation/conversation.ts'
 import type { JsonObject } from '../../conversation/json.ts'
 import type { Path } from '../../conversation/path.ts'
-import type { SchemaWriter } from '../../conversation/schemas.ts'
+import type { Recollection } from '../../conversation/recollection.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
 import { Reader, requireMessages, roleOf } from '../reader.ts'
@@ -11,12 +11,12 @@ import { customArguments, customTool, functionTool } from '../tools.ts'
 const FUNCTION_ARGUMENTS: Path = ['function', 'arguments']
 const ARGUMENTS: Path = ['arguments']
 
-export function readChat(body: RequestBody, writeSchema?: SchemaWriter): Conversation {
+export function readChat(body: RequestBody, recollection?: Recollection): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, writeSchema)
+  const reader = new Reader(body, readBlock, recollection)
   requireMessages(request)
-  reader.each('tools', readTool)
-  reader.each('functions', readBareFunction)
+  reader.eachTool('tools', readTool)
+  reader.eachTool('functions', readBareFunction)
   reader.each('messages', readMessage)
   reader.setting('effort', request.reasoning_effort, ['reasoning_effort'])
   reader.setting('outputFormat', request.response_format, ['response_format'])

@@ -2,7 +2,7 @@ import type { RequestBody } from '../../conversation/body.ts'
 import type { Conversation, MediaSource, Role } from '../../conversation/conversation.ts'
 import { isObject, type JsonObject, stringify } from '../../conversation/json.ts'
 import type { Path } from '../../conversation/path.ts'
-import type { SchemaWriter } from '../../conversation/schemas.ts'
+import type { Recollection } from '../../conversation/recollection.ts'
 import { objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { urlSource } from '../media.ts'
 import { Reader, requireMessages, roleOf } from '../reader.ts'
@@ -10,13 +10,13 @@ import { functionTool } from '../tools.ts'
 
 const INPUT: Path = ['input']
 
-export function readMessages(body: RequestBody, writeSchema?: SchemaWriter): Conversation {
+export function readMessages(body: RequestBody, recollection?: Recollection): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, writeSchema)
+  const reader = new Reader(body, readBlock, recollection)
   requireMessages(request)
   if (isObject(request.thread) && request.thread.previous_message_id != null) reader.history('thread')
-  reader.each('tools', readTool)
-  reader.each('mcp_servers', readHostedTool)
+  reader.eachTool('tools', readTool)
+  reader.eachTool('mcp_servers', readHostedTool)
   reader.content('system', request, 'system', [])
   reader.each('messages', readMessage)
 

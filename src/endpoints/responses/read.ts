@@ -2,7 +2,7 @@ import type { RequestBody } from '../../conversation/body.ts'
 import type { Conversation, Role, ToolPart } from '../../conversation/conversation.ts'
 import { isObject, type JsonObject } from '../../conversation/json.ts'
 import { invalid, type Path } from '../../conversation/path.ts'
-import type { SchemaWriter } from '../../conversation/schemas.ts'
+import type { Recollection } from '../../conversation/recollection.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
 import { Reader, roleOf } from '../reader.ts'
@@ -11,11 +11,11 @@ import { customArguments, customTool, functionTool, namespacedName } from '../to
 const HISTORY_KEYS = ['previous_response_id', 'conversation', 'prompt']
 const ARGUMENTS: Path = ['arguments']
 
-export function readResponses(body: RequestBody, writeSchema?: SchemaWriter): Conversation {
+export function readResponses(body: RequestBody, recollection?: Recollection): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, writeSchema)
+  const reader = new Reader(body, readBlock, recollection)
   for (const key of HISTORY_KEYS) reader.history(key)
-  reader.each('tools', readTool)
+  reader.eachTool('tools', readTool)
   reader.text('system', textAt(request, 'instructions', []), ['instructions'])
 
   const { input } = request
