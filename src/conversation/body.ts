@@ -87,6 +87,16 @@ export class RequestBody {
     return exact ?? stringify(value)
   }
 
+  /**
+   * Lets go of the text and of these members of `value`, which is ours if it came as text. An open call would otherwise
+   * hold each message twice more, and the garbage collector would copy all of it.
+   */
+  release(keys: readonly string[]): void {
+    if (this.text === undefined) return
+    this.text = undefined
+    for (const key of keys) if (this.value[key] !== undefined) this.value[key] = undefined
+  }
+
   /** The object at `path` as a body of its own, such as the request within a log line. */
   within(value: JsonObject, path: Path): RequestBody {
     return new RequestBody(value, undefined, this.#source, [...this.#base, ...path])

@@ -16,6 +16,7 @@ import { Delivery, type EngineReply } from './engines/reply-handler.ts'
 import { asSent, type Expanded, type History } from './history/history.ts'
 import { describeFailure, logFailure } from './log.ts'
 import type { Metrics } from './metrics.ts'
+import { OpenCalls } from './open-calls.ts'
 import type { Caller, GatewayLog, GatewayOptions } from './options.ts'
 import type { Sent } from './routing/replicas.ts'
 
@@ -46,6 +47,12 @@ interface OpenCall {
 }
 
 const POLL_MS = 10
+/** What nothing reads once the engine's request is written. A Response object repeats the tools. */
+const ONLY_FORWARDED: Record<Endpoint, readonly string[]> = {
+  chat: ['messages', 'tools'],
+  responses: ['input'],
+  messages: ['messages', 'tools'],
+}
 
 export function shuttingDown(): CachemeterError {
   return new CachemeterError('unavailable', 'the gateway is shutting down')
@@ -54,7 +61,7 @@ export function shuttingDown(): CachemeterError {
 /** Takes each call from its key to its receipt. */
 export class Calls {
   readonly #services: CallServices
-  readonly #open = new Map<string, OpenCall>()
+  readonly #open = new OpenCalls<OpenCall>()
   /** Calls that were let in and have not yet gone to an engine. */
   #preparing = 0
   #drainedBy = Infinity
@@ -139,7 +146,7 @@ export class Calls {
   async abandonAfter(delayMs: number): Promise<void> {
     const deadline = performance.now() + delayMs
     while (this.#open.size > 0 && performance.now() < deadline) await sleep(POLL_MS)
-    for (const { departure } of this.#open.values()) departure.abort()
+    for (const { departure } of this.#open.all()) departure.abort()
     while (this.#open.size > 0) await sleep(POLL_MS)
   }
 
@@ -151,8 +158,10 @@ export class Calls {
     const remember = expanded?.remember
     const delivery = new Delivery(departure)
     const sending = engine.send(call, engineBody(call, engine.options), delivery)
+    const { endpoint, body } = call.begun.conversation
+    body.release(ONLY_FORWARDED[endpoint])
     open.overheadMs = performance.now() - received
-    this.#open.set(call.id, open)
+    this.#open.add(call.id, open)
 
     const answering = sending.then((sent) => {
       open.sent = sent

@@ -14,10 +14,18 @@ export interface Sink {
 interface Group {
   readonly rows: string[]
   readonly written: Promise<void>
+  /** Resolves when it is worth a commit. */
+  readonly filled: Promise<void>
   settle(outcome: Promise<void>): void
+  fill(): void
 }
 
 const LARGEST_GROUP = 1000
+/**
+ * A commit costs as much CPU as twenty receipts. Waiting for many more than that would put all of a busy gateway's calls into
+ * one group, and leave the event loop idle while that is written.
+ */
+const WORTH_A_COMMIT = 32
 const LONGEST_GATHERING_MS = 10
 const STALLED_MS = 3000
 const PROBE_MS = 500
@@ -50,7 +58,7 @@ export class GroupWriter {
       group = newGroup()
       this.#waiting.push(group)
     }
-    group.rows.push(row)
+    if (group.rows.push(row) === WORTH_A_COMMIT) group.fill()
     this.#flushing ??= this.#flush()
     return group.written
   }
@@ -70,15 +78,14 @@ export class GroupWriter {
     this.#flushing = undefined
   }
 
-  /** A commit costs as much CPU as twenty receipts, so a group stays open while more keep coming. A lone call never waits. */
+  /** A group stays open while more keep coming, until it is worth a commit. A lone call never waits. */
   async #gather(): Promise<void> {
-    const { rows } = this.#waiting[0] as Group
+    const { rows, filled } = this.#waiting[0] as Group
     const end = performance.now() + LONGEST_GATHERING_MS
-    for (let seen = 0; rows.length > seen && rows.length < LARGEST_GROUP && performance.now() < end; ) {
+    for (let seen = 0; rows.length > seen && rows.length < WORTH_A_COMMIT && performance.now() < end; ) {
       seen = rows.length
-      await sleep(1)
       // Timers run before sockets are read.
-      await nextTurn()
+      await Promise.race([filled, sleep(1).then(() => nextTurn())])
     }
   }
 
@@ -115,5 +122,9 @@ function newGroup(): Group {
   const written = new Promise<void>((resolve) => {
     settle = resolve
   })
-  return { rows: [], written, settle }
+  let fill: Group['fill'] = () => {}
+  const filled = new Promise<void>((resolve) => {
+    fill = resolve
+  })
+  return { rows: [], written, filled, settle, fill }
 }

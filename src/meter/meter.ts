@@ -6,7 +6,7 @@ import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import { openStore } from '../cache/open-store.ts'
 import { Plan } from '../cache/plan.ts'
 import { Planner } from '../cache/planner.ts'
-import { NO_MATCH } from '../cache/store.ts'
+import { KEY_BYTES, NO_MATCH } from '../cache/store.ts'
 import { Trail } from '../cache/trail.ts'
 import { Trails } from '../cache/trails.ts'
 import type { Endpoint } from '../conversation/conversation.ts'
@@ -130,7 +130,9 @@ export class CacheMeter implements Meter {
     const match = 'depth' in matching ? matching : await matching
     const trail = new Trail(prompt, plan, { tenant, model: model.name, at })
     trail.hadMarkers = breakpoints.length > 0
-    const kin = this.services.trails.findKin(trail, prompt, plan)
+    // Only a miss needs explaining.
+    const missed = match.depth === 0 || match.depth * KEY_BYTES < keys.length
+    const kin = missed ? this.services.trails.findKin(trail, prompt, plan) : undefined
     const begun = { at, tenant, labels, conversation, model, policy, prompt, plan, cuts, match, trail, kin }
     return new MeteredCall(this.services, begun, id)
   }
