@@ -26,11 +26,13 @@ type NativePlan = ReturnType<NativePlanner['bindPlan']>
 
 /** Tokenizes what is new in a prompt and hashes it. A short job runs inline, a long one on the thread pool. */
 export class Planner {
+  readonly maxThreads: number
   readonly #native: NativePlanner
   readonly #bound = new WeakMap<Tokenizer, NativePlan>()
   readonly #lastTurns: LastTurns
 
   constructor(secret: string, maxBytes: number, maxThreads: number) {
+    this.maxThreads = maxThreads
     this.#native = new native.Planner(secret, maxBytes * (1 - LAST_TURNS_SHARE), maxThreads)
     this.#lastTurns = new LastTurns(maxBytes * LAST_TURNS_SHARE)
   }

@@ -168,7 +168,9 @@ export class CacheMeter implements Meter {
   }
 
   async warmUp(): Promise<void> {
-    await Promise.all(this.models().map(({ id }) => this.model(id).tokenizer.warmUp()))
+    const threads = Math.min(this.services.planner.maxThreads, MOST_DEFAULT_THREADS)
+    const tokenizers = new Set(this.models().map(({ id }) => this.model(id).tokenizer))
+    await Promise.all([...tokenizers].map((tokenizer) => tokenizer.warmUp(threads)))
   }
 
   models(): ModelInfo[] {

@@ -21,7 +21,7 @@ export async function loadTokenizer(source: TokenizerSource | undefined): Promis
   return {
     ...parts,
     embedded,
-    warmUp: () => tokenizer.warmUp().catch(throwNative),
+    warmUp: (threads = 1) => tokenizer.warmUp(threads).catch(throwNative),
     encode: async (text) => {
       if (text.length > inlineLength) inlineLength = tokenizer.inlineLength
       return text.length <= inlineLength

@@ -14,7 +14,7 @@ export interface TokenizerParts {
 export interface LoadedTokenizer extends TokenizerParts {
   embedded: boolean
   /** Resolves once the tokenizer runs at full speed. The embedded one starts slower, and otherwise speeds up in use. */
-  warmUp(): Promise<void>
+  warmUp(threads?: number): Promise<void>
   /** Adds no special tokens, and reads the spelling of one as plain text. */
   encode(text: string): Promise<Uint32Array>
 }

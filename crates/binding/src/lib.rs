@@ -9,10 +9,6 @@ mod strings;
 pub mod template;
 pub mod tokenizer;
 
-/// Our small allocations stay together, apart from Node's, and our large tables get huge pages where Linux has them.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// JavaScript's numbers are doubles. The cast saturates, and takes NaN as zero.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "fractions and signs mean nothing here")]
 fn whole(number: f64) -> u64 {

@@ -26,10 +26,9 @@ pub fn read_field(
             .map(|()| length)
     };
     // Node ends what it writes with a NUL.
-    let room = buffer.room(copy(ptr::null_mut(), 0)? + 1);
-    let length = copy(room.as_mut_ptr(), room.len())?;
-    buffer.close_field(descriptor, length);
-    Ok(())
+    let least = copy(ptr::null_mut(), 0)? + 1;
+    // SAFETY: Node gives the number of units that it wrote.
+    unsafe { buffer.write_field(descriptor, least, |room| copy(room.as_mut_ptr().cast(), room.len())) }
 }
 
 fn check(status: sys::napi_status) -> Result<()> {

@@ -40,10 +40,10 @@ impl Tokenizer {
         AsyncTask::new(Load::Tiktoken { ranks, pattern, specials })
     }
 
-    /// Resolves once the tokenizer runs at full speed.
+    /// Resolves once the tokenizer runs at full speed on so many threads.
     #[napi(ts_return_type = "Promise<void>")]
-    pub fn warm_up(&self) -> AsyncTask<WarmUp> {
-        AsyncTask::new(WarmUp(Arc::clone(&self.inner)))
+    pub fn warm_up(&self, threads: u32) -> AsyncTask<WarmUp> {
+        AsyncTask::new(WarmUp { tokenizer: Arc::clone(&self.inner), threads: threads as usize })
     }
 
     /// Equal for two tokenizers that are defined alike.
@@ -124,14 +124,17 @@ impl Task for Load {
     }
 }
 
-pub struct WarmUp(Arc<core::Tokenizer>);
+pub struct WarmUp {
+    tokenizer: Arc<core::Tokenizer>,
+    threads: usize,
+}
 
 impl Task for WarmUp {
     type Output = ();
     type JsValue = ();
 
     fn compute(&mut self) -> Result<()> {
-        guard(|| self.0.warm_up())
+        guard(|| self.tokenizer.warm_up(self.threads))
     }
 
     fn resolve(&mut self, _: Env, (): ()) -> Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! Invariant: in a chain of blocks, a parent expires no sooner and was used no earlier than its child, because each
 //! commit renews the whole chain with one lifetime, tail first. So the stored blocks of a chain are always a prefix of
-//! it, as are the live ones, and a lookup need try only a few.
+//! it, as are the live ones, and a lookup can bisect.
 
 mod chunked;
 mod recency;
@@ -10,12 +10,11 @@ mod registry;
 mod table;
 
 use std::cell::LazyCell;
-use std::ops::Range;
 
 use crate::Key;
 use recency::Recency;
 use registry::Registry;
-use table::{Entry, Slot, Table};
+use table::{Slot, Table};
 
 type RawKey = [u8; Key::BYTES];
 
@@ -23,8 +22,6 @@ type RawKey = [u8; Key::BYTES];
 const BYTES_PER_SCOPE: usize = 320;
 /// The share of the memory that is set aside for scopes, as a divisor.
 const SCOPE_SHARE: usize = 3;
-/// About as many loads as a core can have waiting on main memory at once.
-const PROBES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -101,54 +98,18 @@ impl PrefixIndex {
     }
 
     pub fn lookup(&self, keys: &[RawKey], rule: Rule, at: u64) -> Match {
-        let is_live = |entry: &Entry| entry.expires > at;
-        let last_where = |keys: &[RawKey], holds: &dyn Fn(&Entry) -> bool| match rule {
-            Rule::Run => self.end_of_run(keys, holds),
-            Rule::Deepest => self.deepest(keys, holds),
+        if let Some(last) = keys.last_chunk() {
+            self.table.prefetch(last.map(Key));
+        }
+        let entry = |key: &RawKey| self.table.find(Key(*key)).map(|slot| &self.table[slot]);
+        let depth_where = |keys: &[RawKey], holds: &dyn Fn(&RawKey) -> bool| match rule {
+            Rule::Run => run_length(keys, holds),
+            Rule::Deepest => keys.iter().rposition(holds).map_or(0, |index| index + 1),
         };
-        let Some((stored_depth, entry)) = last_where(keys, &|_| true) else { return Match::default() };
-        let live =
-            if is_live(entry) { Some((stored_depth, entry)) } else { last_where(&keys[..stored_depth], &is_live) };
-        let (depth, ttl_seconds) = live.map_or((0, 0), |(depth, entry)| (depth, entry.ttl_seconds));
+        let stored_depth = depth_where(keys, &|key| entry(key).is_some());
+        let depth = depth_where(&keys[..stored_depth], &|key| entry(key).is_some_and(|entry| entry.expires > at));
+        let ttl_seconds = keys[..depth].last().and_then(entry).map_or(0, |entry| entry.ttl_seconds);
         Match { depth, ttl_seconds, stored_depth }
-    }
-
-    /// The depth and entry of the last key whose entry `holds`, given that all before it do.
-    ///
-    /// The usual answers are tried first: the last key, as for a repeat, and the one before it, as for a follow-up.
-    /// Then each round tries a few keys at once, evenly spread over those that are in doubt, starting with the first.
-    fn end_of_run(&self, keys: &[RawKey], holds: &dyn Fn(&Entry) -> bool) -> Option<(usize, &Entry)> {
-        let last = keys.len().checked_sub(1)?;
-        let (mut found, mut doubtful) = self.narrow(keys, 0..keys.len(), [last.saturating_sub(1), last], holds);
-        while !doubtful.is_empty() {
-            let tried: [_; PROBES] = std::array::from_fn(|probe| doubtful.start + doubtful.len() * probe / PROBES);
-            let deeper;
-            (deeper, doubtful) = self.narrow(keys, doubtful, tried, holds);
-            found = deeper.or(found);
-        }
-        found
-    }
-
-    /// Tries the keys at ascending places, and gives the last that holds and the places that are still in doubt.
-    fn narrow<const N: usize>(
-        &self,
-        keys: &[RawKey],
-        mut doubtful: Range<usize>,
-        tried: [usize; N],
-        holds: &dyn Fn(&Entry) -> bool,
-    ) -> (Option<(usize, &Entry)>, Range<usize>) {
-        let mut found = None;
-        for (place, entry) in tried.into_iter().zip(self.table.find_each(tried.map(|place| Key(keys[place])))) {
-            let Some(entry) = entry.filter(|entry| holds(entry)) else { return (found, doubtful.start..place) };
-            (found, doubtful.start) = (Some((place + 1, entry)), place + 1);
-        }
-        (found, doubtful)
-    }
-
-    fn deepest(&self, keys: &[RawKey], holds: &dyn Fn(&Entry) -> bool) -> Option<(usize, &Entry)> {
-        let entry =
-            |key: &RawKey| self.table.find(Key(*key)).map(|slot| &self.table[slot]).filter(|entry| holds(entry));
-        keys.iter().enumerate().rev().find_map(|(place, key)| Some((place + 1, entry(key)?)))
     }
 
     /// Stores or renews each key. A live entry keeps the longer lifetime, and no expiry moves back.
@@ -239,6 +200,18 @@ fn digest(name: &str) -> Key {
     blake3::hash(name.as_bytes()).into()
 }
 
+/// The length of the leading run for which `holds`, given that it holds for no key after that run.
+///
+/// The usual answers are tried first: all, as for a repeat; all but the last, as for a follow-up; and none.
+fn run_length(keys: &[RawKey], holds: &dyn Fn(&RawKey) -> bool) -> usize {
+    match keys {
+        [.., last] if holds(last) => keys.len(),
+        [.., before_last, _] if holds(before_last) => keys.len() - 1,
+        [first, middle @ .., _, _] if holds(first) => 1 + middle.partition_point(holds),
+        _ => 0,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -268,14 +241,12 @@ mod tests {
     }
 
     #[test]
-    fn a_run_is_found_in_an_index_of_many_chunks() {
-        let (keys, mut index) = (chain("a", 100_000), PrefixIndex::new(1 << 26));
-        index.commit(&commit("t", &keys[..70_001], 0));
-        index.commit(&commit("t", &keys[..33_333], 5000));
-        assert_eq!(
-            index.lookup(&keys, Rule::Run, 10_000),
-            Match { depth: 33_333, ttl_seconds: 10, stored_depth: 70_001 }
-        );
+    fn a_run_is_found_in_an_index_of_several_chunks() {
+        let (keys, mut index) = (chain("a", 1_200_000), PrefixIndex::new(1 << 27));
+        index.commit(&commit("t", &keys[..1_100_001], 0));
+        index.commit(&commit("t", &keys[..333_333], 5000));
+        let found = index.lookup(&keys, Rule::Run, 10_000);
+        assert_eq!(found, Match { depth: 333_333, ttl_seconds: 10, stored_depth: 1_100_001 });
     }
 
     #[test]

@@ -6,8 +6,6 @@
 
 use std::ops::{Index, IndexMut};
 
-use prefetch_index::prefetch_index;
-
 use super::chunked::Chunked;
 use super::recency::Links;
 use crate::Key;
@@ -31,8 +29,8 @@ pub struct Entry {
 }
 
 pub struct Table {
-    entries: Chunked<Entry>,
-    buckets: Chunked<Slot>,
+    entries: Chunked<Entry, { 1 << 19 }>,
+    buckets: Chunked<Slot, { 1 << 21 }>,
     free: Slot,
     len: usize,
 }
@@ -64,25 +62,11 @@ impl Table {
         (slot != NO_SLOT).then_some(slot)
     }
 
-    /// [`Self::find`] for several keys. In a large table each step waits on main memory, and this way they wait together.
-    pub fn find_each<const N: usize>(&self, keys: [Key; N]) -> [Option<&Entry>; N] {
-        let mut slots = keys.map(|key| self.buckets[self.bucket_of(key)]);
-        let mut found = [None; N];
-        while slots != [NO_SLOT; N] {
-            for &slot in slots.iter().filter(|&&slot| slot != NO_SLOT) {
-                // An entry can lie across two cache lines.
-                let entry = std::slice::from_ref(&self[slot]);
-                prefetch_index(entry, 0);
-                prefetch_index(entry, 1);
-            }
-            for ((slot, found), key) in slots.iter_mut().zip(&mut found).zip(keys) {
-                if *slot != NO_SLOT {
-                    let entry = &self[*slot];
-                    (*slot, *found) = if entry.key == key { (NO_SLOT, Some(entry)) } else { (entry.chain, None) };
-                }
-            }
-        }
-        found
+    /// Starts to load what finding these keys will read. In a large table each find waits twice on main memory, and
+    /// this way they wait together. Trying eight keys a round in place of bisecting was no quicker.
+    pub fn prefetch(&self, keys: [Key; 2]) {
+        let heads = keys.map(|key| self.buckets[self.bucket_of(key)]);
+        std::hint::black_box(heads.map(|slot| self.entries.get(slot as usize).map(|entry| (entry.key, entry.chain))));
     }
 
     /// Adds an entry that is expired and in no list. The key must be absent.

@@ -86,7 +86,7 @@ impl Planner {
         let root = Root { tokenizer, space: "", tenant, block_tokens: 0 };
         let draft = self.draft(&root, Plan::default(), &mut RecordBuffer::default(), |buffer| {
             let Some(end) = ends.next() else { return Ok(false) };
-            buffer.push_field(Descriptor::RENDERED, &rendered[std::mem::replace(&mut start, end)..end]);
+            buffer.push_field(Descriptor::RENDERED, &rendered[std::mem::replace(&mut start, end)..end])?;
             Ok(true)
         })?;
         Ok(draft.map(Draft::plan).transpose()?.map_or(0, |plan| plan.tokens()))

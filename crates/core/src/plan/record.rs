@@ -1,11 +1,13 @@
 //! A part as JavaScript holds it: its fields in UTF-16, each after a header. Known parts are recognised in this form,
 //! because converting a long history to UTF-8 would cost more than everything else together.
 
+use std::mem::MaybeUninit;
+
 use crate::{Error, Result};
 
 /// The descriptor and the length, each as two units.
 const HEADER_UNITS: usize = 4;
-/// A buffer that one large part has grown past this is not kept.
+/// A longer record takes the buffer with it.
 const MOST_KEPT_UNITS: usize = 1 << 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,56 +56,58 @@ impl Descriptor {
 #[derive(Default)]
 pub struct RecordBuffer {
     units: Vec<u16>,
-    len: usize,
 }
 
 impl RecordBuffer {
-    /// Where to write the next field's text: at least `least` units.
-    pub fn room(&mut self, least: usize) -> &mut [u16] {
-        let start = self.len + HEADER_UNITS;
-        if self.units.len() < start + least {
-            // Fresh zeroed pages cost nothing until they are written, unlike a resize.
-            let mut grown = vec![0; (start + least).next_power_of_two()];
-            grown[..self.len].copy_from_slice(self.record());
-            self.units = grown;
-        }
-        &mut self.units[start..]
-    }
-
-    /// Takes the first `length` units of the room as a field.
+    /// Appends a field, which `write` puts into room for at least `least` units. The room is not cleared first, since
+    /// that would take a third of the time for which a long prompt holds the event loop.
+    ///
+    /// # Safety
+    ///
+    /// `write` must have initialised as many units as it returns, from the start of the room.
     #[expect(clippy::cast_possible_truncation, reason = "numbers are split into halves, and no string has 2^32 units")]
-    pub fn close_field(&mut self, Descriptor(bits): Descriptor, length: usize) {
-        let header = [bits as u16, (bits >> 16) as u16, length as u16, (length >> 16) as u16];
-        self.units[self.len..self.len + HEADER_UNITS].copy_from_slice(&header);
-        self.len += HEADER_UNITS + length;
+    pub unsafe fn write_field(
+        &mut self,
+        Descriptor(bits): Descriptor,
+        least: usize,
+        write: impl FnOnce(&mut [MaybeUninit<u16>]) -> Result<usize>,
+    ) -> Result<()> {
+        self.units.reserve(HEADER_UNITS + least);
+        let (header, room) = self.units.spare_capacity_mut().split_at_mut(HEADER_UNITS);
+        let length = write(room)?;
+        header.write_copy_of_slice(&[bits as u16, (bits >> 16) as u16, length as u16, (length >> 16) as u16]);
+        // SAFETY: the header was just written, and the caller answers for the rest.
+        unsafe { self.units.set_len(self.units.len() + HEADER_UNITS + length) };
+        Ok(())
     }
 
-    pub fn push_field(&mut self, descriptor: Descriptor, text: &str) {
-        let length = encoding_rs::mem::convert_str_to_utf16(text, self.room(text.len()));
-        self.close_field(descriptor, length);
+    pub fn push_field(&mut self, descriptor: Descriptor, text: &str) -> Result<()> {
+        let write = |room: &mut [MaybeUninit<u16>]| {
+            let room = &mut room[..text.len()];
+            room.fill(MaybeUninit::new(0));
+            // SAFETY: every unit was just written.
+            Ok(encoding_rs::mem::convert_str_to_utf16(text, unsafe { room.assume_init_mut() }))
+        };
+        // SAFETY: the length is that of what was converted.
+        unsafe { self.write_field(descriptor, text.len(), write) }
     }
 
     pub fn record(&self) -> &[u16] {
-        &self.units[..self.len]
+        &self.units
     }
 
     /// The record, to keep. A large one takes the buffer with it and is not copied.
     pub(super) fn take(&mut self) -> Box<[u16]> {
-        if self.units.len() <= MOST_KEPT_UNITS {
-            return self.record().into();
-        }
-        let Self { mut units, len } = std::mem::take(self);
-        units.truncate(len);
-        units.into()
+        if self.units.len() <= MOST_KEPT_UNITS { self.record().into() } else { std::mem::take(&mut self.units).into() }
     }
 
     pub fn clear(&mut self) {
-        self.len = 0;
+        self.units.clear();
     }
 
     /// Gives back the memory that a large part took.
     pub fn trim(&mut self) {
-        if self.units.len() > MOST_KEPT_UNITS {
+        if self.units.capacity() > 2 * MOST_KEPT_UNITS {
             *self = Self::default();
         }
     }

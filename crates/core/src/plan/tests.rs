@@ -11,7 +11,8 @@ const TEXT: Descriptor = Descriptor(1 << 3);
 
 fn draft_after(planner: &Arc<Planner>, root: &Root, start: Plan, texts: &[String]) -> Option<Draft> {
     let mut texts = texts[start.parts.len()..].iter();
-    let next = |buffer: &mut RecordBuffer| Ok(texts.next().map(|text| buffer.push_field(TEXT, text)).is_some());
+    let next =
+        |buffer: &mut RecordBuffer| Ok(texts.next().map(|text| buffer.push_field(TEXT, text)).transpose()?.is_some());
     planner.draft(root, start, &mut RecordBuffer::default(), next).unwrap()
 }
 
@@ -113,7 +114,7 @@ fn the_embedded_tokenizer_waits_for_its_tables_off_the_event_loop() {
     let is_quick =
         |text: String| draft_after(&Planner::new("secret", 0, 1), &root, Plan::default(), &[text]).unwrap().is_quick();
     assert!(is_quick("的".repeat(600)) && !is_quick("的".repeat(700)));
-    tokenizer.warm_up().unwrap();
+    tokenizer.warm_up(1).unwrap();
     assert!(is_quick("的".repeat(700)));
 }
 

@@ -139,8 +139,8 @@ impl Backend for Embedded {
         if self.tables.get().is_some() { self.outline.inline_units() } else { LONGEST_EARLY_WORD / WIDEST_UNIT }
     }
 
-    fn warm_up(&self) -> Result<()> {
-        build(&self.tables).map(drop)
+    fn warm_up(&self, threads: usize) -> Result<()> {
+        build(&self.tables)?.warm_up(threads)
     }
 }
 

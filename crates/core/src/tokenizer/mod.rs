@@ -32,9 +32,7 @@ trait Backend: Send + Sync {
     fn inline_units(&self) -> usize {
         self.bytes_per_millisecond()
     }
-    fn warm_up(&self) -> Result<()> {
-        Ok(())
-    }
+    fn warm_up(&self, threads: usize) -> Result<()>;
 }
 
 /// A loaded tokenizer, usable from several threads at once.
@@ -76,10 +74,10 @@ impl Tokenizer {
         Ok(Self { backend: Box::new(pipeline.prepared()), fingerprint })
     }
 
-    /// Blocks until the tokenizer runs at full speed. The embedded one otherwise gets there by itself, once it has
-    /// seen enough text; the others are there from the start.
-    pub fn warm_up(&self) -> Result<()> {
-        self.backend.warm_up()
+    /// Blocks until the tokenizer runs at full speed on so many threads. It otherwise gets there by itself: each thread
+    /// at its first text, and the embedded tokenizer once it has seen enough.
+    pub fn warm_up(&self, threads: usize) -> Result<()> {
+        self.backend.warm_up(threads)
     }
 
     /// BLAKE3 of what defines the tokenizer, equal on every platform.

@@ -65,9 +65,9 @@ impl Pipeline {
         Ok(Self { library, cuts, seams, stages: Stages::default(), cut_before })
     }
 
-    /// Takes now the memory that encoding needs.
+    /// Takes now the memory that encoding on one thread needs.
     pub fn prepared(self) -> Self {
-        self.stages.prepare(&self.library);
+        self.stages.prepare(&self.library, 1);
         self
     }
 
@@ -146,5 +146,10 @@ impl Backend for Pipeline {
             Some(Layout::MarkedSpaces) => 10_000,
             _ => 4_000,
         }
+    }
+
+    fn warm_up(&self, threads: usize) -> Result<()> {
+        self.stages.prepare(&self.library, threads);
+        Ok(())
     }
 }

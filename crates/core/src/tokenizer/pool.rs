@@ -15,6 +15,14 @@ impl<T> Pool<T> {
         spare.unwrap_or_else(make)
     }
 
+    /// Makes values until `count` are spare.
+    pub fn fill(&self, count: usize, make: impl Fn() -> T) {
+        while self.0.lock().len() < count {
+            let value = make();
+            self.0.lock().insert(0, value);
+        }
+    }
+
     pub fn put_back(&self, value: T) {
         self.0.lock().push(value);
     }

@@ -44,12 +44,12 @@ impl Stages {
         matches!(library.get_model(), Model::BPE(_)) && library.get_piece_normalizer().is_none()
     }
 
-    /// Makes the first scratch, which takes a millisecond or more that a call on the event loop should not.
-    pub fn prepare(&self, library: &tokenizers::Tokenizer) {
+    /// Makes the scratches of so many threads. Each takes a few milliseconds that a call should not.
+    pub fn prepare(&self, library: &tokenizers::Tokenizer, threads: usize) {
         if let Model::BPE(bpe) = library.get_model()
             && Self::can_run(library)
         {
-            self.scratches.put_back(self.scratches.take(|| Scratch::new(bpe)));
+            self.scratches.fill(threads, || Scratch::new(bpe));
         }
     }
 
