@@ -6,7 +6,7 @@ import { benchmarkArguments } from './support/corpus.ts'
 import { type Measured, printRows, type Row } from './support/table.ts'
 
 const { folder, quick } = benchmarkArguments()
-const ROUNDS = quick ? 1 : 5
+const ROUNDS = quick ? 1 : 7
 const RUNNER = fileURLToPath(new URL('meter/run-scenario.ts', import.meta.url))
 const FIRST_RECEIPT = `
   import { createMeter } from 'cachemeter'
@@ -33,21 +33,27 @@ function run(
   })
 }
 
-function againstParse(work: string, scenario: ScenarioName, variant: number, unit: string, atMost: number): Row {
+function againstParse(work: string, scenario: ScenarioName, variant: number, unit: string, atMost?: number): Row {
   const read = run(scenario, [variant])
   return {
     work,
     ours: read(variant, 'meter', unit),
     against: read(variant, 'parse', unit, 'JSON.parse'),
-    target: { atMost },
+    ...(atMost && { target: { atMost } }),
   }
 }
 
 function threadRows(): Row[] {
   const read = run('longPrompt', [1, 2])
   const [two, one] = [read(2, 'speed', 'MB/s', 'two'), read(1, 'speed', 'MB/s', 'one')]
+  const apart = run('halves', [1, 2])
   return [
     { work: 'Unseen 4 MB prompt, two threads', ours: two, against: one, target: { atLeast: 1.6 } },
+    {
+      work: '  its halves as unrelated jobs',
+      ours: apart(2, 'speed', 'MB/s', 'two'),
+      against: apart(1, 'speed', 'MB/s', 'one'),
+    },
     { work: '  longest hold of the event loop', ours: read(2, 'hold', 'ms'), target: { atMost: 5 } },
   ]
 }
@@ -105,6 +111,8 @@ printRows(`The meter, on ${folder ? 'real' : 'generated'} conversations`, [
   againstParse('Follow-up turn of 100,000 tokens, Latin-1', 'followUp', 0, 'µs', 0.4),
   againstParse('  not Latin-1', 'followUp', 1, 'µs', 0.4),
   againstParse('All conversations turn by turn, one thread', 'everyTurn', 0, 'ms', 1),
+  againstParse('  once V8 has compiled the code', 'everyTurn', 1, 'ms', 1),
+  againstParse('  only comparing texts and tokenizing the new', 'leastWork', 0, 'ms'),
   againstParse('A 1 KB request seen before', 'smallRequest', 0, 'µs', 15),
   ...threadRows(),
   ...indexRows(),

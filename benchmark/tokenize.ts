@@ -11,7 +11,7 @@ import { type Measured, median, printRows, type Row } from './support/table.ts'
 
 const options = benchmarkArguments()
 const scripts = parseArgs({ strict: false }).values.scripts
-const rounds = options.quick ? 1 : 3
+const rounds = options.quick ? 1 : 5
 const conversations = loadConversations(options)
 const scratch = mkdtempSync(join(tmpdir(), 'cachemeter-benchmark-'))
 process.on('exit', () => rmSync(scratch, { recursive: true }))
@@ -62,11 +62,11 @@ function unseenText(): void {
   const others = otherScripts(typeof scripts === 'string' ? scripts : undefined, options.quick ? 5000 : 150_000)
   const works = [inCalls('conversations', messages), ...others]
   const file = save('unseen.json', works)
-  const { ours, tokenizers, fastokens, gigatoken, gptTokenizer, npmTokenizers } = ENGINES
+  const { ours, oursCold, tokenizers, fastokens, gigatoken, gptTokenizer, npmTokenizers } = ENGINES
   const native = [ours, tokenizers, fastokens, gigatoken]
   const families = options.quick ? [FAMILIES.o200k, FAMILIES.qwen3] : Object.values(FAMILIES)
   const results = families.map((family) => {
-    const engines = family === FAMILIES.o200k ? [...native, gptTokenizer, npmTokenizers] : native
+    const engines = family === FAMILIES.o200k ? [...native, gptTokenizer, npmTokenizers, oursCold] : native
     return {
       family,
       runs: race(
@@ -80,7 +80,7 @@ function unseenText(): void {
   const rows: Row[] = []
   for (const { family, runs } of results) {
     for (const [name, set] of sets) {
-      const [own, crate, fast, giga, gpt, npm] = speeds(runs, set)
+      const [own, crate, fast, giga, gpt, npm, cold] = speeds(runs, set)
       const row = (against: Measured | undefined, atLeast?: number): void => {
         const target = atLeast === undefined ? {} : { target: { atLeast } }
         rows.push({ work: `${family.name}, ${name}`, ours: unnamed(own), against: against ?? ABSENT, ...target })
@@ -89,6 +89,7 @@ function unseenText(): void {
       if (set === works) row(giga)
       if (gpt) row(gpt, 8)
       if (npm) row(npm, 30)
+      if (cold && set[0] === works[0]) row(cold)
     }
   }
   const sizes = works.map((work) => `${work.name} ${megabytes(work).toFixed(1)} MB`).join(', ')

@@ -237,3 +237,18 @@ test('closing refuses new calls, lets open ones finish, then cuts and bills the 
   t.regex(await readRest(endless), /event: response\.failed\n.*shutting down/)
   t.deepEqual(billed, [3, 4])
 })
+
+test('a call is counted by its template after the gateway has let go of its body', async (t) => {
+  const chatTemplate = '{% for message in messages %}{{ message.content }}{% endfor %}{{ tools | tojson }}'
+  const engine = { script: () => ({ content: 'Yes', usage: null }) }
+  const { gateway, json, receipts } = await openGateway(t, { engine, models: { model: { chatTemplate } } })
+  const tools = [{ type: 'function', function: { name: 'pay', parameters: { type: 'object', required: ['sum'] } } }]
+  for (const endpoint of ENDPOINTS) {
+    const request = moveTo(endpoint, { ...LONG, tools })
+    await json(PATHS[endpoint], request.body)
+    const { count } = await gateway.meter.countTokens({ ...request, forwarded: true })
+    const { tokens, promptTokens } = (await receipts()).at(-1)
+    t.is(tokens.input, count)
+    t.not(tokens.input, promptTokens)
+  }
+})

@@ -172,3 +172,22 @@ test('money agrees with decimal arithmetic', async (t) => {
   })
   await fc.assert(property, { seed: 7, numRuns: 300 })
 })
+
+test('a call whose price fails or is malformed stays open, and is billed once by a later settle', async (t) => {
+  const answers = [
+    () => {
+      throw new Error('no price list')
+    },
+    () => undefined,
+    () => ({ input: -1, output: 1 }),
+    () => DOLLAR_A_TOKEN,
+  ]
+  const receipts = []
+  const termsFor = () => ({ priceFor: () => answers.shift()() })
+  const call = await (await meterWith({}, { termsFor, onReceipt: (one) => receipts.push(one) })).begin(chat(body))
+  for (const message of [/priceFor failed: no price list/, /priceFor must be an object/, /priceFor.input must be/]) {
+    await t.throwsAsync(call.settle({ prompt_tokens: 7 }), { code: 'invalid_config', message })
+  }
+  t.is((await call.settle({ prompt_tokens: 7 })).cost.total, '7')
+  t.deepEqual(receipts, [await call.settle()])
+})

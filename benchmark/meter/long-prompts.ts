@@ -22,10 +22,28 @@ async function watchLoop(job: () => Promise<unknown>): Promise<{ time: number; h
   return { time: last - start, hold }
 }
 
+function longText(args: BenchmarkArguments): string {
+  const texts = loadConversations(args).flatMap(({ messages }) => messages.map(({ content }) => content ?? ''))
+  return [...new Set(texts)].join('\n').slice(0, 4_000_000)
+}
+
+/** What a second core gives at best: the same text as two jobs that share nothing, one by one or both at once. */
+export async function halves(atOnce: number, args: BenchmarkArguments): Promise<Record<string, number>> {
+  const meter = await openWarmMeter({ maxThreads: atOnce })
+  const text = longText(args)
+  const [first, second] = [text.slice(0, text.length / 2), text.slice(text.length / 2)]
+  globalThis.gc?.()
+  const { time } = await watchLoop(async () => {
+    const tokenizing = meter.tokenize({ text: first })
+    if (atOnce === 1) await tokenizing
+    await Promise.all([tokenizing, meter.tokenize({ text: second })])
+  })
+  return { speed: Buffer.byteLength(text) / 1000 / time }
+}
+
 export async function longPrompt(maxThreads: number, args: BenchmarkArguments): Promise<Record<string, number>> {
   const meter = await openWarmMeter({ maxThreads })
-  const texts = loadConversations(args).flatMap(({ messages }) => messages.map(({ content }) => content ?? ''))
-  const text = [...new Set(texts)].join('\n').slice(0, 4_000_000)
+  const text = longText(args)
   const body = bodyOf(text)
   await meter.record({ endpoint: 'chat', body: bodyOf('So that no code is compiled meanwhile.'), tenant: 'acme' })
   globalThis.gc?.()

@@ -1,5 +1,12 @@
+import { sampleConversations } from '../../src/analysis/bench/sample.ts'
 import { sum } from '../../src/analysis/bench/statistics.ts'
-import { type BenchmarkArguments, loadConversations, requestsOf, SampleText } from '../support/corpus.ts'
+import {
+  type BenchmarkArguments,
+  loadConversations,
+  requestsOf,
+  type SampleConversation,
+  SampleText,
+} from '../support/corpus.ts'
 import { median } from '../support/table.ts'
 import { openWarmMeter } from './warm-meter.ts'
 
@@ -56,10 +63,36 @@ export async function followUp(variant: number, args: BenchmarkArguments): Promi
   return { parse: median(times.parse) * 1000, meter: median(times.meter) * 1000 }
 }
 
-export async function everyTurn(_variant: number, args: BenchmarkArguments): Promise<Record<string, number>> {
-  const meter = await openWarmMeter({ maxThreads: 1, models: { '*': { price: { input: 3.83, output: 19.12 } } } })
-  const bodies = loadConversations(args).flatMap(requestsOf)
-  const times = await timeBoth(bodies, (body) => meter.record({ endpoint: 'chat', body, tenant: TENANT }))
+/**
+ * In variant 1 another meter has first been sent generated conversations, so V8 has compiled the code as it has in a
+ * server. That meter shares only the tokenizer with this one.
+ */
+export async function everyTurn(variant: number, args: BenchmarkArguments): Promise<Record<string, number>> {
+  const replay = async (conversations: SampleConversation[]): Promise<Record<string, number>> => {
+    const meter = await openWarmMeter({ maxThreads: 1, models: { '*': { price: { input: 3.83, output: 19.12 } } } })
+    const bodies = conversations.flatMap(requestsOf)
+    const times = await timeBoth(bodies, (body) => meter.record({ endpoint: 'chat', body, tenant: TENANT }))
+    await meter.close()
+    return { parse: sum(times.parse), meter: sum(times.meter) }
+  }
+  if (variant === 1) await replay(sampleConversations(args.quick ? 2 : 500, 20))
+  return replay(loadConversations(args))
+}
+
+/** The least that any exact meter does: it compares each message's text with the last request's, and tokenizes the new. */
+export async function leastWork(_variant: number, args: BenchmarkArguments): Promise<Record<string, number>> {
+  const meter = await openWarmMeter({ maxThreads: 1 })
+  const earlier: unknown[] = []
+  const times = await timeBoth(loadConversations(args).flatMap(requestsOf), async (body) => {
+    const { messages } = body as SampleConversation
+    let shared = 0
+    while (shared < messages.length && messages[shared]?.content === earlier[shared]) shared++
+    earlier.length = shared
+    for (const { content } of messages.slice(shared)) {
+      earlier.push(content)
+      if (typeof content === 'string') await meter.tokenize({ text: content })
+    }
+  })
   return { parse: sum(times.parse), meter: sum(times.meter) }
 }
 

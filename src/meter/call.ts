@@ -133,7 +133,13 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   async settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>> {
     this.#refuseIfAborted()
     if (this.#settling) return this.#settling.catch((error) => this.#receipt ?? Promise.reject(error))
-    return this.settleWith(readUsage(usage), options?.estimated === true)
+    try {
+      return await this.settleWith(readUsage(usage), options?.estimated === true)
+    } catch (error) {
+      // A call that could not be priced is still open.
+      if (!this.#receipt) this.#settling = undefined
+      throw error
+    }
   }
 
   /** `settle` for usage that has been read already. */

@@ -62,15 +62,15 @@ const policy = v.strictObject({
   ),
 })
 
+export const priceSchema: v.GenericSchema = v.strictObject({
+  input: rate,
+  output: rate,
+  cachedInput: v.optional(rate),
+  cacheWrite: v.optional(v.record(ttlName, rate)),
+})
+
 const termsEntries = {
-  price: v.optional(
-    v.strictObject({
-      input: rate,
-      output: rate,
-      cachedInput: v.optional(rate),
-      cacheWrite: v.optional(v.record(ttlName, rate)),
-    }),
-  ),
+  price: v.optional(priceSchema),
   cache: v.optional(v.union([oneOf(PRESET_NAMES), policy], `must be one of ${PRESET_NAMES.join(', ')}, or a policy`)),
   cachedFrom: v.optional(oneOf(CACHED_FROM)),
 }

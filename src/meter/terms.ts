@@ -3,9 +3,10 @@ import type { Price } from '../billing/rates.ts'
 import { Tariff } from '../billing/tariff.ts'
 import type { Policy } from '../cache/policy.ts'
 import { presetFor } from '../cache/presets.ts'
-import type { Path } from '../conversation/path.ts'
+import { formatPath, type Path } from '../conversation/path.ts'
+import { CachemeterError, messageOf } from '../errors.ts'
 import type { ModelTerms, OfferedTerms, PricedCall } from './options.ts'
-import { invalidConfig } from './schema.ts'
+import { checkSettings, invalidConfig, priceSchema } from './schema.ts'
 
 export interface Terms {
   readonly policy: Policy
@@ -33,16 +34,29 @@ export function resolveTerms(model: string, own: ModelTerms, offered: OfferedTer
       throw invalidConfig([...path, 'price', 'cacheWrite', ttl], `is not a lifetime of the ${preset} policy`)
     }
   }
-  const tariffFor = !own.price && offered.priceFor ? tariffsBy(offered.priceFor, policy) : undefined
+  const tariffFor =
+    !own.price && offered.priceFor ? tariffsBy(offered.priceFor, policy, [...path, 'priceFor']) : undefined
   return { policy, tariff: new Tariff(price, policy), tariffFor, cachedFrom }
 }
 
-function tariffsBy(priceFor: (call: PricedCall) => Price, policy: Policy): (call: PricedCall) => Tariff {
+function tariffsBy(priceFor: (call: PricedCall) => Price, policy: Policy, path: Path): (call: PricedCall) => Tariff {
   const tariffs = new WeakMap<Price, Tariff>()
+  const ask = (call: PricedCall): Price => {
+    try {
+      return priceFor(call)
+    } catch (cause) {
+      const param = formatPath(path)
+      throw new CachemeterError('invalid_config', `${param} failed: ${messageOf(cause)}`, { param, cause })
+    }
+  }
   return (call) => {
-    const price = priceFor(call)
-    const tariff = tariffs.get(price) ?? new Tariff(price, policy)
-    tariffs.set(price, tariff)
+    const price = ask(call)
+    let tariff = tariffs.get(price)
+    if (!tariff) {
+      checkSettings(priceSchema, price, path)
+      tariff = new Tariff(price, policy)
+      tariffs.set(price, tariff)
+    }
     return tariff
   }
 }

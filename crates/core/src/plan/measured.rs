@@ -2,6 +2,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{Error, Key, Result};
 
+/// Room for these spares a follow-up a second copy of its history.
+const USUAL_NEW_PARTS: usize = 8;
+
 /// A part in its place in a prompt. `plan.ts` reads this layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -42,7 +45,9 @@ impl Plan {
         let read = || {
             let (&count, rest) = words.split_first()?;
             let (all_parts, all_blocks) = rest.split_at_checked(count as usize * size_of::<MeasuredPart>() / 4)?;
-            let mut start = Self { parts: bytemuck::cast_slice(all_parts).get(..parts)?.into(), blocks: Vec::new() };
+            let mut start =
+                Self { parts: Vec::with_capacity(parts.min(words.len()) + USUAL_NEW_PARTS), blocks: Vec::new() };
+            start.parts.extend_from_slice(bytemuck::cast_slice(all_parts).get(..parts)?);
             let blocks = start.tokens().checked_div(block_tokens).unwrap_or(0);
             start.blocks = bytemuck::try_cast_slice(all_blocks).ok()?.get(..blocks)?.into();
             Some(start)

@@ -62,7 +62,7 @@ impl Pipeline {
         };
         let cuts = SafeCuts::of(&library, &added, merging == Merging::ByteFallback);
         let seams = if merging == Merging::Plain { Seams::of(&library) } else { None };
-        Ok(Self { library, cuts, seams, stages: Stages::default(), cut_before })
+        Ok(Self { library, cuts, seams, stages: Stages::new(&added), cut_before })
     }
 
     /// Takes now the memory that encoding on one thread needs.

@@ -6,6 +6,7 @@ use tokenizers::{
     pipeline::{
         Model, PreTokenize, PreTokenizerScratch, Segment, Span, SpecialSegmentIterator, Tokenize, normalize_all,
     },
+    vocab::AddedToken,
 };
 
 use super::{Specials, memo::Memo, pool::Pool};
@@ -34,12 +35,17 @@ impl Scratch {
     }
 }
 
-#[derive(Default)]
 pub struct Stages {
     scratches: Pool<Scratch>,
+    /// Whether every added token is special, so that none can match in plain text.
+    only_special: bool,
 }
 
 impl Stages {
+    pub fn new(added: &[(u32, AddedToken)]) -> Self {
+        Self { scratches: Pool::default(), only_special: added.iter().all(|(_, token)| token.special) }
+    }
+
     pub fn can_run(library: &tokenizers::Tokenizer) -> bool {
         matches!(library.get_model(), Model::BPE(_)) && library.get_piece_normalizer().is_none()
     }
@@ -64,6 +70,7 @@ impl Stages {
         let Model::BPE(bpe) = library.get_model() else { return Err("only BPE runs in stages".into()) };
         let mut scratch = self.scratches.take(|| Scratch::new(bpe));
         let Scratch { model, split, words, pieces, memo } = &mut scratch;
+        let specials = (specials == Specials::Parsed || !self.only_special).then_some(specials);
         around_added(library, text, false, specials, out, |text, out| {
             let text = normalize_all(library.get_normalizers(), text)?;
             around_added(library, &text, true, specials, out, |text, out| {
@@ -90,14 +97,16 @@ impl Stages {
 }
 
 /// Appends the added tokens that one of the library's two passes finds, and hands the text between them to `each`.
+/// Without `specials` it looks for none.
 fn around_added(
     library: &tokenizers::Tokenizer,
     text: &str,
     normalized: bool,
-    specials: Specials,
+    specials: Option<Specials>,
     out: &mut Vec<u32>,
     mut each: impl FnMut(&str, &mut Vec<u32>) -> Result<()>,
 ) -> Result<()> {
+    let Some(specials) = specials else { return each(text, out) };
     for segment in
         SpecialSegmentIterator::new(text, library.get_added_vocabulary(), normalized, specials == Specials::AsText)
     {
