@@ -20,6 +20,7 @@ const BYTES_PER_PART = 240
 /**
  * The first items of a list of messages or tools, and the parts that were read from them. It is a few flat arrays,
  * because an object for each item made a comparison wait on memory for longer than reading the item takes.
+ * Touching all the strings first, so that those waits overlap, gained nothing.
  *
  * Invariant: an item's parts depend only on its value, its place and the endpoint.
  */

@@ -17,7 +17,7 @@ export function trace(value: unknown, outline: unknown[]): boolean {
     outline.push(ARRAY)
     for (let index = 0; index < value.length; index++) if (!trace(value[index], outline)) return false
   } else {
-    if (Object.getPrototypeOf(value) !== Object.prototype) return false
+    if (value.constructor !== Object) return false
     outline.push(OBJECT)
     for (const key in value) {
       outline.push(key)
@@ -36,7 +36,7 @@ export function follow(value: unknown, outline: readonly unknown[], start: numbe
     if (outline[start] !== ARRAY) return MISMATCH
     for (let index = 0; index < value.length && at !== MISMATCH; index++) at = follow(value[index], outline, at)
   } else {
-    if (outline[start] !== OBJECT || Object.getPrototypeOf(value) !== Object.prototype) return MISMATCH
+    if (outline[start] !== OBJECT || value.constructor !== Object) return MISMATCH
     for (const key in value) {
       if (outline[at] !== key) return MISMATCH
       const member = (value as JsonObject)[key]
