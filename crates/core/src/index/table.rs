@@ -63,7 +63,7 @@ impl Table {
     }
 
     /// Starts to load what finding these keys will read. In a large table each find waits twice on main memory, and
-    /// this way they wait together. Trying eight keys a round in place of bisecting was no quicker.
+    /// this way they wait together.
     pub fn prefetch(&self, keys: [Key; 2]) {
         let heads = keys.map(|key| self.buckets[self.bucket_of(key)]);
         std::hint::black_box(heads.map(|slot| self.entries.get(slot as usize).map(|entry| (entry.key, entry.chain))));
