@@ -371,7 +371,7 @@ export declare interface Meter {
         model?: string | undefined;
         text: string;
     }): Promise<Uint32Array>;
-    /** Brings the embedded tokenizer to full speed now, in about half a second, and not after its first megabyte. */
+    /** Brings the tokenizers to full speed now. The embedded one takes about half a second, or else its first megabyte. */
     warmUp(): Promise<void>;
     /** Each configured model with its policy and rates. */
     models(): ModelInfo[];
