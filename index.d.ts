@@ -371,7 +371,7 @@ export declare interface Meter {
         model?: string | undefined;
         text: string;
     }): Promise<Uint32Array>;
-    /** Brings the tokenizers to full speed now. The embedded one takes about half a second, or else its first megabyte. */
+    /** Brings the tokenizers to full speed now, in about half a second. Without it the embedded one starts slower. */
     warmUp(): Promise<void>;
     /** Each configured model with its policy and rates. */
     models(): ModelInfo[];

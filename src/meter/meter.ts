@@ -41,7 +41,7 @@ export interface Meter {
   countTokens(request: CountRequest): Promise<TokenCount>
   /** The ids of a text. No special token is added, and the spelling of one is plain text. */
   tokenize(request: { model?: string | undefined; text: string }): Promise<Uint32Array>
-  /** Brings the tokenizers to full speed now. The embedded one takes about half a second, or else its first megabyte. */
+  /** Brings the tokenizers to full speed now, in about half a second. Without it the embedded one starts slower. */
   warmUp(): Promise<void>
   /** Each configured model with its policy and rates. */
   models(): ModelInfo[]
