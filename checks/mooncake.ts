@@ -9,8 +9,8 @@ import { readTrace, TraceCache, type TraceRequest } from './mooncake/trace.ts'
 
 const MEMORY_BYTES = 512 * 1024 * 1024
 const REPLICAS = 8
-const LEAST_KEPT = 0.92
-const MOST_LOAD = 1.25
+const MIN_KEPT = 0.92
+const MAX_LOAD = 1.25
 
 const CAPACITIES = [1000, 10_000, 30_000, 50_000, 100_000, undefined]
 /** The hits of a plain least-recently-used cache that touches each request's blocks from first to last. */
@@ -63,7 +63,7 @@ for (const capacity of [10_000, 30_000]) {
   for (const gateways of [1, 2]) {
     for (const ms of [0, 25, 100]) {
       const routed = await run(gateways, ms)
-      const passed = share(routed.hits) >= LEAST_KEPT && routed.busiest <= MOST_LOAD
+      const passed = share(routed.hits) >= MIN_KEPT && routed.busiest <= MAX_LOAD
       row(`${gateways} gateway(s), ${ms} ms an output token`, routed, verdict(passed))
     }
   }

@@ -7,10 +7,10 @@ import { isDeepStrictEqual } from 'node:util'
 import { moveTo } from '../__test__/support/requests.ts'
 import { readLines, requestsOf, type SampleConversation, SampleText } from '../benchmark/support/corpus.ts'
 import { type Cause, explain, type Miss, placeMarkers } from '../index.ts'
-import { replay } from '../src/analysis/replay/replay.ts'
 import { formatTable, print } from '../src/cli/output.ts'
-import { ENDPOINTS, type Endpoint } from '../src/conversation/conversation.ts'
-import { formatPath, type Path } from '../src/conversation/path.ts'
+import { ENDPOINTS, type Endpoint } from '../src/prompt/conversation.ts'
+import { formatPath, type Path } from '../src/prompt/path.ts'
+import { replay } from '../src/replay/replay.ts'
 import { BREAKERS, type Breaker } from './breakers.ts'
 
 interface Planted {
@@ -31,7 +31,7 @@ interface Score {
 
 const TARGET = 0.98
 /** In characters of JSON: a shorter request is near the minimum, where nothing is cached and so nothing is lost. */
-const LEAST_REQUEST = 8000
+const MIN_REQUEST = 8000
 const TURNS_TO_CHOOSE_FROM = 8
 const MODELS: Record<Endpoint, string> = { chat: 'gpt-4o', responses: 'gpt-5', messages: 'claude-sonnet-4-6' }
 
@@ -86,7 +86,7 @@ async function writeInterleaved(path: string, conversations: object[][], random:
 function plant(breaker: Breaker, conversation: SampleConversation, index: number, random: SampleText): Planted[] {
   const clean = requestsOf(conversation)
   const fits = (request: SampleConversation): boolean =>
-    JSON.stringify(request).length > LEAST_REQUEST && breaker.fits(request)
+    JSON.stringify(request).length > MIN_REQUEST && breaker.fits(request)
   const first = clean.slice(0, -1).findIndex(fits)
   if (first < 0) return []
   const turn = first + 1 + random.below(Math.min(TURNS_TO_CHOOSE_FROM, clean.length - first - 1))

@@ -2,7 +2,7 @@
 import { moveTo } from '../__test__/support/requests.ts'
 import { readLines, requestsOf } from '../benchmark/support/corpus.ts'
 import { type BodyInput, createMeter, type Endpoint } from '../index.ts'
-import { ENDPOINTS } from '../src/conversation/conversation.ts'
+import { ENDPOINTS } from '../src/prompt/conversation.ts'
 
 const [folder] = process.argv.slice(2)
 if (!folder) {

@@ -6,7 +6,7 @@ import fc from 'fast-check'
 import { type Answer, answerOf } from '../__test__/relay/support/clients.ts'
 import { eventsOf, streamed } from '../__test__/relay/support/engine.ts'
 import { createMeter } from '../index.ts'
-import { ENDPOINTS } from '../src/conversation/conversation.ts'
+import { ENDPOINTS } from '../src/prompt/conversation.ts'
 
 const [folder] = process.argv.slice(2)
 const files = folder ? readdirSync(folder).filter((name) => name.endsWith('.sse')) : []

@@ -120,18 +120,18 @@ test('a long body reaches the next replica whole when the first is busy', async 
 
 test('a client that does not read holds the engine back', async (t) => {
   const piece = deltaFrame({ content: 'word '.repeat(20_000) })
-  const MOST_PIECES = 1000
+  const MAX_PIECES = 1000
   let stalledAt: number
   const script = async (_request, response) => {
     startStream(response)
     let written = 0
     const drains = () => Promise.race([once(response, 'drain'), sleep(500)])
-    while (++written < MOST_PIECES && (response.write(piece) || (await drains())));
+    while (++written < MAX_PIECES && (response.write(piece) || (await drains())));
     stalledAt = written
   }
   const { send } = await openGateway(t, { engine: { script } })
   const response = await send(PATHS.chat, hello('chat', { stream: true }))
-  t.true((await eventually(() => stalledAt)) < MOST_PIECES)
+  t.true((await eventually(() => stalledAt)) < MAX_PIECES)
   await response.body.cancel()
 })
 

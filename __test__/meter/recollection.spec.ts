@@ -1,8 +1,8 @@
 import test from 'ava'
 import fc from 'fast-check'
-import { BoundedMap } from '../../src/bounded-map.ts'
-import { Recollection } from '../../src/conversation/recollection.ts'
-import { readRequest } from '../../src/endpoints/read.ts'
+import { BoundedMap } from '../../src/misses/bounded-map.ts'
+import { Recollection } from '../../src/prompt/recollection.ts'
+import { readRequest } from '../../src/protocols/read.ts'
 import { ENDPOINTS, moveTo } from '../support/requests.ts'
 
 /** Reads requests as a meter does, each with what the earlier ones left. */

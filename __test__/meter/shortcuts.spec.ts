@@ -1,11 +1,11 @@
 import test from 'ava'
 import fc from 'fast-check'
-import { BoundedMap } from '../../src/bounded-map.ts'
 import { Planner } from '../../src/cache/planner.ts'
-import { toPrompt } from '../../src/conversation/prompt.ts'
-import { Recollection } from '../../src/conversation/recollection.ts'
-import { readRequest } from '../../src/endpoints/read.ts'
 import { CacheMeter } from '../../src/meter/meter.ts'
+import { BoundedMap } from '../../src/misses/bounded-map.ts'
+import { toPrompt } from '../../src/prompt/prompt.ts'
+import { Recollection } from '../../src/prompt/recollection.ts'
+import { readRequest } from '../../src/protocols/read.ts'
 import { handbook } from '../support/requests.ts'
 
 const meter = await CacheMeter.open({

@@ -1,5 +1,5 @@
 import test from 'ava'
-import { errorReply } from '../../src/endpoints/errors.ts'
+import { errorReply } from '../../src/protocols/errors.ts'
 import { meterWith } from '../support/meters.ts'
 import { ask, ENDPOINTS, handbook } from '../support/requests.ts'
 import { answerOf, begin } from './support/clients.ts'

@@ -1,7 +1,7 @@
 import { join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import test from 'ava'
-import { chat, clock, jsonLines, RULES, times, user } from '../analysis/logs.ts'
+import { chat, clock, jsonLines, RULES, times, user } from '../replay/logs.ts'
 import { launchBrowser, openPage, scrollsSideways } from '../support/browser.ts'
 import { runCli, scratchFile, scratchFolder } from '../support/cli.ts'
 

@@ -1,9 +1,9 @@
 import { randomInt, randomUUID } from 'node:crypto'
 import { Tariff } from '../../src/billing/tariff.ts'
-import type { MissReason } from '../../src/cache/miss-reason.ts'
 import { presetFor } from '../../src/cache/presets.ts'
-import { writeUsage } from '../../src/endpoints/usage.ts'
 import type { ApiKey, Ledger, LedgerEntry } from '../../src/ledger/index.ts'
+import type { MissReason } from '../../src/misses/miss-reason.ts'
+import { writeUsage } from '../../src/protocols/usage.ts'
 
 const MODELS = Object.entries({
   'kimi-k3': { input: 3.83, output: 19.12 },

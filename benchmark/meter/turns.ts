@@ -1,5 +1,5 @@
-import { sampleConversations } from '../../src/analysis/bench/sample.ts'
-import { sum } from '../../src/analysis/bench/statistics.ts'
+import { sampleConversations } from '../../src/cli/bench/sample.ts'
+import { sum } from '../../src/cli/bench/statistics.ts'
 import {
   type BenchmarkArguments,
   loadConversations,

@@ -2,9 +2,9 @@ import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import { gunzipSync } from 'node:zlib'
-import { type SampleConversation, sampleConversations } from '../../src/analysis/bench/sample.ts'
+import { type SampleConversation, sampleConversations } from '../../src/cli/bench/sample.ts'
 
-export { requestsOf, type SampleConversation, SampleText } from '../../src/analysis/bench/sample.ts'
+export { requestsOf, type SampleConversation, SampleText } from '../../src/cli/bench/sample.ts'
 
 export interface BenchmarkArguments {
   /** A folder of `.jsonl.gz` files with one Chat Completions body a line. */

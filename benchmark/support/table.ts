@@ -1,4 +1,4 @@
-import { percentile } from '../../src/analysis/bench/statistics.ts'
+import { percentile } from '../../src/cli/bench/statistics.ts'
 import { formatTable, print } from '../../src/cli/output.ts'
 
 /** One side of a comparison, measured several times. */

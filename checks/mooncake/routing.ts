@@ -1,6 +1,6 @@
 import { MemoryStore } from '../../src/cache/memory-store.ts'
-import { ReplicaSet, type Route } from '../../src/cache/replicas/replica-set.ts'
-import { blockWaypoints, packWaypoints } from '../../src/cache/replicas/waypoints.ts'
+import { ReplicaSet, type Route } from '../../src/upstream/routing/replica-set.ts'
+import { blockRoutingKeys, packRoutingKeys } from '../../src/upstream/routing/routing-keys.ts'
 import { BLOCK_TOKENS, TraceCache, type TraceRequest } from './trace.ts'
 
 /** The index's share of a meter's default memory. */
@@ -40,8 +40,8 @@ export async function simulateRouting(
       earlier.release()
       open.delete(earlier)
     }
-    const waypoints = packWaypoints(blockWaypoints(request.keys, BLOCK_TOKENS))
-    const chosen = await gateway.route({ scope: SCOPE, waypoints, at: request.at })
+    const routingKeys = packRoutingKeys(blockRoutingKeys(request.keys, BLOCK_TOKENS))
+    const chosen = await gateway.route({ scope: SCOPE, routingKeys, at: request.at })
     await chosen.commit()
     open.set(chosen, request.at + request.outputTokens * fleet.msPerOutputToken)
     return Number(chosen.replica)

@@ -1,6 +1,6 @@
-import type { MarkedPosition } from '../cache/cuts.ts'
+import type { MarkedPosition } from '../cache/cache-keys.ts'
 import type { Policy } from '../cache/policy.ts'
-import type { ReportedCounts, TokenCounts } from '../conversation/counts.ts'
+import type { ReportedCounts, TokenCounts } from '../prompt/counts.ts'
 
 /** Whose cache counts are billed: the index's, the engine's own, or the lesser of the two. */
 export const CACHED_FROM = ['index', 'upstream', 'confirmed'] as const
@@ -9,7 +9,7 @@ export type CachedFrom = (typeof CACHED_FROM)[number]
 export type CacheCounts = Pick<TokenCounts, 'cacheRead' | 'cacheWrite' | 'cacheWriteByTtl'>
 
 /** What the index found, in the prompt's own tokens. */
-export interface Finding {
+export interface IndexResult {
   readonly policy: Policy
   readonly promptTokens: number
   readonly matchedTokens: number
@@ -31,13 +31,17 @@ export function shortestCached({ minTokens }: Policy, promptTokens: number, inpu
 }
 
 /** The cache counts by the index alone. */
-export function predictCounts(finding: Finding, input: number): CacheCounts {
-  const read = scaled(finding.matchedTokens, finding.promptTokens, input)
-  return countsAfterRead(finding, input, read < finding.policy.minTokens ? 0 : read)
+export function predictCounts(found: IndexResult, input: number): CacheCounts {
+  const read = scaled(found.matchedTokens, found.promptTokens, input)
+  return countsAfterRead(found, input, read < found.policy.minTokens ? 0 : read)
 }
 
 /** Each marker pays, at its own lifetime's rate, for what lies between it and whatever came before. */
-function countsAfterRead({ policy, promptTokens, markers }: Finding, input: number, cacheRead: number): CacheCounts {
+function countsAfterRead(
+  { policy, promptTokens, markers }: IndexResult,
+  input: number,
+  cacheRead: number,
+): CacheCounts {
   const cacheWriteByTtl = noWrites(policy)
   let covered = cacheRead
   for (const { position, ttl } of markers) {
@@ -58,12 +62,12 @@ function noWrites(policy: Policy): Record<string, number> {
 /** The cache counts that are billed. A count that the engine did not report comes from the index. */
 export function chooseCounts(
   cachedFrom: CachedFrom,
-  finding: Finding,
+  found: IndexResult,
   predicted: CacheCounts,
   reported: Readonly<ReportedCounts>,
   input: number,
 ): CacheCounts {
-  const { policy } = finding
+  const { policy } = found
   if (cachedFrom === 'index' || policy.stores === 'nothing') return predicted
   const upstream = cachedFrom === 'upstream'
 
@@ -71,22 +75,22 @@ export function chooseCounts(
   if (policy.stores === 'blocks') return { ...predicted, cacheRead }
 
   const room = input - cacheRead
-  const ours = upstream ? countsAfterRead(finding, input, cacheRead) : predicted
+  const ours = upstream ? countsAfterRead(found, input, cacheRead) : predicted
   const cacheWrite = Math.min(reported.cacheWrite ?? ours.cacheWrite, upstream ? room : ours.cacheWrite)
   const split = (upstream && reported.cacheWriteByTtl) || ours.cacheWriteByTtl
-  return { cacheRead, cacheWrite, cacheWriteByTtl: spread(cacheWrite, split, finding) }
+  return { cacheRead, cacheWrite, cacheWriteByTtl: spread(cacheWrite, split, found) }
 }
 
 /** Fits a split by lifetime to a total. What the split does not account for goes with the last marker. */
-function spread(total: number, split: Readonly<Record<string, number>>, finding: Finding): Record<string, number> {
-  const byTtl = noWrites(finding.policy)
+function spread(total: number, split: Readonly<Record<string, number>>, found: IndexResult): Record<string, number> {
+  const byTtl = noWrites(found.policy)
   const offered = Object.keys(byTtl)
   let left = total
   for (const ttl of offered) {
     byTtl[ttl] = Math.min(split[ttl] ?? 0, left)
     left -= byTtl[ttl]
   }
-  const rest = finding.markers.at(-1)?.ttl ?? (offered[0] as string)
+  const rest = found.markers.at(-1)?.ttl ?? (offered[0] as string)
   byTtl[rest] = (byTtl[rest] ?? 0) + left
   return byTtl
 }

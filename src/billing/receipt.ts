@@ -1,7 +1,7 @@
-import type { MissReason } from '../cache/miss-reason.ts'
-import type { Endpoint } from '../conversation/conversation.ts'
-import type { TokenCounts } from '../conversation/counts.ts'
-import type { Usage } from '../endpoints/usage.ts'
+import type { MissReason } from '../misses/miss-reason.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
+import type { TokenCounts } from '../prompt/counts.ts'
+import type { Usage } from '../protocols/usage.ts'
 import type { Rates } from './rates.ts'
 import type { Cost } from './tariff.ts'
 

@@ -1,5 +1,5 @@
 import type { Policy } from '../cache/policy.ts'
-import type { TokenCounts } from '../conversation/counts.ts'
+import type { TokenCounts } from '../prompt/counts.ts'
 import { type Amount, decimalsOf, formatUnits, toUnits } from './money.ts'
 import { multiplesOf, type Price, type Rates, ratesFor } from './rates.ts'
 

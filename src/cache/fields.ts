@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto'
-import type { MediaKind, MediaSource, Role } from '../conversation/conversation.ts'
-import type { PromptPart, PromptRules } from '../conversation/prompt.ts'
+import type { MediaKind, MediaSource, Role } from '../prompt/conversation.ts'
+import type { PromptPart, PromptRules } from '../prompt/prompt.ts'
 
 /** How many tokens an image, a sound or a file counts as. */
 export type MediaTokens = Readonly<Record<MediaKind, number>>

@@ -1,8 +1,8 @@
 import { randomInt } from 'node:crypto'
-import { BoundedMap } from '../bounded-map.ts'
-import { isMedia } from '../conversation/conversation.ts'
-import { fold, foldText, sampleOf } from '../conversation/fold.ts'
-import type { Prompt, PromptPart, PromptRules } from '../conversation/prompt.ts'
+import { BoundedMap } from '../misses/bounded-map.ts'
+import { foldText, hashCombine, sampleOf } from '../misses/hash.ts'
+import { isMedia } from '../prompt/conversation.ts'
+import type { Prompt, PromptPart, PromptRules } from '../prompt/prompt.ts'
 import { type Fields, type MediaTokens, sameFields, toFields } from './fields.ts'
 import type { Plan } from './plan.ts'
 
@@ -14,12 +14,12 @@ interface TurnModel {
 
 /** A turn is filed by all but its last parts, so that a retry or another question finds it too. */
 const OPEN_PARTS = 2
-const MOST_NEW_PARTS = 48
+const MAX_NEW_PARTS = 48
 /** The part with its path, its fields, and the headers of their strings. */
 const BYTES_PER_PART = 400
 const BYTES_PER_TURN = 400
 /** Below this, Rust recognises a prompt as quickly. */
-const LEAST_BYTES = 4096
+const MIN_BYTES = 4096
 
 /** A conversation's latest prompt. The next one takes it over, and changes only what differs. */
 export class Turn {
@@ -90,12 +90,12 @@ export class LastTurns {
     const filedBy = Math.max(0, parts.length - 1 - OPEN_PARTS)
     const firstMessage = sections.messages[0]
     const seed = foldText(this.#seeds.get(model) ?? this.#addSeed(model), tenant)
-    const head = fold(seed, sample(parts[0]))
-    const opening = fold(head, sample(parts[firstMessage]))
+    const head = hashCombine(seed, sample(parts[0]))
+    const opening = hashCombine(head, sample(parts[firstMessage]))
     let ownHash = 0
     let turn: Turn | undefined
-    for (let place = filedBy; turn === undefined && place >= 0 && place > filedBy - MOST_NEW_PARTS; place--) {
-      const hash = fold(fold(place < firstMessage ? head : opening, place), sample(parts[place]))
+    for (let place = filedBy; turn === undefined && place >= 0 && place > filedBy - MAX_NEW_PARTS; place--) {
+      const hash = hashCombine(hashCombine(place < firstMessage ? head : opening, place), sample(parts[place]))
       if (place === filedBy) ownHash = hash
       const earlier = this.#filed.get(hash)
       if (earlier === undefined || earlier.tenant !== tenant || earlier.model !== model) continue
@@ -111,7 +111,7 @@ export class LastTurns {
   /** Files the turn with its plan, and gives the plan. */
   keep(turn: Turn, plan: Plan): Plan {
     turn.plan = plan
-    if (turn.bytes >= LEAST_BYTES) this.#filed.set(turn.hash, turn, turn.bytes + plan.words.byteLength)
+    if (turn.bytes >= MIN_BYTES) this.#filed.set(turn.hash, turn, turn.bytes + plan.words.byteLength)
     return plan
   }
 
@@ -128,8 +128,8 @@ export class LastTurns {
 
 function sample(part: PromptPart | undefined): number {
   if (part?.kind === 'text' || part?.kind === 'reasoning') return sampleOf(part.text)
-  if (part?.kind === 'tool_result') return fold(sampleOf(part.callId), sampleOf(part.text))
-  if (part?.kind === 'tool_call') return fold(sampleOf(part.id), sampleOf(part.arguments))
+  if (part?.kind === 'tool_result') return hashCombine(sampleOf(part.callId), sampleOf(part.text))
+  if (part?.kind === 'tool_call') return hashCombine(sampleOf(part.id), sampleOf(part.arguments))
   return part?.kind === 'tool' ? sampleOf(part.description) : 0
 }
 

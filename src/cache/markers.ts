@@ -1,7 +1,7 @@
-import type { Conversation, Marker } from '../conversation/conversation.ts'
-import { isObject, type JsonObject } from '../conversation/json.ts'
-import { invalid, type Path } from '../conversation/path.ts'
-import type { PromptPart } from '../conversation/prompt.ts'
+import type { Conversation, Marker } from '../prompt/conversation.ts'
+import { isObject, type JsonObject } from '../prompt/json.ts'
+import { invalid, type Path } from '../prompt/path.ts'
+import type { PromptPart } from '../prompt/prompt.ts'
 import type { Lifetime, MarkerPolicy } from './policy.ts'
 
 /** A marker that the policy accepted. */

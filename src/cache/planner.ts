@@ -1,7 +1,7 @@
 import type { ChatTemplate, Planner as NativePlanner, Tokenizer } from '#binding'
-import type { Prompt } from '../conversation/prompt.ts'
 import { callNative, native } from '../native/index.ts'
 import { onThreadPool } from '../native/thread-pool.ts'
+import type { Prompt } from '../prompt/prompt.ts'
 import { type Fields, LABEL_DESCRIPTOR, type MediaTokens } from './fields.ts'
 import { LastTurns, type Turn } from './last-turns.ts'
 import { Plan } from './plan.ts'
@@ -19,7 +19,7 @@ export interface PlannedModel {
 const LAST_TURNS_SHARE = 5 / 13
 /** Reused, because making a typed array costs as much as planning a short prompt. */
 const DESCRIPTORS = new Uint32Array(4096)
-const MOST_FIELDS_A_PART = 3
+const MAX_FIELDS_A_PART = 3
 const NO_PLAN = new Uint32Array(1)
 
 type NativePlan = ReturnType<NativePlanner['bindPlan']>
@@ -53,7 +53,7 @@ export class Planner {
   #planAfter(earlier: Uint32Array, shared: number, turn: Turn, model: PlannedModel): ReturnType<NativePlan> {
     const { policy, tokenizer, keySpace } = model
     const blockTokens = policy.stores === 'blocks' ? policy.blockTokens : 0
-    const most = MOST_FIELDS_A_PART * (turn.fields.length - shared)
+    const most = MAX_FIELDS_A_PART * (turn.fields.length - shared)
     const descriptors = most <= DESCRIPTORS.length ? DESCRIPTORS : new Uint32Array(most)
     const texts: string[] = []
     for (let part = shared; part < turn.fields.length; part++) {

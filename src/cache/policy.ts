@@ -1,4 +1,4 @@
-import type { PromptRules } from '../conversation/prompt.ts'
+import type { PromptRules } from '../prompt/prompt.ts'
 
 export const PRESET_NAMES = ['automatic', 'explicit', 'none', 'anthropic', 'openai'] as const
 export type PresetName = (typeof PRESET_NAMES)[number]

@@ -2,10 +2,10 @@ import { type Command, InvalidArgumentError, Option } from 'commander'
 import { CACHED_FROM, type CachedFrom } from '../billing/counts.ts'
 import type { Price } from '../billing/rates.ts'
 import { PRESET_NAMES, type PresetName } from '../cache/policy.ts'
-import { ENDPOINTS } from '../conversation/conversation.ts'
 import { CachemeterError } from '../errors.ts'
 import { ANY_MODEL } from '../meter/models.ts'
 import type { MeterOptions, ModelOptions } from '../meter/options.ts'
+import { ENDPOINTS } from '../prompt/conversation.ts'
 
 export interface ModelFlags {
   config?: string

@@ -1,15 +1,15 @@
-import type { Finding, Report } from '../analysis/replay/report.ts'
-import { cachedShare } from '../analysis/replay/tally.ts'
-import { formatShare } from '../analysis/report/format.ts'
-import * as words from '../analysis/report/wording.ts'
+import { formatShare } from '../html/format.ts'
+import type { Finding, Report } from '../replay/report/report.ts'
+import * as words from '../replay/report/wording.ts'
+import { cachedShare } from '../replay/tally.ts'
 import { assumptionLines, detail, excerptLines, paragraph, styled } from './miss-text.ts'
 import { formatTable, printable } from './output.ts'
 
 /** `--json` and `--html` have the rest. */
-const MOST_FINDINGS = 10
-const MOST_FAMILIES = 6
-const MOST_MODELS_COMPARED = 3
-const MOST_SETUPS = 4
+const MAX_FINDINGS = 10
+const MAX_FAMILIES = 6
+const MAX_MODELS_COMPARED = 3
+const MAX_SETUPS = 4
 const OPENING_LENGTH = 48
 
 const heading = (text: string): string[] => ['', styled('bold', text)]
@@ -41,11 +41,11 @@ function findings(report: Report): string[] {
     detail('see', words.describeExample(finding.example)),
     detail('fix', `${finding.fix} ${words.describeMeasured(report, index)}`.trim()),
   ]
-  const more = report.findings.length - MOST_FINDINGS
+  const more = report.findings.length - MAX_FINDINGS
   const unread = words.describeUnread(report)
   return [
     ...heading('Findings'),
-    ...(report.findings.length === 0 ? ['None.'] : report.findings.slice(0, MOST_FINDINGS).flatMap(describe)),
+    ...(report.findings.length === 0 ? ['None.'] : report.findings.slice(0, MAX_FINDINGS).flatMap(describe)),
     ...(more > 0 ? [`And ${more} more: see --json or --html.`] : []),
     ...(unread ? [unread] : []),
   ]
@@ -61,7 +61,7 @@ function fixes({ fixes, findings }: Report): string[] {
 }
 
 function families({ families }: Report): string[] {
-  const rows = families.slice(0, MOST_FAMILIES).map((family) => {
+  const rows = families.slice(0, MAX_FAMILIES).map((family) => {
     const opening = words.describeFamily(family)
     const short = opening.length > OPENING_LENGTH ? `${opening.slice(0, OPENING_LENGTH - 1)}…` : opening
     return [short, family.model, ...words.familyCells(family)]
@@ -70,10 +70,10 @@ function families({ families }: Report): string[] {
 }
 
 function setups({ comparisons }: Report): string[] {
-  return comparisons.slice(0, MOST_MODELS_COMPARED).flatMap(({ model, setups, cheapest }) => {
+  return comparisons.slice(0, MAX_MODELS_COMPARED).flatMap(({ model, setups, cheapest }) => {
     const rows = setups
       .filter(({ available }) => available)
-      .slice(0, MOST_SETUPS)
+      .slice(0, MAX_SETUPS)
       .map((setup) => [words.describeSetup(setup), formatShare(cachedShare(setup)), words.priceOf(setup)])
     const table = formatTable([`Ways to cache ${model}`, 'Cached', 'Cost'], rows)
     return ['', table, paragraph('Cheapest: ', words.describeChoice(cheapest))]

@@ -2,16 +2,16 @@ import { access, constants, stat, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { SingleBar } from 'cli-progress'
 import { Command, InvalidArgumentError } from 'commander'
-import { reasonOf, STANDARD_INPUT } from '../analysis/log/file.ts'
-import { formatPlace, type LogProblem } from '../analysis/log/read.ts'
-import { replay } from '../analysis/replay/replay.ts'
-import type { Report } from '../analysis/replay/report.ts'
-import { cachedShare } from '../analysis/replay/tally.ts'
-import { formatShare } from '../analysis/report/format.ts'
-import { renderPage } from '../analysis/report/page.ts'
-import { counted } from '../analysis/report/wording.ts'
-import type { Endpoint } from '../conversation/conversation.ts'
 import { CachemeterError } from '../errors.ts'
+import { formatShare } from '../html/format.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
+import { reasonOf, STANDARD_INPUT } from '../replay/log/file.ts'
+import { formatPlace, type LogProblem } from '../replay/log/read.ts'
+import { replay } from '../replay/replay.ts'
+import { renderPage } from '../replay/report/page.ts'
+import type { Report } from '../replay/report/report.ts'
+import { counted } from '../replay/report/wording.ts'
+import { cachedShare } from '../replay/tally.ts'
 import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './model-flags.ts'
 import { EXIT_BAD_INPUT, EXIT_FAILED_CHECK, print, printError, printJson } from './output.ts'
 import { formatReport } from './replay-text.ts'
@@ -28,7 +28,7 @@ interface Flags extends ModelFlags {
 }
 
 /** A file of the wrong kind has a problem on every line. */
-const MOST_PROBLEMS_SHOWN = 100
+const MAX_PROBLEMS_SHOWN = 100
 
 export function command(): Command {
   const replayCommand = new Command('replay')
@@ -70,8 +70,8 @@ async function run(named: string[], flags: Flags, self: Command): Promise<void> 
 
   const report = await replayWithProgress(paths, flags)
   const { summary, badLines } = report
-  if (badLines.count > MOST_PROBLEMS_SHOWN)
-    printError(`and ${counted(badLines.count - MOST_PROBLEMS_SHOWN, 'more bad line')}`)
+  if (badLines.count > MAX_PROBLEMS_SHOWN)
+    printError(`and ${counted(badLines.count - MAX_PROBLEMS_SHOWN, 'more bad line')}`)
   if (flags.json) printJson(report)
   else if (summary.requests > 0) print(formatReport(report))
   if (summary.requests === 0) throw new CachemeterError('invalid_request', 'there is no request to meter')
@@ -96,7 +96,7 @@ async function replayWithProgress(paths: string[], flags: Flags): Promise<Report
   const bar = new SingleBar({ format, barsize: 30, clearOnComplete: true, linewrap: true, forceRedraw: true })
   let problems = 0
   const onProblem = (problem: LogProblem): void => {
-    if (++problems > MOST_PROBLEMS_SHOWN) return
+    if (++problems > MAX_PROBLEMS_SHOWN) return
     if (process.stderr.isTTY) process.stderr.cursorTo(0) && process.stderr.clearLine(0)
     printError(`${formatPlace(problem)}: ${problem.problem}`)
   }

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { Command, Option } from 'commander'
-import { formatCount, formatShare } from '../analysis/report/format.ts'
 import { CachemeterError } from '../errors.ts'
+import { formatCount, formatShare } from '../html/format.ts'
 import { entriesCsv, totalsCsv } from '../ledger/csv.ts'
 import { copyLedger, type Group, type Grouping, type Ledger, type Totals, type UsageFilter } from '../ledger/index.ts'
 import { type FilterText, parseFilter, parseGroupings } from '../ledger/query.ts'

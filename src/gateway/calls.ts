@@ -1,24 +1,24 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Receipt } from '../billing/receipt.ts'
-import { RequestBody } from '../conversation/body.ts'
-import type { Endpoint } from '../conversation/conversation.ts'
-import { errorReply } from '../endpoints/errors.ts'
 import { CachemeterError } from '../errors.ts'
 import type { Ledger } from '../ledger/index.ts'
 import type { MeteredCall } from '../meter/call.ts'
-import { engineBody, type RawReply, type RelayOutcome, relayRaw } from '../meter/forwarding/index.ts'
-import { CLIENT_LEFT, clientLeft } from '../meter/forwarding/transport.ts'
 import type { CacheMeter } from '../meter/meter.ts'
+import { RequestBody } from '../prompt/body.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
+import { errorReply } from '../protocols/errors.ts'
+import { engineBody, type RawReply, type RelayOutcome, relayRaw } from '../upstream/relay/index.ts'
+import { CLIENT_LEFT, clientLeft } from '../upstream/relay/transport.ts'
+import { Delivery, type EngineReply } from '../upstream/reply-handler.ts'
+import type { Sent } from '../upstream/routing/replicas.ts'
 import type { Auth } from './auth.ts'
-import type { Client, Departure } from './client.ts'
-import type { Engines } from './engines/engines.ts'
-import { Delivery, type EngineReply } from './engines/reply-handler.ts'
+import type { AbortFlag, Client } from './client.ts'
+import type { Engines } from './engines.ts'
 import { asSent, type Expanded, type History } from './history/history.ts'
 import { describeFailure, logFailure } from './log.ts'
 import type { Metrics } from './metrics.ts'
 import { OpenCalls } from './open-calls.ts'
 import type { Caller, GatewayLog, GatewayOptions } from './options.ts'
-import type { Sent } from './routing/replicas.ts'
 
 export const CALL_PATHS: ReadonlyMap<string, Endpoint> = new Map([
   ['/v1/chat/completions', 'chat'],
@@ -41,7 +41,7 @@ export interface CallServices {
 interface OpenCall {
   readonly call: MeteredCall
   readonly caller: Caller
-  readonly departure: Departure
+  readonly signal: AbortFlag
   overheadMs: number
   sent: Sent<EngineReply> | undefined
 }
@@ -95,14 +95,14 @@ export class Calls {
       const { tenant } = caller
       if (endpoint === 'responses') expanded = await history.expand(tenant, RequestBody.from(bytes))
       call = await meter.begin({ endpoint, body: expanded?.body ?? bytes, tenant })
-      const { departure } = client
-      if (departure.aborted) throw clientLeft()
-      return this.#forward({ call, caller, departure, overheadMs: 0, sent: undefined }, received, expanded)
+      const { signal } = client
+      if (signal.aborted) throw clientLeft()
+      return this.#forward({ call, caller, signal, overheadMs: 0, sent: undefined }, received, expanded)
     } catch (cause) {
       call?.abort()
       const error = expanded ? asSent(cause, expanded) : cause
       const reply = errorReply(endpoint, error)
-      metrics.ended(call?.begun.model.configuredAs ?? '', endpoint, reply.status)
+      metrics.ended(call?.context.model.configuredAs ?? '', endpoint, reply.status)
       logFailure(log, { endpoint, tenant: caller?.tenant, keyId: caller?.keyId }, error)
       return reply
     } finally {
@@ -146,19 +146,19 @@ export class Calls {
   async abandonAfter(delayMs: number): Promise<void> {
     const deadline = performance.now() + delayMs
     while (this.#open.size > 0 && performance.now() < deadline) await sleep(POLL_MS)
-    for (const { departure } of this.#open.all()) departure.abort()
+    for (const { signal } of this.#open.all()) signal.abort()
     while (this.#open.size > 0) await sleep(POLL_MS)
   }
 
   /** Throws at once what cannot be forwarded. The promise never rejects. */
   #forward(open: OpenCall, received: number, expanded: Expanded | undefined): Promise<RawReply> {
     const { engines, metrics } = this.#services
-    const { call, departure } = open
-    const { engine } = engines.upstreamOf(call.begun.model)
+    const { call, signal } = open
+    const { engine } = engines.upstreamOf(call.context.model)
     const remember = expanded?.remember
-    const delivery = new Delivery(departure)
+    const delivery = new Delivery(signal)
     const sending = engine.send(call, engineBody(call, engine.options), delivery)
-    const { endpoint, body } = call.begun.conversation
+    const { endpoint, body } = call.context.conversation
     body.release(ONLY_FORWARDED[endpoint])
     open.overheadMs = performance.now() - received
     this.#open.add(call.id, open)
@@ -176,7 +176,7 @@ export class Calls {
     })
     return relaying.then((reply) => {
       const { headers, body } = reply
-      if (typeof body !== 'string') departure.onAbort(() => body.cancel())
+      if (typeof body !== 'string') signal.onAbort(() => body.cancel())
       // OpenAI's clients read the first, and Anthropic's the second.
       headers['x-request-id'] = headers['request-id'] = call.id
       return reply
@@ -188,12 +188,12 @@ export class Calls {
     this.#services.log.warn({ id, ...describeFailure(error) }, 'response not stored')
   }
 
-  #end({ call, caller, departure, overheadMs, sent }: OpenCall, { receipt, error, left }: RelayOutcome): void {
+  #end({ call, caller, signal, overheadMs, sent }: OpenCall, { receipt, error, left }: RelayOutcome): void {
     const { metrics, log } = this.#services
     const { id } = call
-    const { at, tenant, model, conversation } = call.begun
+    const { at, tenant, model, conversation } = call.context
     const { endpoint } = conversation
-    const status = left || departure.aborted ? CLIENT_LEFT : (error?.status ?? 200)
+    const status = left || signal.aborted ? CLIENT_LEFT : (error?.status ?? 200)
     this.#open.delete(id)
     sent?.release()
     metrics.ended(model.configuredAs, endpoint, status)

@@ -1,10 +1,10 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { bodyTooLarge, MAX_BODY_BYTES } from '../conversation/limits.ts'
 import { CachemeterError } from '../errors.ts'
-import { clientLeft } from '../meter/forwarding/transport.ts'
+import { bodyTooLarge, MAX_BODY_BYTES } from '../prompt/limits.ts'
+import { clientLeft } from '../upstream/relay/transport.ts'
 
 /** Says that a client has left, at far less cost than an `AbortController`. */
-export class Departure {
+export class AbortFlag {
   aborted = false
   readonly #listeners: (() => void)[] = []
 
@@ -27,7 +27,7 @@ export interface HasHeaders {
 
 /** A request, from `node:http` or as a `Request`. */
 export interface Client extends HasHeaders {
-  readonly departure: Departure
+  readonly signal: AbortFlag
   body(): Promise<Uint8Array>
 }
 
@@ -49,14 +49,14 @@ function join(chunks: readonly Uint8Array[], length: number): Uint8Array {
 }
 
 export class FetchClient implements Client {
-  readonly departure: Departure = new Departure()
+  readonly signal: AbortFlag = new AbortFlag()
   /** Held whole, since a `Request` that has been collected no longer passes an abort on to its signal. */
   readonly #request: Request
 
   constructor(request: Request) {
     this.#request = request
-    if (request.signal.aborted) this.departure.abort()
-    else request.signal.addEventListener('abort', () => this.departure.abort(), { once: true })
+    if (request.signal.aborted) this.signal.abort()
+    else request.signal.addEventListener('abort', () => this.signal.abort(), { once: true })
   }
 
   get headers(): Headers {
@@ -79,19 +79,19 @@ export class FetchClient implements Client {
         chunks.push(chunk)
       }
     } catch (error) {
-      throw this.departure.aborted ? clientLeft() : error
+      throw this.signal.aborted ? clientLeft() : error
     }
     return join(chunks, length)
   }
 }
 
 export class NodeClient implements Client {
-  readonly departure: Departure = new Departure()
+  readonly signal: AbortFlag = new AbortFlag()
   readonly #request: IncomingMessage
 
   constructor(request: IncomingMessage, response: ServerResponse) {
     this.#request = request
-    response.on('close', () => response.writableFinished || this.departure.abort())
+    response.on('close', () => response.writableFinished || this.signal.abort())
   }
 
   get headers(): Headers {

@@ -1,6 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, type LabelValues, Registry } from 'prom-client'
 import type { Receipt } from '../billing/receipt.ts'
-import type { Endpoint } from '../conversation/conversation.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
 
 /** The state that is read at each scrape. */
 export interface Readings {

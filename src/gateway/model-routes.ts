@@ -3,7 +3,7 @@ import type { CacheMeter } from '../meter/meter.ts'
 import type { Model } from '../meter/models.ts'
 import type { Auth } from './auth.ts'
 import { headersOf } from './client.ts'
-import type { Engines } from './engines/engines.ts'
+import type { Engines } from './engines.ts'
 
 export interface ModelRouteOptions {
   readonly meter: CacheMeter

@@ -26,7 +26,7 @@ const LARGEST_GROUP = 1000
  * one group, and leave the event loop idle while that is written.
  */
 const WORTH_A_COMMIT = 32
-const LONGEST_GATHERING_MS = 10
+const MAX_GATHERING_MS = 10
 const STALLED_MS = 3000
 const PROBE_MS = 500
 
@@ -81,7 +81,7 @@ export class GroupWriter {
   /** A group stays open while more keep coming, until it is worth a commit. A lone call never waits. */
   async #gather(): Promise<void> {
     const { rows, filled } = this.#waiting[0] as Group
-    const end = performance.now() + LONGEST_GATHERING_MS
+    const end = performance.now() + MAX_GATHERING_MS
     for (let seen = 0; rows.length > seen && rows.length < WORTH_A_COMMIT && performance.now() < end; ) {
       seen = rows.length
       // Timers run before sockets are read.

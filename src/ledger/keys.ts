@@ -6,7 +6,7 @@ import type { KeyRow } from './tables.ts'
 import type { ApiKey, KeyRequest, NewKey } from './types.ts'
 
 export const SECRET_PREFIX = 'cm_'
-const LONGEST_NAME = 200
+const MAX_NAME = 200
 
 /** A secret is 192 random bits, so a slow hash would add nothing. */
 export function hashOf(secret: string): string {
@@ -39,8 +39,8 @@ function checkRequest({ tenant, name }: KeyRequest): void {
   checkTenant(tenant)
   checkText('tenant', tenant)
   if (name === undefined) return
-  if (typeof name !== 'string' || name.length > LONGEST_NAME) {
-    throw new CachemeterError('invalid_request', `name must be at most ${LONGEST_NAME} characters`, { param: 'name' })
+  if (typeof name !== 'string' || name.length > MAX_NAME) {
+    throw new CachemeterError('invalid_request', `name must be at most ${MAX_NAME} characters`, { param: 'name' })
   }
   checkText('name', name)
 }

@@ -2,9 +2,9 @@ import { hash } from 'node:crypto'
 import { type Amount, decimalsOf, formatUnits, subtractAmounts, toUnits } from '../billing/money.ts'
 import type { Rates } from '../billing/rates.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import type { Endpoint } from '../conversation/conversation.ts'
-import { writeUsage } from '../endpoints/usage.ts'
 import { CachemeterError } from '../errors.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
+import { writeUsage } from '../protocols/usage.ts'
 import type { ReceiptRow } from './tables.ts'
 import type { LedgerEntry } from './types.ts'
 
@@ -25,7 +25,7 @@ type Details = [
   originals: Pick<LedgerEntry, 'id' | 'time' | 'tenant' | 'keyId' | 'model'> | null,
 ]
 
-const LONGEST_INDEXED = 200
+const MAX_INDEXED = 200
 const UNSTORABLE = /[\0\ufffd\p{Cs}]/gu
 const AMOUNT = /^\d+(\.\d+)?$/
 const MILLION_DECIMALS = 6
@@ -35,8 +35,8 @@ const MILLION_DECIMALS = 6
  * model names, so such a name becomes its start and a digest. U+FFFD marks those, and is in no name that is kept as it is.
  */
 export function indexed(name: string): string {
-  if (name.length <= LONGEST_INDEXED && name.search(UNSTORABLE) < 0) return name
-  const start = name.slice(0, LONGEST_INDEXED / 2).replace(UNSTORABLE, '?')
+  if (name.length <= MAX_INDEXED && name.search(UNSTORABLE) < 0) return name
+  const start = name.slice(0, MAX_INDEXED / 2).replace(UNSTORABLE, '?')
   return `${start}\ufffd${hash('sha256', JSON.stringify(name), 'base64url')}`
 }
 

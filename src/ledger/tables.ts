@@ -1,6 +1,6 @@
 import type { Generated } from 'kysely'
 import type { Amount } from '../billing/money.ts'
-import type { MissReason } from '../cache/miss-reason.ts'
+import type { MissReason } from '../misses/miss-reason.ts'
 import type { Columns } from './database.ts'
 
 /** The tables as the newest migration leaves them. */

@@ -9,7 +9,7 @@ import type { Group, Grouping, Totals, UsageFilter } from './types.ts'
 
 /** The periods that have stored totals, longest first, in milliseconds. */
 export const SPANS = { day: 86_400_000, hour: 3_600_000, minute: 60_000 } as const
-const MOST_GROUPS = 50_000
+const MAX_GROUPS = 50_000
 const COLUMN_OF = { tenant: 'tenant', model: 'model', keyId: 'key_id', missReason: 'miss_reason' } as const
 
 /** A stretch of time, and the span of the stored totals that cover it: 0 where only receipts do. */
@@ -75,13 +75,13 @@ export async function totalsBy<G extends Grouping>(
   const grouped = groupings.length > 0 ? sql`group by ${sql.join(groupings.map(groupedBy))}` : sql``
   const { rows } = await sql<Sums & Record<G, unknown>>`
     select ${sql.join([...selected, sumsIn(database)])}
-    from (${sql.join(sources, sql` union all `)}) as sources ${grouped} limit ${MOST_GROUPS + 1}`.execute(
+    from (${sql.join(sources, sql` union all `)}) as sources ${grouped} limit ${MAX_GROUPS + 1}`.execute(
     database.reports,
   )
-  if (rows.length > MOST_GROUPS) {
+  if (rows.length > MAX_GROUPS) {
     throw new CachemeterError(
       'limit_exceeded',
-      `there are more than ${MOST_GROUPS} groups: narrow the filter, or group by less`,
+      `there are more than ${MAX_GROUPS} groups: narrow the filter, or group by less`,
     )
   }
 

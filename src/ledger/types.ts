@@ -1,6 +1,6 @@
 import type { Amount } from '../billing/money.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import type { MissReason } from '../cache/miss-reason.ts'
+import type { MissReason } from '../misses/miss-reason.ts'
 
 /** A receipt, with the id of the key that made the call. */
 export type LedgerEntry = Receipt & { keyId: string | null }

@@ -1,18 +1,16 @@
-import { chooseCounts, type Finding, predictCounts, shortestCached } from '../billing/counts.ts'
+import { chooseCounts, type IndexResult, predictCounts, shortestCached } from '../billing/counts.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import { missReasonOf, type Outcome } from '../cache/miss-reason.ts'
 import type { Plan } from '../cache/plan.ts'
 import type { Planner } from '../cache/planner.ts'
 import type { Store } from '../cache/store.ts'
-import type { Trails } from '../cache/trails.ts'
-import type { Conversation, Endpoint } from '../conversation/conversation.ts'
-import type { ReportedCounts, TokenCounts } from '../conversation/counts.ts'
-import type { Prompt } from '../conversation/prompt.ts'
-import type { KnownLists } from '../conversation/recollection.ts'
-import { readUsage, type Usage, writeUsage } from '../endpoints/usage.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
-import { newCallId } from './call-id.ts'
-import { countRequest, type TokenCount } from './count.ts'
+import { missReasonOf, type Outcome } from '../misses/miss-reason.ts'
+import type { RecentRequests } from '../misses/recent-requests.ts'
+import type { Conversation, Endpoint } from '../prompt/conversation.ts'
+import type { ReportedCounts, TokenCounts } from '../prompt/counts.ts'
+import type { Prompt } from '../prompt/prompt.ts'
+import type { KnownLists } from '../prompt/recollection.ts'
+import { readUsage, type Usage, writeUsage } from '../protocols/usage.ts'
 import {
   type EngineOptions,
   type EngineReply,
@@ -21,7 +19,9 @@ import {
   engineRequest,
   type RelayOptions,
   relay,
-} from './forwarding/index.ts'
+} from '../upstream/relay/index.ts'
+import { newCallId } from './call-id.ts'
+import { countRequest, type TokenCount } from './count.ts'
 import type { Model } from './models.ts'
 import type { MeterOptions } from './options.ts'
 
@@ -59,7 +59,7 @@ export interface Services {
   readonly lists: KnownLists
   readonly planner: Planner
   readonly store: Store
-  readonly trails: Trails
+  readonly trails: RecentRequests
   readonly secret: string
   readonly cacheSalt: (tenant: string) => string
   readonly onReceipt: MeterOptions['onReceipt']
@@ -67,7 +67,7 @@ export interface Services {
 }
 
 /** All that `begin` found out. */
-export interface Begun extends Outcome {
+export interface CallContext extends Outcome {
   readonly at: number
   readonly tenant: string
   readonly labels: Record<string, string>
@@ -80,7 +80,7 @@ export interface Begun extends Outcome {
 export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   readonly promptTokens: number
   readonly matchedTokens: number
-  readonly begun: Begun
+  readonly context: CallContext
   /** Whether the engine gets the request as `engineRequest` writes it. */
   forwarded = false
   readonly #services: Services
@@ -92,12 +92,12 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   #settling: Promise<Receipt<E>> | undefined
   #receipt: Receipt<E> | undefined
 
-  constructor(services: Services, begun: Begun, id: string | undefined) {
+  constructor(services: Services, begun: CallContext, id: string | undefined) {
     this.#services = services
-    this.begun = begun
+    this.context = begun
     this.#id = id
     this.promptTokens = begun.plan.promptTokens
-    this.matchedTokens = begun.cuts.position(begun.match.depth)
+    this.matchedTokens = begun.cacheKeys.position(begun.match.depth)
   }
 
   /** Made when it is first needed, which for most calls is after the engine has been asked. */
@@ -107,7 +107,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   get cacheSalt(): string {
-    return this.#services.cacheSalt(this.begun.tenant)
+    return this.#services.cacheSalt(this.context.tenant)
   }
 
   usage(): Usage<E> {
@@ -123,10 +123,10 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   /** Commits, and gives the input counts that the receipt will have, unless they wait on the engine's cache counts. */
-  async foresee(input: number): Promise<TokenCounts | undefined> {
+  async predictUsage(input: number): Promise<TokenCounts | undefined> {
     this.#refuseIfAborted()
     const stored = await this.#store(input)
-    if (this.begun.model.cachedFrom !== 'index') return undefined
+    if (this.context.model.cachedFrom !== 'index') return undefined
     return { input, ...predictCounts(this.#finding(stored), input), output: 0, reasoning: 0 }
   }
 
@@ -165,7 +165,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   get #endpoint(): E {
-    return this.begun.conversation.endpoint as E
+    return this.context.conversation.endpoint as E
   }
 
   #refuseIfAborted(): void {
@@ -173,17 +173,22 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   /** No write is charged that was not stored, or that a store out of reach may have held already. */
-  #finding(stored: boolean): Finding {
-    const { model, cuts, match } = this.begun
+  #finding(stored: boolean): IndexResult {
+    const { model, cacheKeys, match } = this.context
     const { promptTokens, matchedTokens } = this
-    return { policy: model.policy, promptTokens, matchedTokens, markers: stored && !match.degraded ? cuts.markers : [] }
+    return {
+      policy: model.policy,
+      promptTokens,
+      matchedTokens,
+      markers: stored && !match.degraded ? cacheKeys.markers : [],
+    }
   }
 
   /** The minimum is judged on `input`, so the engine's count can add entries that our own left out. */
   #store(input: number): boolean | Promise<boolean> {
-    const { model, tenant, cuts, match, at, trail } = this.begun
+    const { model, tenant, cacheKeys, match, at, trail } = this.context
     if (this.#stored === undefined && model.policy.stores !== 'nothing') this.#services.trails.add(trail)
-    const writes = cuts.writes(match, shortestCached(model.policy, this.promptTokens, input))
+    const writes = cacheKeys.writes(match, shortestCached(model.policy, this.promptTokens, input))
     if (writes && writes.keys.length > this.#storedBytes) {
       const { keys, ttlSeconds, tokens } = writes
       const { store, closed } = this.#services
@@ -199,13 +204,13 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
 
   /** A template that refuses the request must not cost the bill of a call that the engine served. */
   async #ownCount(): Promise<TokenCount> {
-    const { conversation, model, tenant } = this.begun
-    const counted = { conversation, model, tenant, forwarded: this.forwarded, measured: this.begun }
+    const { conversation, model, tenant } = this.context
+    const counted = { conversation, model, tenant, forwarded: this.forwarded, measured: this.context }
     return countRequest(this.#services.planner, counted).catch(() => ({ count: this.promptTokens, estimated: true }))
   }
 
   async #bill(reported: Readonly<ReportedCounts>, guessed: boolean): Promise<Receipt<E>> {
-    const { at, tenant, labels, model, match, conversation } = this.begun
+    const { at, tenant, labels, model, match, conversation } = this.context
     const own = reported.input === null && model.templates ? await this.#ownCount() : undefined
     const input = reported.input ?? own?.count ?? this.promptTokens
     const storing = this.#store(input)
@@ -240,7 +245,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
       reported: { input: reported.input, cacheRead: reported.cacheRead, cacheWrite: reported.cacheWrite },
       estimated: guessed || (reported.input === null && (own?.estimated ?? true)),
       degraded: match.degraded === true || !stored,
-      missReason: missReasonOf(this.begun, shortestCached(model.policy, this.promptTokens, input)),
+      missReason: missReasonOf(this.context, shortestCached(model.policy, this.promptTokens, input)),
       rates: tariff.rates,
       cost: tariff.cost(tokens),
       usage: writeUsage(this.#endpoint, tokens),

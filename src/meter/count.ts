@@ -1,8 +1,8 @@
 import type { Plan } from '../cache/plan.ts'
 import type { Planner } from '../cache/planner.ts'
-import { type Conversation, isMedia } from '../conversation/conversation.ts'
-import { type Prompt, type PromptPart, toPrompt } from '../conversation/prompt.ts'
-import { templateContext } from '../endpoints/chat/engine-prompt.ts'
+import { type Conversation, isMedia } from '../prompt/conversation.ts'
+import { templateContext } from '../prompt/messages.ts'
+import { type Prompt, type PromptPart, toPrompt } from '../prompt/prompt.ts'
 import type { Model } from './models.ts'
 
 export interface TokenCount {

@@ -1,22 +1,22 @@
 import { availableParallelism } from 'node:os'
 import type { Receipt } from '../billing/receipt.ts'
-import { BoundedMap } from '../bounded-map.ts'
-import { cutsFor } from '../cache/cuts.ts'
+import { cacheKeysFor } from '../cache/cache-keys.ts'
 import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import { openStore } from '../cache/open-store.ts'
 import { Plan } from '../cache/plan.ts'
 import { Planner } from '../cache/planner.ts'
 import { KEY_BYTES, NO_MATCH } from '../cache/store.ts'
-import { Trail } from '../cache/trail.ts'
-import { Trails } from '../cache/trails.ts'
-import type { Endpoint } from '../conversation/conversation.ts'
-import { bodyTooLarge, MAX_BODY_BYTES, WIDEST_UNIT } from '../conversation/limits.ts'
-import { invalid } from '../conversation/path.ts'
-import { toPrompt } from '../conversation/prompt.ts'
-import { type KnownLists, Recollection } from '../conversation/recollection.ts'
-import { readRequest } from '../endpoints/read.ts'
-import { readUsage } from '../endpoints/usage.ts'
 import { CachemeterError } from '../errors.ts'
+import { BoundedMap } from '../misses/bounded-map.ts'
+import { Fingerprint } from '../misses/fingerprint.ts'
+import { RecentRequests } from '../misses/recent-requests.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
+import { bodyTooLarge, MAX_BODY_BYTES, WIDEST_UNIT } from '../prompt/limits.ts'
+import { invalid } from '../prompt/path.ts'
+import { toPrompt } from '../prompt/prompt.ts'
+import { type KnownLists, Recollection } from '../prompt/recollection.ts'
+import { readRequest } from '../protocols/read.ts'
+import { readUsage } from '../protocols/usage.ts'
 import { cacheSalts } from './cache-salts.ts'
 import { type Call, MeteredCall, type Services } from './call.ts'
 import { countRequest, type TokenCount } from './count.ts'
@@ -59,7 +59,7 @@ const INDEX_SHARE = 10 / 32
 const TEXT_SHARE = 13 / 32
 const TRAIL_SHARE = 2 / 32
 const LIST_SHARE = 5 / 32
-const MOST_DEFAULT_THREADS = 4
+const MAX_DEFAULT_THREADS = 4
 const NO_BREAKPOINTS: readonly Breakpoint[] = []
 /** No tenant can have this name. */
 const NO_TENANT = ''
@@ -94,9 +94,9 @@ export class CacheMeter implements Meter {
     const { maxMemoryBytes = DEFAULT_MEMORY_BYTES, onReceipt } = options
     const models = await Models.load(options)
     const { store, secret } = await openStore(options.store, maxMemoryBytes * INDEX_SHARE)
-    const threads = options.maxThreads ?? Math.min(availableParallelism(), MOST_DEFAULT_THREADS)
+    const threads = options.maxThreads ?? Math.min(availableParallelism(), MAX_DEFAULT_THREADS)
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
-    const trails = new Trails(maxMemoryBytes * TRAIL_SHARE)
+    const trails = new RecentRequests(maxMemoryBytes * TRAIL_SHARE)
     const lists: KnownLists = new BoundedMap(maxMemoryBytes * LIST_SHARE)
     return new CacheMeter(
       { lists, planner, store, trails, secret, cacheSalt: cacheSalts(secret), onReceipt, closed: false },
@@ -123,17 +123,17 @@ export class CacheMeter implements Meter {
     // Most requests need no wait at all, and each `await` would cost them a turn of the microtask queue.
     const planning = this.services.planner.plan(prompt, model, tenant)
     const plan = planning instanceof Plan ? planning : await planning
-    const cuts = cutsFor(policy, plan, prompt.parts, breakpoints)
-    const { keys, rule } = cuts
+    const cacheKeys = cacheKeysFor(policy, plan, prompt.parts, breakpoints)
+    const { keys, rule } = cacheKeys
     const scope = { model: model.name, tenant }
     const matching = keys.length === 0 ? NO_MATCH : this.services.store.lookup({ scope, keys, rule, at })
     const match = 'depth' in matching ? matching : await matching
-    const trail = new Trail(prompt, plan, { tenant, model: model.name, at })
+    const trail = new Fingerprint(prompt, plan, { tenant, model: model.name, at })
     trail.hadMarkers = breakpoints.length > 0
     // Only a miss needs explaining.
     const missed = match.depth === 0 || match.depth * KEY_BYTES < keys.length
-    const kin = missed ? this.services.trails.findKin(trail, prompt, plan) : undefined
-    const begun = { at, tenant, labels, conversation, model, policy, prompt, plan, cuts, match, trail, kin }
+    const kin = missed ? this.services.trails.findPrevious(trail, prompt, plan) : undefined
+    const begun = { at, tenant, labels, conversation, model, policy, prompt, plan, cacheKeys, match, trail, kin }
     return new MeteredCall(this.services, begun, id)
   }
 
@@ -168,7 +168,7 @@ export class CacheMeter implements Meter {
   }
 
   async warmUp(): Promise<void> {
-    const threads = Math.min(this.services.planner.maxThreads, MOST_DEFAULT_THREADS)
+    const threads = Math.min(this.services.planner.maxThreads, MAX_DEFAULT_THREADS)
     const tokenizers = new Set(this.models().map(({ id }) => this.model(id).tokenizer))
     await Promise.all([...tokenizers].map((tokenizer) => tokenizer.warmUp(threads)))
   }

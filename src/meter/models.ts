@@ -4,9 +4,9 @@ import type { Rates } from '../billing/rates.ts'
 import type { MediaTokens } from '../cache/fields.ts'
 import type { PlannedModel } from '../cache/planner.ts'
 import { type Policy, policySignature } from '../cache/policy.ts'
-import { formatPath, invalid } from '../conversation/path.ts'
-import type { LaterSystem } from '../endpoints/chat/engine-prompt.ts'
 import { CachemeterError } from '../errors.ts'
+import type { LaterSystem } from '../prompt/messages.ts'
+import { formatPath, invalid } from '../prompt/path.ts'
 import { type LoadedTokenizer, loadTokenizer } from '../tokenizer/index.ts'
 import type { ModelOptions, ModelSettings, ModelTerms } from './options.ts'
 import { checkSettings, termsSchema } from './schema.ts'
@@ -14,9 +14,9 @@ import { findLaterSystem, loadTemplates, type Templates } from './templates.ts'
 import { resolveTerms, type Terms } from './terms.ts'
 
 export const ANY_MODEL = '*'
-const LONGEST_NAME = 512
+const MAX_NAME = 512
 /** Callers choose the names that `'*'` matches, so only so many stay resolved. */
-const MOST_MATCHED_NAMES = 256
+const MAX_MATCHED_NAMES = 256
 const DEFAULT_MEDIA_TOKENS: MediaTokens = { image: 1024, audio: 512, file: 2048 }
 
 /** A model, ready to meter with. */
@@ -47,7 +47,7 @@ type Tokenizers = Map<string, Promise<LoadedTokenizer>>
 /** One set of model settings, loaded. It never changes: `configure` makes another. */
 export class Models {
   readonly #named = new Map<string, Model>()
-  readonly #matched = new LRUCache<string, Model>({ max: MOST_MATCHED_NAMES })
+  readonly #matched = new LRUCache<string, Model>({ max: MAX_MATCHED_NAMES })
   readonly #tokenizers: Tokenizers = new Map()
   #anyTerms: ModelTerms = {}
   #termsFor: ModelSettings['termsFor']
@@ -92,8 +92,8 @@ export class Models {
   }
 
   #match(name: string): Model {
-    if (name === '' || name.length > LONGEST_NAME || !name.isWellFormed()) {
-      throw invalid(['model'], `must be a name of 1 to ${LONGEST_NAME} characters`)
+    if (name === '' || name.length > MAX_NAME || !name.isWellFormed()) {
+      throw invalid(['model'], `must be a name of 1 to ${MAX_NAME} characters`)
     }
     const any = this.#named.get(ANY_MODEL)
     if (!any) {

@@ -2,9 +2,9 @@ import type { CachedFrom } from '../billing/counts.ts'
 import type { Price } from '../billing/rates.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import type { Lifetime, PresetName } from '../cache/policy.ts'
-import type { MediaKind } from '../conversation/conversation.ts'
-import type { Section } from '../conversation/prompt.ts'
-import type { LaterSystem } from '../endpoints/chat/engine-prompt.ts'
+import type { MediaKind } from '../prompt/conversation.ts'
+import type { LaterSystem } from '../prompt/messages.ts'
+import type { Section } from '../prompt/prompt.ts'
 import type { TokenizerSource } from '../tokenizer/index.ts'
 
 /** A policy that starts from a preset: `{ preset: 'automatic', blockTokens: 16, ttlSeconds: 3600 }`. */

@@ -1,7 +1,7 @@
-import type { BodyInput } from '../conversation/body.ts'
-import type { Endpoint } from '../conversation/conversation.ts'
-import { isObject } from '../conversation/json.ts'
-import { invalid } from '../conversation/path.ts'
+import type { BodyInput } from '../prompt/body.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
+import { isObject } from '../prompt/json.ts'
+import { invalid } from '../prompt/path.ts'
 
 export interface CountRequest {
   endpoint: Endpoint
@@ -31,7 +31,7 @@ export interface RecordRequest<E extends Endpoint = Endpoint> extends CallReques
 
 /** The last moment that a `Date` can hold. */
 const LATEST_TIME = 8.64e15
-const LONGEST_TENANT = 1024
+const MAX_TENANT = 1024
 
 export function checkArguments(request: unknown, example: string): void {
   if (!isObject(request)) throw invalid(['request'], `must be an object such as ${example}`)
@@ -39,8 +39,8 @@ export function checkArguments(request: unknown, example: string): void {
 
 /** Half a surrogate pair is refused: read as U+FFFD, it would make two tenants one. */
 export function checkTenant(tenant: unknown): void {
-  if (typeof tenant !== 'string' || tenant === '' || tenant.length > LONGEST_TENANT || !tenant.isWellFormed()) {
-    throw invalid(['tenant'], `must be a string of 1 to ${LONGEST_TENANT} characters`)
+  if (typeof tenant !== 'string' || tenant === '' || tenant.length > MAX_TENANT || !tenant.isWellFormed()) {
+    throw invalid(['tenant'], `must be a string of 1 to ${MAX_TENANT} characters`)
   }
 }
 

@@ -1,7 +1,7 @@
 import * as v from 'valibot'
-import { ReplicaSet, type Route } from '../cache/replicas/replica-set.ts'
-import { findWaypoints } from '../cache/replicas/waypoints.ts'
-import { invalid } from '../conversation/path.ts'
+import { invalid } from '../prompt/path.ts'
+import { ReplicaSet, type Route } from '../upstream/routing/replica-set.ts'
+import { findRoutingKeys } from '../upstream/routing/routing-keys.ts'
 import { type Call, MeteredCall } from './call.ts'
 import { CacheMeter, type Meter } from './meter.ts'
 import { checkSettings, invalidConfig, nonEmptyText } from './schema.ts'
@@ -56,12 +56,12 @@ export function createRouter(meter: Meter, options: RouterOptions): Router {
     async route(call, { exclude = [] } = {}) {
       if (!(call instanceof MeteredCall)) throw invalid(['call'], 'must come from meter.begin')
       if (!Array.isArray(exclude)) throw invalid(['exclude'], 'must be a list of replicas')
-      const { prompt, plan, model, tenant, at } = call.begun
+      const { prompt, plan, model, tenant, at } = call.context
       const scope = { model: model.name, tenant }
-      const waypoints = findWaypoints({ prompt, plan, policy: model.policy }, scope, secret)
+      const routingKeys = findRoutingKeys({ prompt, plan, policy: model.policy }, scope, secret)
       const retry = routed.has(call)
       routed.add(call)
-      return replicas.route({ scope, waypoints, at }, exclude, retry)
+      return replicas.route({ scope, routingKeys, at }, exclude, retry)
     },
   }
 }

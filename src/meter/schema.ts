@@ -1,15 +1,15 @@
 import * as v from 'valibot'
 import { CACHED_FROM } from '../billing/counts.ts'
 import { PRESET_NAMES } from '../cache/policy.ts'
-import { formatPath, type Path } from '../conversation/path.ts'
-import { SECTIONS } from '../conversation/prompt.ts'
-import { LATER_SYSTEM } from '../endpoints/chat/engine-prompt.ts'
 import { CachemeterError } from '../errors.ts'
+import { LATER_SYSTEM } from '../prompt/messages.ts'
+import { formatPath, type Path } from '../prompt/path.ts'
+import { SECTIONS } from '../prompt/prompt.ts'
 
 const A_YEAR_IN_SECONDS = 366 * 24 * 3600
 const MIB = 1024 * 1024
 /** A digest takes this many tokens. */
-const LEAST_MEDIA_TOKENS = 8
+const MIN_MEDIA_TOKENS = 8
 
 export function wholeNumber(least: number, most: number = Number.MAX_SAFE_INTEGER): v.GenericSchema<number> {
   const message = `must be a whole number ${most === Number.MAX_SAFE_INTEGER ? `of ${least} or more` : `from ${least} to ${most}`}`
@@ -36,7 +36,7 @@ const MULTIPLE = 'must be a multiple of the input rate, from 0 to 100'
 const multiple = v.pipe(v.number(MULTIPLE), v.minValue(0, MULTIPLE), v.maxValue(100, MULTIPLE))
 const seconds = wholeNumber(1, A_YEAR_IN_SECONDS)
 const ttlName = v.pipe(v.string(), v.regex(/^\d+[smh]$/, 'must be named as markers name it, such as 5m or 1h'))
-const mediaTokens = v.optional(wholeNumber(LEAST_MEDIA_TOKENS, 500_000))
+const mediaTokens = v.optional(wholeNumber(MIN_MEDIA_TOKENS, 500_000))
 const ORDER = `must list ${SECTIONS.join(', ')} once each`
 
 const policy = v.strictObject({

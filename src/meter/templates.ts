@@ -1,6 +1,6 @@
 import type { ChatTemplate } from '#binding'
-import type { LaterSystem } from '../endpoints/chat/engine-prompt.ts'
 import { callNative, native } from '../native/index.ts'
+import type { LaterSystem } from '../prompt/messages.ts'
 import { type LoadedTokenizer, readTemplate } from '../tokenizer/index.ts'
 
 export interface Templates {

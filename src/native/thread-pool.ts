@@ -1,14 +1,14 @@
 import { throwNative } from './index.ts'
 
 /** Half of libuv's pool: files, DNS and zlib in the host program need the rest. */
-const MOST_JOBS = Math.max(1, Math.floor((Number(process.env.UV_THREADPOOL_SIZE) || 4) / 2))
+const MAX_JOBS = Math.max(1, Math.floor((Number(process.env.UV_THREADPOOL_SIZE) || 4) / 2))
 
 let running = 0
 const waiting: (() => void)[] = []
 
 /** Starts a native task once there is room for it. */
 export async function onThreadPool<T>(start: () => Promise<T>): Promise<T> {
-  if (running < MOST_JOBS) running++
+  if (running < MAX_JOBS) running++
   else await new Promise<void>((resolve) => waiting.push(resolve))
   try {
     return await start()

@@ -6,7 +6,7 @@ import { expandHome, FILES, readText } from './files.ts'
 import { COMMIT, HubCache, hubHome } from './hub-cache.ts'
 
 const DEFAULT_TIMEOUT_SECONDS = 10
-const LONGEST_TIMER_MS = 2 ** 31 - 1
+const MAX_TIMER_MS = 2 ** 31 - 1
 
 interface Hub {
   hubUrl: string
@@ -25,7 +25,7 @@ export async function fetchSnapshot(id: string, revision: string): Promise<strin
 
   const hubUrl = (env.HF_ENDPOINT || 'https://huggingface.co').replace(/\/+$/, '')
   const token = (env.HF_TOKEN || (await readText(expandHome(env.HF_TOKEN_PATH || join(hubHome(), 'token')))))?.trim()
-  const timeout = Math.min((Number(env.HF_HUB_DOWNLOAD_TIMEOUT) || DEFAULT_TIMEOUT_SECONDS) * 1000, LONGEST_TIMER_MS)
+  const timeout = Math.min((Number(env.HF_HUB_DOWNLOAD_TIMEOUT) || DEFAULT_TIMEOUT_SECONDS) * 1000, MAX_TIMER_MS)
   const dispatcher = new EnvHttpProxyAgent({ headersTimeout: timeout, bodyTimeout: timeout })
   const fetchFromHub = (url: string): Promise<unknown> => {
     const authorized = token && new URL(url).origin === new URL(hubUrl).origin

@@ -22,7 +22,7 @@ export interface RedisAddress {
 const TLS_BY_SCHEME: Record<string, boolean> = { 'redis:': false, 'rediss:': true, 'valkey:': false, 'valkeys:': true }
 const DEFAULT_PORT = 6379
 const DEFAULT_TIMEOUT_MS = 250
-const LONGEST_TIMEOUT_MS = 60_000
+const MAX_TIMEOUT_MS = 60_000
 const ENCODE_HINT = 'Percent-encode any of @ : / ? # % in the password'
 
 export function invalidStore(problem: string): CachemeterError {
@@ -41,8 +41,8 @@ export function parseAddress(setting: string): RedisAddress {
     if (name !== 'node' && name !== 'timeoutMs') throw invalidStore('has a parameter that is not node or timeoutMs')
   }
   const timeoutMs = Number(url.searchParams.get('timeoutMs') ?? DEFAULT_TIMEOUT_MS)
-  if (!(timeoutMs >= 1 && timeoutMs <= LONGEST_TIMEOUT_MS)) {
-    throw invalidStore(`has a timeoutMs that is not from 1 to ${LONGEST_TIMEOUT_MS}`)
+  if (!(timeoutMs >= 1 && timeoutMs <= MAX_TIMEOUT_MS)) {
+    throw invalidStore(`has a timeoutMs that is not from 1 to ${MAX_TIMEOUT_MS}`)
   }
   return {
     nodes: [url.host, ...url.searchParams.getAll('node')].map(parseEndpoint),

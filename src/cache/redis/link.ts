@@ -7,7 +7,7 @@ import { LANES, laneOf } from './names.ts'
 export type Watcher = (up: boolean, why: string) => void
 
 /** Other clients get their turn between commands of this size. */
-const MOST_KEYS_IN_A_COMMAND = 512
+const MAX_KEYS_IN_A_COMMAND = 512
 /** The deadline grows by this for each key that Redis has yet to answer for: a long prompt is no outage. */
 const MS_PER_KEY = 0.02
 /** A timer can fire because this process was busy. The answer then waits in the socket, and gets this long to be read. */
@@ -70,7 +70,7 @@ export class Link {
     names.forEach((name, place) => {
       const lane = this.#client.isCluster ? laneOf(name) : ''
       let group = open.get(lane)
-      if (!group || group.length === MOST_KEYS_IN_A_COMMAND) {
+      if (!group || group.length === MAX_KEYS_IN_A_COMMAND) {
         group = []
         open.set(lane, group)
         groups.push(group)

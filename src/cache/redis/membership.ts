@@ -5,7 +5,7 @@ import type { Link } from './link.ts'
 import { CLEARS_NAME, SECRET_NAME } from './names.ts'
 
 const HEARTBEAT_MS = 1000
-const MOST_KEPT_CLEARS = 1000
+const MAX_KEPT_CLEARS = 1000
 
 /** What the nodes of a fleet tell each other: that they hash with one secret, and what to clear from their own indexes. */
 export class Membership {
@@ -32,7 +32,7 @@ export class Membership {
 
   announceClear(scope: Partial<Scope>): Promise<unknown> {
     const fields = [this.#node, JSON.stringify(scope)]
-    return this.#link.run(1, (client) => client.xadd(CLEARS_NAME, 'MAXLEN', MOST_KEPT_CLEARS, '*', ...fields))
+    return this.#link.run(1, (client) => client.xadd(CLEARS_NAME, 'MAXLEN', MAX_KEPT_CLEARS, '*', ...fields))
   }
 
   leave(): void {

@@ -19,7 +19,7 @@ const DIGEST_LENGTH = 8
 export const OWNER_START: number = 'cm:{..}i'.length
 export const OWNER_END: number = OWNER_START + DIGEST_LENGTH
 const ANY_DIGEST = '?'.repeat(DIGEST_LENGTH)
-const MOST_REMEMBERED_DIGESTS = 1024
+const MAX_REMEMBERED_DIGESTS = 1024
 
 export const laneFor = (byte: number): string => LANES[byte % LANES.length] as string
 export const laneOf = (name: string): string => name.slice(LANE_START, LANE_START + 2)
@@ -29,7 +29,7 @@ export const modelOf = (entryName: string): string => entryName.slice(OWNER_STAR
 export class Digests {
   readonly #secret: string
   readonly #known = new LRUCache<string, string>({
-    max: MOST_REMEMBERED_DIGESTS,
+    max: MAX_REMEMBERED_DIGESTS,
     memoMethod: (name) => this.#hash(name),
   })
 

@@ -1,6 +1,6 @@
-import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
 import { subtractAmounts } from '../../billing/money.ts'
 import { CachemeterError } from '../../errors.ts'
+import { type Content, html, type Markup } from '../../html/markup.ts'
 import type { LedgerEntry } from '../../ledger/types.ts'
 import { formatTime, hitRate } from '../../ledger/views.ts'
 import { toolbar } from './filters.ts'

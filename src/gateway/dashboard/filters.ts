@@ -1,13 +1,13 @@
-import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
-import { MISS_REASONS } from '../../cache/miss-reason.ts'
+import { type Content, html, type Markup } from '../../html/markup.ts'
 import type { ApiKey } from '../../ledger/types.ts'
+import { MISS_REASONS } from '../../misses/miss-reason.ts'
 import { reasonLabel } from './reasons.ts'
 import { link, RANGES, rangeOf, type Visit } from './visit.ts'
 
 type Choice = readonly [value: string, label: string]
 
 /** A longer list is easier to type into than to scroll. */
-const MOST_CHOICES = 200
+const MAX_CHOICES = 200
 
 export function keyLabel({ name, hint, id }: ApiKey): string {
   return `${name ?? id} (…${hint})`
@@ -70,7 +70,7 @@ function names(all: readonly (string | undefined)[]): Choice[] {
 }
 
 function choose(label: string, name: string, chosen: string | undefined, choices: readonly Choice[]): Content {
-  if (choices.length > MOST_CHOICES)
+  if (choices.length > MAX_CHOICES)
     return html`<label>${label}<input name="${name}" value="${chosen}" placeholder="All"></label>`
   const listed = chosen && !choices.some(([value]) => value === chosen) ? [[chosen, chosen], ...choices] : choices
   const options = listed.map(

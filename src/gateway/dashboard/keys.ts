@@ -1,4 +1,4 @@
-import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
+import { type Content, html, type Markup } from '../../html/markup.ts'
 import type { ApiKey } from '../../ledger/types.ts'
 import { formatTime } from '../../ledger/views.ts'
 import { keyLabel } from './filters.ts'

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto'
-import { type Content, html, type Markup, trusted } from '../../analysis/report/markup.ts'
+import { type Content, html, type Markup, trusted } from '../../html/markup.ts'
 import { STYLE } from './style.ts'
 import { link, type Visit } from './visit.ts'
 

@@ -1,6 +1,6 @@
-import { type Content, html } from '../../analysis/report/markup.ts'
 import { decimalsOf } from '../../billing/money.ts'
 import type { Policy } from '../../cache/policy.ts'
+import { type Content, html } from '../../html/markup.ts'
 import type { ModelInfo } from '../../meter/models.ts'
 import type { Page } from './layout.ts'
 import { count, name, numberColumn, table, textColumn } from './parts.ts'

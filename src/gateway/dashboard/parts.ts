@@ -1,5 +1,5 @@
-import { formatDollars, formatShare } from '../../analysis/report/format.ts'
-import { type Content, html, type Markup } from '../../analysis/report/markup.ts'
+import { formatDollars, formatShare } from '../../html/format.ts'
+import { type Content, html, type Markup } from '../../html/markup.ts'
 
 export interface Column<Row> {
   readonly heading: string

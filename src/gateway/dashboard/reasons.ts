@@ -1,4 +1,4 @@
-import type { MissReason } from '../../cache/miss-reason.ts'
+import type { MissReason } from '../../misses/miss-reason.ts'
 
 /** What each miss reason means, for someone who has not read the manual. */
 export const MEANINGS: Record<MissReason, string> = {

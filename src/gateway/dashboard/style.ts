@@ -1,4 +1,4 @@
-import { CHART_STYLE, THEME_STYLE } from '../../analysis/report/style.ts'
+import { CHART_STYLE, THEME_STYLE } from '../../html/style.ts'
 
 export const STYLE = `${THEME_STYLE}${CHART_STYLE}
 * { box-sizing: border-box; }

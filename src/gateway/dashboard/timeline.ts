@@ -9,8 +9,8 @@ export interface Timeline {
   readonly points: readonly (Totals | undefined)[]
 }
 
-const MOST_DAYS = 190
-const MOST_POINTS = 240
+const MAX_DAYS = 190
+const MAX_POINTS = 240
 
 const inUtc = (options: Intl.DateTimeFormatOptions): Intl.DateTimeFormat =>
   new Intl.DateTimeFormat('en-US', { timeZone: 'UTC', hourCycle: 'h23', ...options })
@@ -29,13 +29,13 @@ export async function timelineOf(ledger: Ledger, filter: UsageFilter, now: numbe
   const start = filter.from ?? groups[0]?.[period] ?? now
   const end = Math.max(Math.min((filter.to ?? Infinity) - 1, now), groups.at(-1)?.[period] ?? 0)
 
-  const unit = period === 'day' && end - start > MOST_DAYS * SPANS.day ? 'month' : period
+  const unit = period === 'day' && end - start > MAX_DAYS * SPANS.day ? 'month' : period
   const startOf = (time: number): number =>
     unit === 'month' ? new Date(time - (time % SPANS.day)).setUTCDate(1) : time - (time % SPANS[unit])
   const byStart = new Map<number, Totals[]>()
   for (
     let time = startOf(end);
-    time >= startOf(Math.max(start, 0)) && byStart.size < MOST_POINTS;
+    time >= startOf(Math.max(start, 0)) && byStart.size < MAX_POINTS;
     time = time > 0 ? startOf(time - 1) : -1
   ) {
     byStart.set(time, [])

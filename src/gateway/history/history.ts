@@ -1,9 +1,9 @@
-import { RequestBody } from '../../conversation/body.ts'
-import { isObject, type JsonObject, jsonObject, stringify } from '../../conversation/json.ts'
-import { bodyTooLarge, MAX_BODY_BYTES, MAX_PARTS, tooManyParts } from '../../conversation/limits.ts'
-import { invalid } from '../../conversation/path.ts'
-import { unknownHistory } from '../../endpoints/errors.ts'
 import { CachemeterError } from '../../errors.ts'
+import { RequestBody } from '../../prompt/body.ts'
+import { isObject, type JsonObject, jsonObject, stringify } from '../../prompt/json.ts'
+import { bodyTooLarge, MAX_BODY_BYTES, MAX_PARTS, tooManyParts } from '../../prompt/limits.ts'
+import { invalid } from '../../prompt/path.ts'
+import { unknownHistory } from '../../protocols/errors.ts'
 import type { HistoryEntry, HistoryStore } from './store.ts'
 
 /** A Responses request with all that it refers to written out. */

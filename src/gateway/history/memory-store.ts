@@ -6,7 +6,7 @@ type Shelf = LRUCache<string, string>
 /** V8 takes two bytes a character once a string holds one beyond Latin-1. */
 const BYTES_PER_CHARACTER = 2
 const ENTRY_OVERHEAD_BYTES = 256
-const LONGEST_SWEEP_MS = 60_000
+const MAX_SWEEP_MS = 60_000
 
 const sizeOf = (text: string, id: string): number =>
   (text.length + id.length) * BYTES_PER_CHARACTER + ENTRY_OVERHEAD_BYTES
@@ -20,7 +20,7 @@ export class MemoryHistory implements HistoryStore {
 
   constructor(limits: HistoryLimits) {
     this.#limits = limits
-    this.#sweeper = setInterval(() => this.#sweep(), Math.min(limits.ttlSeconds * 1000, LONGEST_SWEEP_MS)).unref()
+    this.#sweeper = setInterval(() => this.#sweep(), Math.min(limits.ttlSeconds * 1000, MAX_SWEEP_MS)).unref()
   }
 
   async get(tenant: string, ids: readonly string[]): Promise<(string | undefined)[]> {

@@ -9,7 +9,7 @@ export type Answer = { rows: unknown[] } | { changes: number } | { error: string
  * from outside itself. That way the thread needs no file and no loader, from TypeScript or from the build.
  */
 export function answerQuestions(port: MessagePort, connection: Sqlite.Database): void {
-  const MOST_STATEMENTS = 100
+  const MAX_STATEMENTS = 100
   const statements = new Map<string, Sqlite.Statement>()
   port.on('message', (question: Question | null) => {
     if (question === null) {
@@ -20,7 +20,7 @@ export function answerQuestions(port: MessagePort, connection: Sqlite.Database):
     try {
       // After some failures SQLite has rolled back already, and the failure is what should be reported.
       if (sql === 'rollback' && !connection.inTransaction) return port.postMessage({ changes: 0 })
-      if (statements.size > MOST_STATEMENTS) statements.clear()
+      if (statements.size > MAX_STATEMENTS) statements.clear()
       const statement = statements.get(sql) ?? connection.prepare(sql)
       statements.set(sql, statement)
       port.postMessage(

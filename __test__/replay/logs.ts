@@ -1,0 +1,46 @@
+import { replay } from '../../src/replay/replay.ts'
+import { scratchFile } from '../support/cli.ts'
+import { handbook } from '../support/requests.ts'
+
+export const RULES = handbook(3000)
+export const CLAUDE = 'claude-sonnet-4-6'
+export const GPT = 'gpt-4o'
+export const MARKER = { type: 'ephemeral' }
+
+export const user = (content) => ({ role: 'user', content })
+export const reply = (content) => ({ role: 'assistant', content })
+export const block = (text, marked = false) => ({ type: 'text', text, ...(marked && { cache_control: MARKER }) })
+export const times = (count, make) => Array.from({ length: count }, (_, index) => make(index))
+export const jsonLines = (lines) => lines.map((line) => `${JSON.stringify(line)}\n`).join('')
+
+export function chat(system, messages, extra = {}) {
+  return { model: GPT, messages: [{ role: 'system', content: system }, ...messages], ...extra }
+}
+
+export function claude(system, messages, extra = {}) {
+  return { model: CLAUDE, max_tokens: 100, system, messages, ...extra }
+}
+
+export function tool(name, properties = { city: { type: 'string' }, days: { type: 'integer' } } as object) {
+  return {
+    type: 'function',
+    function: { name, description: `Looks up ${name}.`, parameters: { type: 'object', properties } },
+  }
+}
+
+/** The messages of a conversation's request number `turn`, from 0. Each is some 200 tokens. */
+export function history(turn, topic = 'a') {
+  const text = (kind, at) => handbook(200, `${topic} ${kind} ${'abcdefghijklmnopqrstuvwxyz'[at]}`)
+  return [
+    user(text('question', 0)),
+    ...times(turn, (at) => [reply(text('answer', at)), user(text('question', at + 1))]).flat(),
+  ]
+}
+
+export function clock(second) {
+  return new Date(Date.UTC(2026, 6, 18, 14, 32, second)).toISOString()
+}
+
+export function replayLines(t, lines, options = {}) {
+  return replay([scratchFile(t, 'log.jsonl', jsonLines(lines))], options)
+}

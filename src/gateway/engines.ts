@@ -1,0 +1,59 @@
+import { Agent } from 'undici'
+import { CachemeterError } from '../errors.ts'
+import type { CacheMeter } from '../meter/meter.ts'
+import type { Model } from '../meter/models.ts'
+import { Catalog, type Upstream } from './catalog.ts'
+import type { GatewayLog } from './options.ts'
+import type { ServedModels } from './settings.ts'
+
+const CONNECT_TIMEOUT_MS = 5000
+
+/** The engines behind a gateway, kept in step with its meter's models. */
+export class Engines {
+  readonly #meter: CacheMeter
+  readonly #dispatcher = new Agent({ connectTimeout: CONNECT_TIMEOUT_MS })
+  #configuring: Promise<unknown> = Promise.resolve()
+  catalog: Catalog
+
+  constructor(meter: CacheMeter, log: GatewayLog) {
+    this.#meter = meter
+    this.catalog = new Catalog({ meter, dispatcher: this.#dispatcher, log })
+  }
+
+  /** All of the settings take effect, or none. The last call to be made is the one in force. */
+  configure(settings: ServedModels): Promise<void> {
+    const configured = this.#configuring.then(() => this.#configure(settings))
+    this.#configuring = configured.catch(() => {})
+    return configured
+  }
+
+  upstreamOf(model: Model): Upstream {
+    const upstream = this.catalog.upstreamOf(model)
+    if (upstream) return upstream
+    // A reload took the model away while the request was being read.
+    throw new CachemeterError('model_not_found', `model ${JSON.stringify(model.name)} is no longer served`, {
+      param: 'model',
+    })
+  }
+
+  /** Fails every request to an engine that is still open. */
+  async close(reason: Error): Promise<void> {
+    if (!this.#dispatcher.destroyed) await this.#dispatcher.destroy(reason)
+    await this.#configuring
+    this.catalog.release()
+  }
+
+  async #configure(settings: ServedModels): Promise<void> {
+    const earlier = this.catalog
+    const next = await earlier.next(settings)
+    try {
+      await this.#meter.configure({ models: next.models })
+    } catch (error) {
+      next.release(earlier)
+      throw error
+    }
+    this.catalog = next
+    earlier.release(next)
+    await this.#meter.warmUp()
+  }
+}

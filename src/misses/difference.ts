@@ -1,0 +1,151 @@
+import { isObject } from '../prompt/json.ts'
+import { formatPath, type Path } from '../prompt/path.ts'
+import type { PromptPart, Section } from '../prompt/prompt.ts'
+import type { Cause, Miss, Range } from './miss.ts'
+import { type Seen, textsOf } from './seen.ts'
+import { type TextChange, textChanges } from './text-changes.ts'
+
+/** One way in which a request differs from an earlier one. Parts, paths and positions are the later request's. */
+export interface Difference {
+  readonly cause: Cause
+  /** Left out for the model and the settings. */
+  readonly section?: Section | undefined
+  readonly part: number
+  readonly beforePart: number
+  readonly path: Path
+  /** In tokens: where it begins, and how much of what follows is new. Within a part, both go by characters. */
+  readonly position: number
+  readonly size: number
+  /** What stands there in each request. */
+  readonly texts: readonly [before: string, after: string]
+  /** Set where the texts are strings of the requests, and not our description. */
+  readonly change?: TextChange | undefined
+  /** The setting that changed, or `reasoning` where that alone left the history. */
+  readonly detail?: string | undefined
+}
+
+export const CHANGE_OF: Record<Section, Cause> = {
+  tools: 'tools_changed',
+  system: 'system_changed',
+  messages: 'history_edited',
+}
+
+const CONTEXT = 40
+const MAX_CHANGE = 80
+const JSON_KEYS = ['parameters', 'input_schema', 'arguments', 'input']
+
+/** Whether the same thing was sent in another spelling or with another value, as opposed to something else. */
+export function isMechanical({ cause }: Difference): boolean {
+  return cause === 'timestamp' || cause === 'identifier' || cause === 'key_order' || cause === 'tools_reordered'
+}
+
+/** The differences within two parts that stand in the same place. There is at least one. */
+export function* partDifferences(
+  before: Seen,
+  beforePart: number,
+  after: Seen,
+  part: number,
+  section: Section,
+): Generator<Difference> {
+  const [a, b] = [before.part(beforePart), after.part(part)]
+  const [start, tokens] = [after.plan.end(part - 1), after.plan.length(part)]
+  const common = { section, part, beforePart, path: b.path }
+  let found = false
+  if (a.kind === b.kind && a.role === b.role && !holdsBytes(a) && !holdsBytes(b)) {
+    const [earlier, later] = [textsOf(a), textsOf(b)]
+    const tokensPerUnit = tokens / (later.reduce((sum, text) => sum + text.length, 0) || 1)
+    const byValue = b.kind === 'tool_call' && after.model.policy.arguments === 'value'
+    let passed = 0
+    for (const [field, text] of later.entries()) {
+      const texts = [earlier[field] as string, text] as const
+      for (const change of textChanges(...texts)) {
+        if (change.kind === 'key_order' && byValue) continue
+        found = true
+        const cause = change.kind === 'other' ? CHANGE_OF[section] : change.kind
+        const position = start + Math.floor((passed + change.at[1]) * tokensPerUnit)
+        const size = change.kind === 'key_order' ? 0 : Math.ceil((change.after[1] - change.at[1]) * tokensPerUnit)
+        yield { ...common, cause, position, size, texts, change }
+      }
+      passed += text.length
+    }
+  }
+  if (!found) yield { ...common, cause: CHANGE_OF[section], position: start, size: tokens, texts: [gist(a), gist(b)] }
+}
+
+function holdsBytes(part: PromptPart): boolean {
+  return 'source' in part && part.source.type === 'base64'
+}
+
+/** A part in a few words. */
+export function gist(part: PromptPart | undefined): string {
+  if (!part) return ''
+  if (part.kind === 'tool') return part.name
+  if (holdsBytes(part)) return `(${part.kind})`
+  return `${part.role}: ${textsOf(part)
+    .at(-1)
+    ?.slice(0, 2 * MAX_CHANGE)}`
+}
+
+type Located = Pick<Miss, 'path' | 'offset' | 'before' | 'after' | 'changed'>
+
+/** A difference as it is shown: its place in the request as sent, and the text around it. */
+export function locate(after: Seen, { path, texts, change }: Pick<Difference, 'path' | 'texts' | 'change'>): Located {
+  const [earlier, later] = [0, 1].map((side) => {
+    const text = texts[side] as string
+    if (!change) return excerpt(text, [0, text.length])
+    const [start, end] = side === 0 ? change.before : change.after
+    return excerpt(text, [change.kind === 'key_order' ? (change.at[side] as number) : start, end])
+  }) as [Excerpt, Excerpt]
+  const field = change && findText(after.conversation.body.value, path, texts[1])
+  return {
+    path: formatPath(field?.path ?? path),
+    offset: change && field?.shift !== undefined ? field.shift + change.at[1] : null,
+    before: earlier.text,
+    after: later.text,
+    changed: { before: earlier.range, after: later.range },
+  }
+}
+
+interface Excerpt {
+  text: string
+  range: Range
+}
+
+function excerpt(text: string, [start, end]: Range): Excerpt {
+  const cut = end - start > MAX_CHANGE
+  const lead = `${start > CONTEXT ? '…' : ''}${text.slice(Math.max(0, start - CONTEXT), start)}`
+  const changed = text.slice(start, cut ? start + MAX_CHANGE : end)
+  const trail = cut ? '…' : `${text.slice(end, end + CONTEXT)}${end + CONTEXT < text.length ? '…' : ''}`
+  // The copy lets go of the whole prompt, which a slice would keep alive, and mends a pair that was cut in half.
+  return { text: Buffer.from(lead + changed + trail).toString(), range: [lead.length, lead.length + changed.length] }
+}
+
+export function valueAt(body: unknown, path: Path): unknown {
+  return path.reduce((value, step) => (value as Record<string | number, unknown> | undefined)?.[step], body)
+}
+
+/**
+ * Where within a block its text was sent. `shift` is what stands before it in that string, such as an attribution
+ * line, and is left out where the text is our JSON of an object.
+ */
+function findText(body: unknown, path: Path, text: string): { path: Path; shift?: number } | undefined {
+  const block = valueAt(body, path)
+  if (typeof block === 'string') return block.endsWith(text) ? { path, shift: block.length - text.length } : undefined
+  if (!isObject(block)) return undefined
+  if (typeof block.text === 'string') return findText(body, [...path, 'text'], text)
+  const within = pathTo(block, text, 3)
+  if (within) return { path: [...path, ...within], shift: 0 }
+  const owner = isObject(block.function) ? [...path, 'function'] : path
+  const key = JSON_KEYS.find((name) => isObject(valueAt(body, [...owner, name])))
+  return key && text.startsWith('{') ? { path: [...owner, key] } : undefined
+}
+
+function pathTo(value: unknown, text: string, depth: number): Path | undefined {
+  if (value === text) return []
+  if (depth === 0 || typeof value !== 'object' || value === null) return undefined
+  for (const [key, child] of Object.entries(value)) {
+    const rest = pathTo(child, text, depth - 1)
+    if (rest) return [Array.isArray(value) ? Number(key) : key, ...rest]
+  }
+  return undefined
+}

@@ -1,0 +1,97 @@
+import type { Writes } from '../cache/cache-keys.ts'
+import type { Plan } from '../cache/plan.ts'
+import type { Prompt } from '../prompt/prompt.ts'
+import { hashCombine } from './hash.ts'
+
+/**
+ * What is remembered of a request in order to explain a later miss: a few short hashes and positions, and no text. It
+ * decides no count, so hashes this short are enough.
+ */
+export class Fingerprint {
+  readonly tenant: string
+  readonly model: string
+  readonly at: number
+  readonly promptTokens: number
+  /** Hashes of the sections, each 0 where there is none. `toolSet` is blind to order. */
+  settings = 0
+  tools = 0
+  toolSet = 0
+  system = 0
+  messages = 0
+  /** A hash of the first message's first part that does not depend on the tokenizer. */
+  opening = 0
+  /** A hash of the last two parts of the messages. */
+  tail = 0
+  messageCount = 0
+  systemTokens = 0
+  /** Where the tools and the system prompt end, and where the first part after them does. */
+  headTokens = 0
+  openingTokens = 0
+  hadMarkers = false
+  /** The shortest and the longest prefix that the request stored, and when the longest expires. */
+  firstStored = 0
+  lastStored = 0
+  expires = 0
+
+  constructor(prompt: Prompt, plan: Plan, { tenant, model, at }: Pick<Fingerprint, 'tenant' | 'model' | 'at'>) {
+    this.tenant = tenant
+    this.model = model
+    this.at = at
+    this.promptTokens = plan.promptTokens
+    const { parts, sections } = prompt
+    const messagesEnd = sections.messages[1]
+    let first = sections.messages[0]
+    while (first < messagesEnd && parts[first]?.kind === 'setting') first++
+    for (let index = 0; index < first; index++) this.#addToHead(prompt, plan, index)
+    for (let index = messagesEnd; index < parts.length; index++) this.#addToHead(prompt, plan, index)
+    if (first === messagesEnd) return
+
+    this.messageCount = messagesEnd - first
+    this.opening = hashCombine(0, plan.contentHash(first))
+    this.openingTokens = plan.end(first)
+    this.messages = messagesAt(prompt, plan, this.messageCount, this)
+    this.tail = tailAt(prompt, plan, this.messageCount, this)
+  }
+
+  #addToHead({ parts, sections }: Prompt, plan: Plan, index: number): void {
+    const digest = plan.digestWord(index)
+    if (parts[index]?.kind === 'setting') {
+      this.settings = hashCombine(this.settings, digest)
+      return
+    }
+    this.headTokens = plan.end(index)
+    if (index >= sections.tools[0] && index < sections.tools[1]) {
+      this.tools = hashCombine(this.tools, digest)
+      this.toolSet = (this.toolSet + hashCombine(0, digest)) & 0x3fffffff
+    } else {
+      this.system = hashCombine(this.system, digest)
+      this.systemTokens += plan.length(index)
+    }
+  }
+
+  /** Notes what the request stored. */
+  stored({ first, last, ttlSeconds }: Writes): void {
+    this.firstStored = first
+    this.lastStored = last
+    this.expires = this.at + 1000 * (ttlSeconds.at(-1) as number)
+  }
+}
+
+/** The part that the messages begin with. A section's settings stand before its other parts. */
+function firstMessage(prompt: Prompt, trail: Fingerprint): number {
+  return prompt.sections.messages[1] - trail.messageCount
+}
+
+/** What `tail` would be if the messages ended after `count` parts. */
+export function tailAt(prompt: Prompt, plan: Plan, count: number, trail: Fingerprint): number {
+  const last = firstMessage(prompt, trail) + count - 1
+  return hashCombine(count > 1 ? hashCombine(0, plan.digestWord(last - 1)) : 0, plan.digestWord(last))
+}
+
+/** What `messages` would be if the messages ended after `count` parts. */
+export function messagesAt(prompt: Prompt, plan: Plan, count: number, trail: Fingerprint): number {
+  const first = firstMessage(prompt, trail)
+  let hash = 0
+  for (let index = first; index < first + count; index++) hash = hashCombine(hash, plan.digestWord(index))
+  return hash
+}

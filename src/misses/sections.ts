@@ -1,0 +1,112 @@
+import type { SettingName } from '../prompt/conversation.ts'
+import { canonicalJson } from '../prompt/json.ts'
+import type { PromptPart, Section } from '../prompt/prompt.ts'
+import { CHANGE_OF, type Difference, gist, partDifferences } from './difference.ts'
+import type { Seen } from './seen.ts'
+
+/** Enough to name every cause. Past it, each part that differs counts as wholly new. */
+const MAX_PARTS_READ = 32
+
+export function settingDifferences(before: Seen, after: Seen, tier: 'start' | Section): Difference[] {
+  const part = tier === 'start' ? 0 : after.prompt.sections[tier][0]
+  const beforePart = tier === 'start' ? 0 : before.prompt.sections[tier][0]
+  return (after.model.policy.settings[tier] ?? []).flatMap((name: SettingName) => {
+    const [a, b] = [before.conversation.settings[name], after.conversation.settings[name]]
+    const path = (b ?? a)?.path
+    if (!path || a?.json === b?.json || (a && b && canonicalJson(a.json) === canonicalJson(b.json))) return []
+    const texts = [a?.json ?? '(not set)', b?.json ?? '(not set)'] as const
+    const position = after.plan.end(part - 1)
+    return { cause: 'setting_changed', part, beforePart, path, position, size: 0, texts, detail: name }
+  })
+}
+
+export function toolName(part: PromptPart): string {
+  return part.kind === 'tool' ? part.name : part.kind === 'other' ? part.type : ''
+}
+
+/** Tools are paired by name, so that a reordering and an edit are each seen for what they are. */
+export function toolDifferences(before: Seen, after: Seen): Difference[] {
+  const [a, b] = [before.partsOf('tools'), after.partsOf('tools')]
+  const first = commonStart(before, a, after, b)
+  if (first === a.length && first === b.length) return []
+  const earlier = new Map(a.map((index) => [toolName(before.part(index)), index]))
+  const later = new Map(b.map((index) => [toolName(after.part(index)), index]))
+  // Hosted tools can share a type, which leaves only their places to pair them by.
+  if (earlier.size < a.length || later.size < b.length) return listDifferences(before, a, after, b, 'tools')
+
+  const differences: Difference[] = []
+  const [namesBefore, namesAfter] = [[...earlier.keys()], [...later.keys()]]
+  const moved = (a.length > b.length ? namesBefore : namesAfter).findIndex(
+    (_, at) => namesBefore[at] !== namesAfter[at],
+  )
+  if (moved >= 0) {
+    const added = b.filter((index) => !earlier.has(toolName(after.part(index))))
+    differences.push({
+      ...placeOf(before, a, after, b, moved, 'tools'),
+      cause: added.length === 0 && a.length === b.length ? 'tools_reordered' : 'tools_changed',
+      size: tokensOf(after, added),
+      texts: [namesBefore.slice(moved).join(', '), namesAfter.slice(moved).join(', ')],
+    })
+  }
+  const pairs = [...later].flatMap(([name, index]): [number, number][] => {
+    const twin = earlier.get(name)
+    return twin === undefined ? [] : [[twin, index]]
+  })
+  return [...differences, ...pairDifferences(before, after, pairs, 'tools')].sort((x, y) => x.position - y.position)
+}
+
+/** Compares two lists of parts that should be the same from end to end. */
+export function listDifferences(before: Seen, a: number[], after: Seen, b: number[], section: Section): Difference[] {
+  const first = commonStart(before, a, after, b)
+  if (a.length === b.length) {
+    const pairs = b.slice(first).map((index, at): [number, number] => [a[first + at] as number, index])
+    return pairDifferences(before, after, pairs, section)
+  }
+  const digests = new Set(a.map((index) => before.plan.digestWord(index, 0)))
+  const size = tokensOf(
+    after,
+    b.slice(first).filter((index) => !digests.has(after.plan.digestWord(index, 0))),
+  )
+  const place = placeOf(before, a, after, b, first, section)
+  const texts = [gist(before.prompt.parts[a[first] ?? -1]), gist(after.prompt.parts[b[first] ?? -1])] as const
+  if (section !== 'messages') return [{ ...place, cause: CHANGE_OF[section], size, texts }]
+
+  const spoken = (seen: Seen, parts: number[]): number =>
+    parts.filter((at) => seen.part(at).kind !== 'reasoning').length
+  const cause = spoken(before, a) > spoken(after, b) ? 'history_trimmed' : 'history_edited'
+  const detail = spoken(before, a) === spoken(after, b) && a.length > b.length ? 'reasoning' : undefined
+  return [{ ...place, path: place.path.slice(0, 2), cause, size, texts, detail }]
+}
+
+function pairDifferences(before: Seen, after: Seen, pairs: [number, number][], section: Section): Difference[] {
+  const unlike = pairs.filter(([twin, index]) => !before.samePart(twin, after, index))
+  const found = unlike.slice(0, MAX_PARTS_READ).flatMap(([a, b]) => [...partDifferences(before, a, after, b, section)])
+  const unread = unlike.slice(MAX_PARTS_READ).map(([, index]) => index)
+  const last = found.pop()
+  return last ? [...found, { ...last, size: last.size + (last.size && tokensOf(after, unread)) }] : []
+}
+
+export function commonStart(before: Seen, a: readonly number[], after: Seen, b: readonly number[]): number {
+  let count = 0
+  while (count < a.length && count < b.length && before.samePart(a[count] as number, after, b[count] as number)) count++
+  return count
+}
+
+/** The place of the lists' entry `at`, which one of them may lack. */
+function placeOf(
+  before: Seen,
+  a: readonly number[],
+  after: Seen,
+  b: readonly number[],
+  at: number,
+  section: Section,
+): Pick<Difference, 'section' | 'part' | 'beforePart' | 'path' | 'position'> {
+  const part = b[at] ?? (b.length > 0 ? (b.at(-1) as number) + 1 : after.prompt.sections[section][1])
+  const beforePart = a[at] ?? before.prompt.sections[section][1]
+  const { path } = at < b.length ? after.part(part) : before.part(beforePart)
+  return { section, part, beforePart, path, position: after.plan.end(part - 1) }
+}
+
+function tokensOf(seen: Seen, parts: readonly number[]): number {
+  return parts.reduce((sum, index) => sum + seen.plan.length(index), 0)
+}

@@ -1,0 +1,95 @@
+import type { RequestBody } from '../../prompt/body.ts'
+import type { Conversation, MediaSource, Role } from '../../prompt/conversation.ts'
+import { isObject, type JsonObject, stringify } from '../../prompt/json.ts'
+import type { Path } from '../../prompt/path.ts'
+import type { Recollection } from '../../prompt/recollection.ts'
+import { objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
+import { urlSource } from '../media.ts'
+import { Reader, requireMessages, roleOf } from '../reader.ts'
+import { functionTool } from '../tools.ts'
+
+const INPUT: Path = ['input']
+
+export function readMessages(body: RequestBody, recollection?: Recollection): Conversation {
+  const request = body.value
+  const reader = new Reader(body, readBlock, recollection)
+  requireMessages(request)
+  if (isObject(request.thread) && request.thread.previous_message_id != null) reader.history('thread')
+  reader.eachTool('tools', readTool)
+  reader.eachTool('mcp_servers', readHostedTool)
+  reader.content('system', request, 'system', [])
+  reader.each('messages', readMessage)
+
+  const output = optionalObjectAt(request, 'output_config', [])
+  reader.setting('effort', output?.effort, ['output_config', 'effort'])
+  reader.setting('outputFormat', request.output_format, ['output_format'])
+  reader.setting('outputFormat', output?.format, ['output_config', 'format'])
+  if (request.speed !== 'standard') reader.setting('speed', request.speed, ['speed'])
+  reader.toolChoice('tool_choice')
+  return reader.finish('messages')
+}
+
+function readTool(reader: Reader, tool: JsonObject, path: Path): void {
+  if ((tool.type ?? 'custom') === 'custom') reader.addTool(functionTool(reader, tool, 'input_schema', path), tool)
+  else readHostedTool(reader, tool, path)
+}
+
+function readHostedTool(reader: Reader, tool: JsonObject, path: Path): void {
+  reader.addTool(reader.other('system', tool, path), tool)
+}
+
+function readMessage(reader: Reader, message: JsonObject, path: Path): void {
+  const start = reader.partCount
+  const role = roleOf(message, path)
+  reader.content(role, message, 'content', path)
+  reader.endMessage(role, message, path, start)
+}
+
+function readBlock(reader: Reader, role: Role, block: JsonObject, path: Path): void {
+  switch (block.type) {
+    case 'text':
+      reader.text(role, textAt(block, 'text', path), path)
+      break
+    case 'tool_use': {
+      // A string here is a value, not JSON text as on the other endpoints.
+      const input = typeof block.input === 'string' ? stringify(block.input) : block.input
+      reader.toolCall(stringAt(block, 'id', path), stringAt(block, 'name', path), input, path, INPUT)
+      break
+    }
+    case 'tool_result':
+      reader.toolResult(stringAt(block, 'tool_use_id', path), block, 'content', path)
+      break
+    case 'thinking':
+      reader.reasoning(textAt(block, 'thinking', path), textAt(block, 'signature', path), path)
+      break
+    case 'redacted_thinking':
+      reader.reasoning('', textAt(block, 'data', path), path)
+      break
+    case 'image':
+    case 'document':
+      readAttachment(reader, role, block, path)
+      break
+    default:
+      reader.add(reader.other(role, block, path))
+  }
+}
+
+function readAttachment(reader: Reader, role: Role, block: JsonObject, path: Path): void {
+  const source = objectAt(block, 'source', path)
+  const sourcePath = [...path, 'source']
+  if (isObject(block.citations) && block.citations.enabled) reader.setting('citations', true, [...path, 'citations'])
+  const media = mediaSource(source, sourcePath)
+  if (media) reader.media(block.type === 'image' ? 'image' : 'file', role, media, block, path)
+  else if (source.type === 'text' || source.type === 'content') {
+    // The model reads such a document as text, so a fixed weight would misstate the prompt's length.
+    for (const key of ['title', 'context']) reader.text(role, textAt(block, key, path), [...path, key])
+    reader.content(role, source, source.type === 'text' ? 'data' : 'content', sourcePath)
+  } else reader.add(reader.other(role, block, path))
+}
+
+function mediaSource(source: JsonObject, path: Path): MediaSource | undefined {
+  if (source.type === 'url') return urlSource(stringAt(source, 'url', path))
+  if (source.type === 'file') return { type: 'id', data: stringAt(source, 'file_id', path) }
+  if (source.type !== 'base64') return undefined
+  return { type: 'base64', mediaType: textAt(source, 'media_type', path), data: stringAt(source, 'data', path) }
+}

@@ -1,0 +1,262 @@
+import type { RequestBody } from '../prompt/body.ts'
+import type {
+  Conversation,
+  Endpoint,
+  Marker,
+  MediaKind,
+  MediaSource,
+  OtherPart,
+  Part,
+  Role,
+  Setting,
+  SettingName,
+  ToolPart,
+} from '../prompt/conversation.ts'
+import { isObject, type JsonObject, stringify } from '../prompt/json.ts'
+import { MAX_PARTS, tooManyParts } from '../prompt/limits.ts'
+import { invalid, type Path } from '../prompt/path.ts'
+import type { RecalledList, Recollection } from '../prompt/recollection.ts'
+import { asObject, listAt, optionalObjectAt, stringAt } from './fields.ts'
+
+const NO_PATH: Path = []
+const ATTRIBUTION_LINE = /^x-anthropic-billing-header:.*[\r\n]*/
+
+/** Reads one content block of an endpoint's format into the reader. */
+export type BlockReader = (reader: Reader, role: Role, block: JsonObject, path: Path) => void
+
+type ItemReader = (reader: Reader, item: JsonObject, path: Path) => void
+
+/** Collects the parts that an endpoint finds in a request, and applies the rules that all three share. */
+export class Reader {
+  readonly body: RequestBody
+  readonly #readBlock: BlockReader
+  readonly #recollection: Recollection | undefined
+  readonly #history: OtherPart[] = []
+  #tools: (ToolPart | OtherPart)[] = []
+  /** System and messages together: `finish` parts them. */
+  #parts: Part[] = []
+  readonly #settings: Partial<Record<SettingName, Setting>> = {}
+  /** An item that makes a setting is more than its parts. */
+  #settingsMade = 0
+  #hasEmptyText = false
+
+  constructor(body: RequestBody, readBlock: BlockReader, recollection: Recollection | undefined) {
+    this.#recollection = recollection
+    this.body = body
+    this.#readBlock = readBlock
+  }
+
+  get partCount(): number {
+    return this.#parts.length
+  }
+
+  add(part: Part): void {
+    this.#checkRoom(part)
+    if (part.kind === 'text' && part.text === '') this.#hasEmptyText = true
+    this.#parts.push(part)
+  }
+
+  addTool(tool: ToolPart | OtherPart, sent: JsonObject): void {
+    this.#checkRoom(tool)
+    const marker = markerOf(sent, tool.path)
+    if (marker) tool.marker = marker
+    this.#tools.push(tool)
+  }
+
+  #checkRoom({ path }: Part): void {
+    if (this.#parts.length + this.#tools.length >= MAX_PARTS) throw tooManyParts(String(path[0]))
+  }
+
+  text(role: Role, text: string, path: Path): void {
+    if (text !== '') this.add({ kind: 'text', role, text, path })
+  }
+
+  reasoning(text: string, payload: string, path: Path): void {
+    if (text !== '' || payload !== '') this.add({ kind: 'reasoning', role: 'assistant', text, payload, path })
+  }
+
+  /** `sent` is JSON text, or the value itself. */
+  toolCall(id: string, name: string, sent: unknown, path: Path, sentAt: Path): void {
+    const text = typeof sent === 'string' ? sent : sent == null ? '' : this.body.json(sent, [...path, ...sentAt])
+    this.add({ kind: 'tool_call', role: 'assistant', id, name, arguments: text || '{}', path })
+  }
+
+  /** Reads `owner[key]` as the result's content, where a string equals one text block. */
+  toolResult(callId: string, owner: JsonObject, key: string, path: Path): void {
+    const content = owner[key]
+    if (typeof content === 'string') {
+      this.add({ kind: 'tool_result', role: 'tool', callId, text: content, path })
+      return
+    }
+    const start = this.#parts.length
+    this.content('tool', owner, key, path)
+    const blocks = this.#parts.splice(start)
+    const opening = blocks[0]?.kind === 'text' ? blocks[0] : undefined
+    const result: Part = { kind: 'tool_result', role: 'tool', callId, text: opening?.text ?? '', path }
+    if (opening?.marker) result.marker = opening.marker
+    this.add(result)
+    for (const block of opening ? blocks.slice(1) : blocks) this.add({ ...block, nested: true })
+  }
+
+  media(kind: MediaKind, role: Role, source: MediaSource, block: JsonObject, path: Path): void {
+    if (kind === 'image') this.#settings.images ??= { json: 'true', path }
+    this.add({ kind, role, source, block, path })
+  }
+
+  other(role: Role, value: JsonObject, path: Path): OtherPart {
+    const type = typeof value.type === 'string' ? value.type : 'untyped'
+    // An MCP server's credentials never reach the model, so a rotated token is no change of prompt.
+    const { authorization, authorization_token, headers, ...shown } = value
+    const secretive = (type === 'mcp' || path[0] === 'mcp_servers') && (authorization ?? authorization_token ?? headers)
+    return { kind: 'other', role, type, json: secretive ? stringify(shown) : this.body.json(value, path), path }
+  }
+
+  /** Reads `owner[key]`: a string, a list of blocks, or nothing. */
+  content(role: Role, owner: JsonObject, key: string, path: Path): void {
+    const content = owner[key]
+    if (typeof content === 'string') this.text(role, content, childOf(path, key))
+    else if (Array.isArray(content)) {
+      for (let index = 0; index < content.length; index++) {
+        const blockPath = [...path, key, index]
+        const block = asObject(content[index], blockPath)
+        const start = this.#parts.length
+        this.#readBlock(this, role, block, blockPath)
+        this.mark(block, blockPath, start)
+        for (let next = start + 1; next < this.#parts.length; next++) {
+          if (this.#parts[next]?.role === role) (this.#parts[next] as Part).nested = true
+        }
+      }
+    } else if (content != null) throw invalid([...path, key], 'must be a string or an array of blocks')
+  }
+
+  /** Puts the marker of a block or message on the last part that it gave, from `start` on. */
+  mark(sent: JsonObject, path: Path, start: number): void {
+    const marker = markerOf(sent, path)
+    if (marker && this.#parts.length > start) (this.#parts.at(-1) as Part).marker = marker
+  }
+
+  /** Ends a message whose parts began at `start`. */
+  endMessage(role: Role, message: JsonObject, path: Path, start: number): void {
+    if (this.#parts.length === start) this.add({ kind: 'text', role, text: '', path })
+    else this.mark(message, path, start)
+  }
+
+  /** Calls `read` with each object in the request's list `key`, but for the first ones whose parts are known. */
+  each(key: string, read: ItemReader): void {
+    const items = listAt(this.body.value, key, NO_PATH)
+    const list = this.#recollection?.list(key, items)
+    if (list !== undefined) this.#parts = joined(this.#parts, list.parts())
+    this.#readList(key, items, read, list, this.#parts)
+  }
+
+  eachTool(key: string, read: ItemReader): void {
+    const items = listAt(this.body.value, key, NO_PATH)
+    if (items.length === 0) return
+    const list = this.#recollection?.list(key, items)
+    if (list !== undefined) this.#tools = joined(this.#tools, list.parts() as (ToolPart | OtherPart)[])
+    this.#readList(key, items, read, list, this.#tools)
+  }
+
+  #readList(
+    key: string,
+    items: readonly unknown[],
+    read: ItemReader,
+    list: RecalledList | undefined,
+    parts: Part[],
+  ): void {
+    if (this.#parts.length + this.#tools.length > MAX_PARTS) throw tooManyParts(key)
+    const settingsMade = this.#settingsMade
+    let learner = list
+    for (let index = list?.shared ?? 0; index < items.length; index++) {
+      const path = [key, index]
+      const item = asObject(items[index], path)
+      const start = parts.length
+      read(this, item, path)
+      if (settingsMade !== this.#settingsMade || !learner?.learn(item, parts, start)) learner = undefined
+    }
+    list?.keep()
+  }
+
+  /** Keeps a field that points to history held elsewhere. */
+  history(key: string): void {
+    const value = this.body.value[key]
+    if (value == null) return
+    const json = `{"${key}":${this.body.json(value, [key])}}`
+    this.#history.push({ kind: 'other', role: 'system', type: key, json, path: [key] })
+  }
+
+  setting(name: SettingName, value: unknown, path: Path): void {
+    if (value == null) return
+    this.#settings[name] = { json: this.body.json(value, path), path }
+    this.#settingsMade++
+  }
+
+  /** `auto` is what no choice means, and a named tool is spelled alike on every endpoint. */
+  toolChoice(key: string): void {
+    const sent = this.body.value[key]
+    const named = isObject(sent) ? (isObject(sent.function) ? sent.function : sent).name : undefined
+    const mode = isObject(sent) ? sent.type : sent
+    if (typeof named === 'string') this.setting('toolChoice', { name: named }, [key])
+    else if (mode !== 'auto') this.setting('toolChoice', mode === 'any' ? 'required' : mode, [key])
+  }
+
+  finish(endpoint: Endpoint): Conversation {
+    const request = this.body.value
+    const kwargs = optionalObjectAt(request, 'chat_template_kwargs', [])
+    if (kwargs && Object.keys(kwargs).length > 0) this.setting('templateKwargs', kwargs, ['chat_template_kwargs'])
+    this.setting('thinking', request.thinking, ['thinking'])
+    this.setting('cacheKey', request.prompt_cache_key, ['prompt_cache_key'])
+
+    let opening = 0
+    while (this.#parts[opening]?.role === 'system') opening++
+    const options = request.prompt_cache_options
+    return {
+      endpoint,
+      model: stringAt(request, 'model', []),
+      body: this.body,
+      history: this.#history,
+      system: withoutAttribution(this.#parts.slice(0, opening)),
+      tools: this.#tools,
+      messages: this.#parts.slice(opening),
+      hasEmptyText: this.#hasEmptyText,
+      settings: this.#settings,
+      marker: markerOf(request, []),
+      markerOptions: options == null ? undefined : { value: options, path: ['prompt_cache_options'] },
+    }
+  }
+}
+
+function joined<T>(first: T[], second: T[]): T[] {
+  return first.length === 0 ? second : first.concat(second)
+}
+
+/** A message's path has two steps, and a literal is several times quicker than a spread. */
+function childOf(path: Path, key: string): Path {
+  return path.length === 2 ? [path[0] as string, path[1] as number, key] : [...path, key]
+}
+
+function markerOf(sent: JsonObject, path: Path): Marker | undefined {
+  if (sent.cache_control != null) return { value: sent.cache_control, path: [...path, 'cache_control'] }
+  if (sent.prompt_cache_breakpoint == null) return undefined
+  return { value: sent.prompt_cache_breakpoint, path: [...path, 'prompt_cache_breakpoint'] }
+}
+
+/** Only the line goes: a proxy may have joined the real system prompt to it. */
+function withoutAttribution(system: Part[]): Part[] {
+  const first = system[0]
+  if (first?.kind !== 'text' || !ATTRIBUTION_LINE.test(first.text)) return system
+  const text = first.text.replace(ATTRIBUTION_LINE, '')
+  return text === '' ? system.slice(1) : system.with(0, { ...first, text })
+}
+
+export function roleOf(message: JsonObject, path: Path): Role {
+  const { role } = message
+  if (role === 'user' || role === 'assistant' || role === 'system') return role
+  if (role === 'developer') return 'system'
+  throw invalid([...path, 'role'], typeof role === 'string' ? 'is not a role of this endpoint' : 'must be a string')
+}
+
+export function requireMessages(request: JsonObject): void {
+  if (listAt(request, 'messages', []).length === 0)
+    throw invalid(['messages'], 'must be an array of one or more messages')
+}

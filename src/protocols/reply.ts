@@ -1,0 +1,118 @@
+import type { CachemeterError } from '../errors.ts'
+import type { Conversation } from '../prompt/conversation.ts'
+import type { TokenCounts } from '../prompt/counts.ts'
+import type { JsonObject } from '../prompt/json.ts'
+
+// An engine's reply, free of any wire format. A plain reply is one delta a choice.
+
+export type Finish = 'stop' | 'length' | 'tool_calls' | 'content_filter'
+
+export interface ToolCall {
+  /** Its place among its choice's calls, whatever index the engine gave. */
+  readonly index: number
+  id: string
+  /** The name that the engine knows. */
+  name: string
+  arguments: string
+}
+
+/** One answer, as far as it has come. */
+export interface Choice {
+  readonly index: number
+  reasoning: string
+  text: string
+  refusal: string
+  readonly calls: ToolCall[]
+  readonly logprobs: unknown[]
+  finish: Finish | undefined
+  /** The stop string that ended it, where the engine says. */
+  stopSequence: string | undefined
+  /** The engine's own fields that a Chat client may see. */
+  extras: JsonObject | undefined
+}
+
+export interface CallDelta {
+  readonly call: ToolCall
+  /** Set on a call's first delta, by which time it has its id and name. */
+  readonly opens: boolean
+  readonly arguments: string
+}
+
+/** What one chunk adds to a choice. */
+export interface Delta {
+  readonly choice: Choice
+  readonly reasoning: string
+  readonly text: string
+  readonly refusal: string
+  readonly calls: readonly CallDelta[]
+  readonly logprobs: readonly unknown[]
+  readonly extras: JsonObject | undefined
+}
+
+export interface Reply {
+  readonly choices: readonly Choice[]
+  /** The engine's own top-level fields that a Chat client may see. */
+  readonly extras: JsonObject | undefined
+}
+
+/** What a writer knows before the engine replies. */
+export interface ReplyContext {
+  readonly conversation: Conversation
+  readonly id: string
+  /** Epoch seconds. */
+  readonly created: number
+  readonly previousResponseId?: string | undefined
+}
+
+/** Writes a reply in one endpoint's format: whole, or as the text of a stream's events. */
+export interface ReplyWriter {
+  readonly ping: string
+  whole(reply: Reply, tokens: TokenCounts): string
+  /** `known` holds the input counts that the receipt will have, if those are certain already. */
+  start(reply: Reply, known: Partial<TokenCounts>): string
+  delta(delta: Delta): string
+  end(reply: Reply, tokens: TokenCounts): string
+  /** The stream's last event, with or without a `start` before it. */
+  fail(error: CachemeterError, tokens: TokenCounts | undefined): string
+}
+
+export function emptyChoice(index: number): Choice {
+  return {
+    index,
+    reasoning: '',
+    text: '',
+    refusal: '',
+    calls: [],
+    logprobs: [],
+    finish: undefined,
+    stopSequence: undefined,
+    extras: undefined,
+  }
+}
+
+/** vLLM ends a forced call with `stop`, on which an agent would not run it. */
+export function finishOf({ finish = 'stop', calls }: Choice): Finish {
+  if (finish !== 'stop' && finish !== 'tool_calls') return finish
+  return calls.length > 0 ? 'tool_calls' : 'stop'
+}
+
+/**
+ * `text + piece`. V8 keeps a 32-byte node for each piece of a joined string, many times a token's own size, so the text
+ * is copied flat, by `join`, whenever it has grown by about a sixteenth.
+ */
+export function grown(text: string, piece: string): string {
+  const length = text.length + piece.length
+  const step = Math.max(8, 27 - Math.clz32(length))
+  return length >> step === text.length >> step ? text + piece : [text, piece].join('')
+}
+
+/** The value of JSON text, or undefined if it is not JSON. */
+export function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text)
+  } catch {
+    return undefined
+  }
+}
+
+export const COMMENT_PING = ': ping\n\n'

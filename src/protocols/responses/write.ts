@@ -1,0 +1,182 @@
+import type { CachemeterError } from '../../errors.ts'
+import type { ToolPart } from '../../prompt/conversation.ts'
+import type { TokenCounts } from '../../prompt/counts.ts'
+import type { JsonObject } from '../../prompt/json.ts'
+import { type Block, BlockSequence, type BlockWriter, blocksOf } from '../blocks.ts'
+import { CustomInput, toolFinder } from '../custom-input.ts'
+import { wireCodeOf } from '../errors.ts'
+import { type Choice, COMMENT_PING, type Delta, type Reply, type ReplyContext, type ReplyWriter } from '../reply.ts'
+import {
+  contentPart,
+  echoOf,
+  ID_PREFIXES,
+  type Item,
+  type ItemKind,
+  incompleteDetails,
+  itemKind,
+  type OutputItem,
+  outputItem,
+  type ResponseObject,
+} from './response.ts'
+import { responsesUsage } from './usage.ts'
+
+const CONTENT = { part: 'content_part', place: ',"content_index":0' }
+/** For each kind of item: the name of its events, the key of its whole text, and the part that holds that text. */
+const EVENTS: Record<ItemKind, { name: string; key: string; part?: string; place: string }> = {
+  text: { name: 'output_text', key: 'text', ...CONTENT },
+  refusal: { name: 'refusal', key: 'refusal', ...CONTENT },
+  reasoning: { name: 'reasoning_text', key: 'text', ...CONTENT },
+  summary: { name: 'reasoning_summary_text', key: 'text', part: 'reasoning_summary_part', place: ',"summary_index":0' },
+  function: { name: 'function_call_arguments', key: 'arguments', place: '' },
+  custom: { name: 'custom_tool_call_input', key: 'input', place: '' },
+}
+
+/** The item being streamed. `place` is the members that say, in each of its events, where it is. */
+type OpenItem = Item & { readonly place: string; readonly input: CustomInput | undefined }
+
+/** Writes Responses. */
+export class ResponsesWriter implements ReplyWriter, BlockWriter {
+  readonly ping: string = COMMENT_PING
+  /** The finished Response object, once `whole` or `end` has written it. */
+  response: ResponseObject | undefined
+  readonly #context: ReplyContext
+  readonly #findTool: (name: string) => ToolPart | undefined
+  readonly #blocks = new BlockSequence(this)
+  readonly #output: OutputItem[] = []
+  #open: OpenItem | undefined
+  #logprobs: readonly unknown[] = []
+  #itemStatus = 'completed'
+  #sequence = 0
+  /** Instructions and tools can be long, and a stream repeats them three times. */
+  #echoJson: string | undefined
+
+  constructor(context: ReplyContext) {
+    this.#context = context
+    this.#findTool = toolFinder(context.conversation)
+  }
+
+  whole({ choices }: Reply, tokens: TokenCounts): string {
+    const choice = choices[0] as Choice
+    const blocks = blocksOf(choice)
+    for (const [index, block] of blocks.entries()) {
+      const item = this.#item(block, index, choice.logprobs)
+      const status = index === blocks.length - 1 && incompleteDetails(choice) ? 'incomplete' : 'completed'
+      const text = item.kind === 'custom' ? CustomInput.of(block.text) : block.text || '{}'
+      this.#output.push(outputItem(item, status, text))
+    }
+    return this.#finished(choice, tokens)
+  }
+
+  start(): string {
+    const members = `,"response":${this.#json(this.#state('in_progress'))}`
+    return this.#event('created', members) + this.#event('in_progress', members)
+  }
+
+  delta(delta: Delta): string {
+    this.#logprobs = delta.logprobs
+    return this.#blocks.push(delta)
+  }
+
+  end({ choices }: Reply, tokens: TokenCounts): string {
+    const choice = choices[0] as Choice
+    this.#logprobs = []
+    if (incompleteDetails(choice)) this.#itemStatus = 'incomplete'
+    return this.#blocks.end() + this.#event(this.#itemStatus, `,"response":${this.#finished(choice, tokens)}`)
+  }
+
+  fail(failure: CachemeterError, tokens: TokenCounts | undefined): string {
+    const opening = this.#sequence === 0 ? this.start() : ''
+    const open = this.#open
+    if (open) this.#output.push(outputItem(open, 'incomplete', open.input?.text ?? open.block.text))
+    const code = wireCodeOf(failure) ?? (failure.status < 500 ? 'invalid_prompt' : 'server_error')
+    const state = { ...this.#state('failed', tokens), error: { code, message: failure.message } }
+    return opening + this.#event('failed', `,"response":${this.#json(state)}`)
+  }
+
+  open(block: Block, index: number): string {
+    const item = this.#item(block, index, [])
+    const { part, place: within } = EVENTS[item.kind]
+    const place = `,"item_id":${JSON.stringify(item.id)},"output_index":${index}${within}`
+    this.#open = { ...item, place, input: item.kind === 'custom' ? new CustomInput() : undefined }
+    const added = this.#itemEvent('added', index, outputItem(item, 'in_progress'))
+    return part
+      ? added + this.#event(`${part}.added`, `${place},"part":${JSON.stringify(contentPart(item, ''))}`)
+      : added
+  }
+
+  append(_block: Block, _index: number, text: string): string {
+    const item = this.#open as OpenItem
+    return this.#textDelta(item, item.input ? item.input.push(text) : text)
+  }
+
+  close(block: Block, index: number): string {
+    const item = this.#open as OpenItem
+    const { kind, place, input } = item
+    const { name, key, part } = EVENTS[kind]
+    let events = this.#textDelta(item, input ? input.end() : block.text ? '' : '{}')
+    const text = input ? input.text : block.text || '{}'
+    const done = outputItem(item, this.#itemStatus, text)
+    const more =
+      kind === 'text'
+        ? `,"logprobs":${JSON.stringify(item.logprobs)}`
+        : kind === 'function'
+          ? `,"name":${JSON.stringify(done.name)}`
+          : ''
+    events += this.#event(`${name}.done`, `${place},"${key}":${JSON.stringify(text)}${more}`)
+    if (part) events += this.#event(`${part}.done`, `${place},"part":${JSON.stringify(contentPart(item, text))}`)
+    this.#output.push(done)
+    this.#open = undefined
+    return events + this.#itemEvent('done', index, done)
+  }
+
+  #item(block: Block, index: number, logprobs: unknown[]): Item {
+    const tool = block.call && this.#findTool(block.call.name)
+    const kind = itemKind(block, tool, this.#context)
+    return { kind, id: `${ID_PREFIXES[kind]}_${this.#context.id}_${index}`, block, tool, logprobs }
+  }
+
+  #textDelta({ kind, place, logprobs }: OpenItem, text: string): string {
+    if (text === '') return ''
+    let members = `${place},"delta":${JSON.stringify(text)}`
+    if (kind === 'text') {
+      for (const entry of this.#logprobs) logprobs.push(entry)
+      members += `,"logprobs":${JSON.stringify(this.#logprobs)}`
+    }
+    return this.#event(`${EVENTS[kind].name}.delta`, members)
+  }
+
+  #itemEvent(step: 'added' | 'done', index: number, item: OutputItem): string {
+    return this.#event(`output_item.${step}`, `,"output_index":${index},"item":${JSON.stringify(item)}`)
+  }
+
+  #event(name: string, members: string): string {
+    return `event: response.${name}\ndata: {"type":"response.${name}","sequence_number":${this.#sequence++}${members}}\n\n`
+  }
+
+  #state(status: string, tokens?: TokenCounts): JsonObject & Pick<ResponseObject, 'id' | 'status' | 'output'> {
+    return {
+      id: `resp_${this.#context.id}`,
+      object: 'response',
+      created_at: this.#context.created,
+      completed_at: status === 'completed' ? Math.floor(Date.now() / 1000) : null,
+      status,
+      error: null,
+      incomplete_details: null,
+      output: this.#output,
+      usage: tokens ? responsesUsage(tokens) : null,
+    }
+  }
+
+  #finished(choice: Choice, tokens: TokenCounts): string {
+    const details = incompleteDetails(choice)
+    const state = this.#state(details ? 'incomplete' : 'completed', tokens)
+    state.incomplete_details = details
+    this.response = Object.assign(echoOf(this.#context), state)
+    return this.#json(state)
+  }
+
+  #json(state: JsonObject): string {
+    this.#echoJson ??= JSON.stringify(echoOf(this.#context)).slice(1)
+    return `${JSON.stringify(state).slice(0, -1)},${this.#echoJson}`
+  }
+}

@@ -1,0 +1,94 @@
+import { type Amount, addAmounts } from '../billing/money.ts'
+import type { Receipt } from '../billing/receipt.ts'
+import type { Tariff } from '../billing/tariff.ts'
+import type { TokenCounts } from '../prompt/counts.ts'
+import type { Outcome, Totals } from './report/report.ts'
+
+/** Null is no price, which adds nothing. */
+export function addCosts(a: Amount | null, b: Amount | null | undefined): Amount | null {
+  return a === null || b == null ? (a ?? b ?? null) : addAmounts(a, b)
+}
+
+export function noTotals(): Totals {
+  const counts = { requests: 0, input: 0, cacheRead: 0, cacheWrite: 0, output: 0 }
+  return { ...counts, cost: null, costWithoutCache: null, predicted: { cacheRead: 0, cacheWrite: 0 } }
+}
+
+export function totalsOf({ tokens, cost, predicted }: Receipt): Totals {
+  const { input, cacheRead, cacheWrite, output } = tokens
+  const costs = { cost: cost?.total ?? null, costWithoutCache: cost?.withoutCache ?? null }
+  return { requests: 1, input, cacheRead, cacheWrite, output, ...costs, predicted }
+}
+
+export function addTotals(sum: Totals, more: Totals): Totals {
+  for (const key of ['requests', 'input', 'cacheRead', 'cacheWrite', 'output'] as const) sum[key] += more[key]
+  sum.cost = addCosts(sum.cost, more.cost)
+  sum.costWithoutCache = addCosts(sum.costWithoutCache, more.costWithoutCache)
+  sum.predicted.cacheRead += more.predicted.cacheRead
+  sum.predicted.cacheWrite += more.predicted.cacheWrite
+  return sum
+}
+
+export function cachedShare({ input, cacheRead }: { input: number; cacheRead: number }): number {
+  return input === 0 ? 0 : cacheRead / input
+}
+
+/** Counts, summed by tariff and priced once at the end. Prices are linear, so that is exact. */
+export class Tally {
+  readonly #sums = new Map<Tariff, TokenCounts>()
+
+  /** A `sign` of -1 takes back counts that were added before. */
+  add(tariff: Tariff, counts: Omit<TokenCounts, 'reasoning'>, sign = 1): void {
+    let sum = this.#sums.get(tariff)
+    if (!sum) {
+      sum = { input: 0, cacheRead: 0, cacheWrite: 0, cacheWriteByTtl: {}, output: 0, reasoning: 0 }
+      this.#sums.set(tariff, sum)
+    }
+    sum.input += sign * counts.input
+    sum.output += sign * counts.output
+    sum.cacheRead += sign * counts.cacheRead
+    if (counts.cacheWrite === 0) return
+    sum.cacheWrite += sign * counts.cacheWrite
+    for (const [ttl, tokens] of Object.entries(counts.cacheWriteByTtl)) {
+      sum.cacheWriteByTtl[ttl] = (sum.cacheWriteByTtl[ttl] ?? 0) + sign * tokens
+    }
+  }
+
+  absorb(other: Tally): this {
+    for (const [tariff, counts] of other.#sums) this.add(tariff, counts)
+    return this
+  }
+
+  outcome(): Outcome {
+    const outcome: Outcome = { input: 0, cacheRead: 0, cacheWrite: 0, billed: 0, cost: null }
+    for (const [tariff, counts] of this.#sums) {
+      outcome.input += counts.input
+      outcome.cacheRead += counts.cacheRead
+      outcome.cacheWrite += counts.cacheWrite
+      outcome.billed += tariff.billedTokens(counts)
+      outcome.cost = addCosts(outcome.cost, tariff.cost(counts)?.total)
+    }
+    return outcome
+  }
+
+  costWithoutCache(): Amount | null {
+    return [...this.#sums].reduce<Amount | null>(
+      (sum, [by, counts]) => addCosts(sum, by.cost(counts)?.withoutCache),
+      null,
+    )
+  }
+}
+
+interface Keyed<Key, Value> {
+  get(key: Key): Value | undefined
+  set(key: Key, value: Value): unknown
+}
+
+/** The value under a key, made if there is none. */
+export function entryOf<Key, Value>(map: Keyed<Key, Value>, key: Key, make: () => NoInfer<Value>): Value {
+  const found = map.get(key)
+  if (found !== undefined) return found
+  const made = make()
+  map.set(key, made)
+  return made
+}

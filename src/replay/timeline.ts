@@ -1,0 +1,53 @@
+import type { Period, Totals } from './report/report.ts'
+import { entryOf } from './tally.ts'
+
+const MAX_PERIODS = 60
+/** In seconds. Each is a multiple of the one before, so periods merge without being split. */
+const WIDTHS = [1, 5, 15, 60, 300, 900, 1800, 3600, 10_800, 21_600, 86_400, 604_800]
+
+type Counts = Pick<Totals, 'requests' | 'input' | 'cacheRead' | 'cacheWrite'>
+
+/** Counts over time, in periods that widen as the log goes on. */
+export class Timeline {
+  #periods = new Map<number, Counts>()
+  #seconds = 1
+  #earliest = Number.POSITIVE_INFINITY
+  #latest = 0
+
+  add(at: number, counts: Counts): void {
+    this.#earliest = Math.min(this.#earliest, at)
+    this.#latest = Math.max(this.#latest, at)
+    while (this.#numberOf(this.#latest) - this.#numberOf(this.#earliest) >= MAX_PERIODS) this.#widen()
+    this.#count(at, counts)
+  }
+
+  /** From the first request to the last, idle periods included. */
+  periods(assumed: boolean): Period[] {
+    const periods: Period[] = []
+    for (let number = this.#numberOf(this.#earliest); number <= this.#numberOf(this.#latest); number++) {
+      const start = number * this.#seconds * 1000
+      periods.push({ start, seconds: this.#seconds, assumed, ...(this.#periods.get(number) ?? noCounts()) })
+    }
+    return periods
+  }
+
+  #numberOf(at: number): number {
+    return Math.floor(at / 1000 / this.#seconds)
+  }
+
+  #widen(): void {
+    const [narrow, seconds] = [this.#periods, this.#seconds]
+    this.#seconds = WIDTHS.find((width) => width > seconds) ?? seconds * 2
+    this.#periods = new Map()
+    for (const [number, counts] of narrow) this.#count(number * seconds * 1000, counts)
+  }
+
+  #count(at: number, counts: Counts): void {
+    const sum = entryOf(this.#periods, this.#numberOf(at), noCounts)
+    for (const key of ['requests', 'input', 'cacheRead', 'cacheWrite'] as const) sum[key] += counts[key]
+  }
+}
+
+function noCounts(): Counts {
+  return { requests: 0, input: 0, cacheRead: 0, cacheWrite: 0 }
+}

@@ -1,0 +1,57 @@
+import { randomBytes } from 'node:crypto'
+import { CachemeterError } from '../../errors.ts'
+import { isObject, type JsonObject } from '../../prompt/json.ts'
+import { type CallDelta, grown, parseJson, type ToolCall } from '../../protocols/reply.ts'
+
+const textOf = (value: unknown): string => (typeof value === 'string' ? value : '')
+
+/**
+ * Puts one choice's tool calls together from their fragments. Engines leave out ids and indexes, repeat or blank the
+ * name, and reuse an index for the next call, so none of these alone tells one call from another.
+ */
+export class CallAssembler {
+  readonly #calls: ToolCall[]
+  readonly #byIndex = new Map<unknown, ToolCall>()
+  readonly #byId = new Map<string, ToolCall>()
+  #last: ToolCall | undefined
+
+  constructor(calls: ToolCall[]) {
+    this.#calls = calls
+  }
+
+  /** Gives nothing while the call lacks its name. `whole` says that the fragment is a call of its own. */
+  add(fragment: JsonObject, sentArguments: string, whole: boolean): CallDelta | undefined {
+    const id = textOf(fragment.id)
+    const name = isObject(fragment.function) ? textOf(fragment.function.name) : ''
+    const index = fragment.index ?? undefined
+    let call = index === undefined ? (this.#byId.get(id) ?? this.#last) : this.#byIndex.get(index)
+    if (!call && !id && !name && !sentArguments) return undefined
+    if (!call || whole || startsAnother(call, id, name, sentArguments)) {
+      call = { index: this.#calls.length, id: '', name: '', arguments: '' }
+      this.#calls.push(call)
+      if (index !== undefined) this.#byIndex.set(index, call)
+      if (id) this.#byId.set(id, call)
+    }
+    this.#last = call
+    call.arguments = grown(call.arguments, sentArguments)
+    if (call.name) return sentArguments ? { call, opens: false, arguments: sentArguments } : undefined
+    call.id ||= id
+    if (!name) return undefined
+    call.name = name
+    call.id ||= `call_${randomBytes(12).toString('hex')}`
+    return { call, opens: true, arguments: call.arguments }
+  }
+
+  checkNamed(): void {
+    if (this.#calls.some((call) => !call.name)) {
+      throw new CachemeterError('upstream_error', 'the engine sent a tool call without a name')
+    }
+  }
+}
+
+function startsAnother(call: ToolCall, id: string, name: string, sentArguments: string): boolean {
+  if (!name || !call.name) return false
+  if (name !== call.name) return true
+  if (id !== '' && id !== call.id) return /^\s*(\{|null$|$)/.test(sentArguments)
+  return sentArguments.startsWith('{') && parseJson(call.arguments) !== undefined
+}
