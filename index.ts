@@ -1,12 +1,13 @@
 export type { CachedFrom } from './src/billing/counts.ts'
+export type { MissReason } from './src/billing/miss-reasons.ts'
 export type { Amount } from './src/billing/money.ts'
 export type { Price, Rates } from './src/billing/rates.ts'
 export type { Receipt } from './src/billing/receipt.ts'
-export type { Cost } from './src/billing/tariff.ts'
+export type { Cost, PricedCall } from './src/billing/tariff.ts'
 export type { Lifetime, Policy, PresetName } from './src/cache/policy.ts'
 export { CachemeterError, type ErrorCode } from './src/errors.ts'
 export type { Call, SettleOptions } from './src/meter/call.ts'
-export type { TokenCount } from './src/meter/count.ts'
+export type { TokenCount } from './src/meter/measure.ts'
 export { createMeter, type Meter } from './src/meter/meter.ts'
 export type { ModelInfo } from './src/meter/models.ts'
 export type {
@@ -16,12 +17,10 @@ export type {
   ModelTerms,
   OfferedTerms,
   PolicyOptions,
-  PricedCall,
 } from './src/meter/options.ts'
 export type { CallRequest, CountRequest, RecordRequest } from './src/meter/request.ts'
 export { createRouter, type RouteOptions, type Router, type RouterOptions } from './src/meter/router.ts'
 export type { Cause, Miss } from './src/misses/miss.ts'
-export type { MissReason } from './src/misses/miss-reason.ts'
 export type { BodyInput } from './src/prompt/body.ts'
 export type { Endpoint } from './src/prompt/conversation.ts'
 export type { TokenCounts } from './src/prompt/counts.ts'
@@ -49,12 +48,11 @@ export {
 export { type ExplainOptions, type Explanation, explain } from './src/replay/explain.ts'
 export type { TokenizerSource } from './src/tokenizer/index.ts'
 export type {
-  EngineOptions,
   EngineReply,
-  EngineRequest,
   RelayOptions,
   RelayOutcome,
   ResponseObject,
 } from './src/upstream/relay/index.ts'
+export type { EngineOptions, EngineRequest } from './src/upstream/request/body.ts'
 export type { RouteReason } from './src/upstream/routing/choose.ts'
 export type { Route } from './src/upstream/routing/replica-set.ts'

@@ -49,18 +49,20 @@ const texts = [
   ...fc.sample(awkwardText(), { seed: 1, numRuns: 5000 }),
 ]
 
-function agrees({ native }: LoadedTokenizer, text: string, { parse, digest }: Answer): boolean {
-  const cuts = [[], native.safeCuts(text), ...(parse ? [native.specialCuts(text)] : [])]
-  return cuts.every((offsets) => {
+async function agrees({ native }: LoadedTokenizer, text: string, { parse, digest }: Answer): Promise<boolean> {
+  for (const offsets of [[], native.safeCuts(text), ...(parse ? [native.specialCuts(text)] : [])]) {
     const hash = createHash('sha1')
-    for (const piece of cutAt(text, offsets)) hash.update(native.bindEncode()(piece, parse))
-    return hash.digest('hex') === digest
-  })
+    for (const ids of await Promise.all(cutAt(text, offsets).map((piece) => native.encode(piece, parse))))
+      hash.update(ids)
+    if (hash.digest('hex') !== digest) return false
+  }
+  return true
 }
 
-function report(name: string, tokenizer: LoadedTokenizer, answers: Answer[]): void {
+async function report(name: string, tokenizer: LoadedTokenizer, answers: Answer[]): Promise<void> {
   const cases = answers.map((answer, at) => ({ answer, text: answer.text ?? texts[at] ?? '' }))
-  const wrong = cases.filter(({ text, answer }) => !agrees(tokenizer, text, answer))
+  const wrong: typeof cases = []
+  for (const one of cases) if (!(await agrees(tokenizer, one.text, one.answer))) wrong.push(one)
   console.log(`${name}: ${cases.length - wrong.length} of ${cases.length} equal`)
   for (const { text } of wrong.sort((a, b) => a.text.length - b.text.length).slice(0, 3)) {
     console.log(`  differs: ${JSON.stringify(text.slice(0, 120))}`)
@@ -71,6 +73,6 @@ function report(name: string, tokenizer: LoadedTokenizer, answers: Answer[]): vo
 console.log(`${(Buffer.byteLength(real.join('')) / 1e6).toFixed(1)} MB of real text, and generated edge cases`)
 for (const source of sources) {
   const answers = askPython<Answer>({ kind: 'token_ids', tokenizer: source, texts })
-  report(source, await loadTokenizer(source), answers)
-  if (basename(source) === 'o200k_base.tiktoken') report('embedded', await loadTokenizer(undefined), answers)
+  await report(source, await loadTokenizer(source), answers)
+  if (basename(source) === 'o200k_base.tiktoken') await report('embedded', await loadTokenizer(undefined), answers)
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import test from 'ava'
 import { request } from 'undici'
-import { createMeter } from '../../index.ts'
+import { createMeter, createRouter } from '../../index.ts'
 import { Replicas } from '../../src/upstream/routing/replicas.ts'
 import { sendJson, startEngine } from '../support/engine.ts'
 import { ask } from '../support/requests.ts'
@@ -13,7 +13,7 @@ async function setUp(t, count) {
   const meter = await createMeter()
   const [probed, changes] = [[], []]
   const replicas = new Replicas(
-    meter,
+    (replicas) => createRouter(meter, { replicas }),
     engines.map(({ url }) => url),
     {
       intervalMs: 20,
@@ -43,11 +43,11 @@ async function setUp(t, count) {
   return { engines, replicas, probed, changes, send, asked }
 }
 
-test('one URL is neither probed nor retried', async (t) => {
-  const { engines, probed, send, asked } = await setUp(t, 1)
+test('one URL is not retried', async (t) => {
+  const { engines, send, asked } = await setUp(t, 1)
   engines[0].script = failWith(503)
   t.like(await send(), { reply: { statusCode: 503 }, reason: undefined })
-  t.deepEqual([probed, asked()], [[], [1]])
+  t.deepEqual(asked(), [1])
 })
 
 for (const [name, script] of Object.entries({
@@ -100,8 +100,8 @@ test('a replica that stops is taken out, and put back when it answers again', as
   engines[0] = await startEngine({ port: Number(new URL(url).port) })
   while (!replicas.isHealthy(url)) await sleep(5)
   t.deepEqual(changes, [
-    [url, false],
-    [url, true],
+    [url, 'down'],
+    [url, 'up'],
   ])
 })
 
@@ -110,7 +110,7 @@ test('when every health check fails, calls are still tried', async (t) => {
   t.teardown(() => Promise.all(engines.map((engine) => engine.close())))
   const meter = await createMeter()
   const replicas = new Replicas(
-    meter,
+    (replicas) => createRouter(meter, { replicas }),
     engines.map(({ url }) => url),
     { probe: async () => 500 },
   )

@@ -25,7 +25,9 @@ test("one conversation reaches the engine alike from every endpoint, with its te
   await json(PATHS.chat, LONG, { key: await keyFor('other') })
 
   for (const { body, headers } of engine.requests) {
-    t.like(body, { model: 'engine-name', messages: LONG.messages })
+    t.is(body.model, 'engine-name')
+    t.deepEqual(body.messages.slice(1), LONG.messages.slice(1))
+    t.is(body.messages[0].content.replace(/^\w+\n/, ''), LONG.messages[0].content)
     t.is(headers.authorization, 'Bearer engine-key')
     t.false(JSON.stringify([body, headers]).includes(key))
   }
@@ -99,9 +101,9 @@ test('a client that leaves before any engine has its prompt owes nothing', async
   const urls = [`https://127.0.0.1:${(mute.address() as AddressInfo).port}/v1`]
   const { send, receipts, logged } = await openGateway(t, { upstream: { urls } })
   const leaving = new AbortController()
-  mute.on('connection', () => leaving.abort())
+  mute.on('connection', () => setTimeout(() => leaving.abort(), 100))
   await send(PATHS.chat, hello(), { signal: leaving.signal }).catch(() => {})
-  t.like(await eventually(() => logged[0]), { status: 499 })
+  t.like(await eventually(() => logged.find(({ status }) => status)), { status: 499 })
   t.deepEqual(await receipts(), [])
 })
 
@@ -154,7 +156,10 @@ test('an engine that fails or is silent before its reply bills and caches nothin
   t.is((await json(PATHS.chat, LONG)).usage.prompt_tokens_details.cached_tokens, 0)
 
   await send(PATHS.chat, 'Who pays?')
-  t.like(logged[0], { level: 'warn', status: 502, engineStatus: 500, url: engine.url })
+  t.like(
+    logged.find(({ status }) => status),
+    { level: 'warn', status: 502, engineStatus: 500, url: engine.url },
+  )
   t.notRegex(JSON.stringify(logged), /Who pays|Rule 1/)
 })
 
@@ -246,9 +251,8 @@ test('a call is counted by its template after the gateway has let go of its body
   for (const endpoint of ENDPOINTS) {
     const request = moveTo(endpoint, { ...LONG, tools })
     await json(PATHS[endpoint], request.body)
-    const { count } = await gateway.meter.countTokens({ ...request, forwarded: true })
+    const { count } = await gateway.meter.countTokens(request)
     const { tokens, promptTokens } = (await receipts()).at(-1)
-    t.is(tokens.input, count)
-    t.not(tokens.input, promptTokens)
+    t.deepEqual([tokens.input, promptTokens], [count, count])
   }
 })

@@ -97,7 +97,11 @@ test('metrics need an admin key or their token, and no label holds a name that a
   process.env.CACHEMETER_METRICS_TOKEN = 'scraper'
   const usage = { prompt_tokens: 5000, completion_tokens: 5, prompt_tokens_details: { cached_tokens: 100 } }
   const script = () => ({ content: 'Yes.', usage })
-  const { send, json, keyFor, receipts } = await openGateway(t, { models: { '*': {} }, engine: { script } })
+  const { send, json, keyFor, receipts } = await openGateway(t, {
+    models: { '*': { cachedFrom: 'index' } },
+    upstream: { cacheSalt: true },
+    engine: { script },
+  })
   const key = await keyFor('chosen-tenant')
   for (let call = 0; call < 2; call++) await json(PATHS.chat, { ...LONG, model: 'chosen-name' }, { key })
   await json(PATHS.messages, '{', { key })

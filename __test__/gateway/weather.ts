@@ -8,7 +8,7 @@ export function weatherScript({ body }) {
   const calls = body.messages.flatMap((message) => message.tool_calls ?? [])
   const cityOf = (id) => JSON.parse(calls.find((call) => call.id === id).function.arguments).city
   if (results.length > 0) return { content: results.map((r) => `${cityOf(r.tool_call_id)}: ${r.content}`).join('; ') }
-  const { name } = body.tools[0].function
+  const { name } = body.tools.at(-1).function
   const toolCalls = ['Paris', 'Oslo'].map((city) => ({ id: `call_${city}`, name, arguments: JSON.stringify({ city }) }))
   return { reasoning: 'Two cities, so two calls.', toolCalls }
 }

@@ -147,7 +147,7 @@ test('long prompts that run side by side on the thread pool get their own result
   const meter = await meterWith()
   const books = ['tax', 'food', 'rent', 'fuel', 'post'].map((topic, index) => handbook(90_000 + index * 99, topic))
   const calls = await Promise.all(books.map((book) => meter.begin(chat(ask(book, '')))))
-  const lengths = await Promise.all(books.map(async (text) => 4 + (await meter.tokenize({ text })).length))
+  const lengths = await Promise.all(books.map(async (text) => 8 + (await meter.tokenize({ text })).length))
   t.deepEqual(
     calls.map((call) => call.promptTokens),
     lengths,
@@ -160,8 +160,8 @@ test('the index and the tokenized text stay within maxMemoryBytes', async (t) =>
   const { messages } = ask(handbook(200), 'Hi')
   const body = { model: 'model', messages: [...messages, ...messages, ...messages] }
   for (let tenant = 0; tenant < 1500; tenant++) await meter.record(chat(body, { tenant: `${tenant}` }))
-  const { store, planner, lists } = meter.services
-  const used = store.stats().bytes + planner.bytes + lists.bytes
+  const { store, planner, conversations } = meter.services
+  const used = store.stats().bytes + planner.bytes + conversations.bytes
   t.true(used > maxMemoryBytes / 2 && used <= maxMemoryBytes)
   t.true((await matched(meter, { tenant: '1499' }, ask(handbook(200), 'Hi'))) > 0)
   t.is(await matched(meter, { tenant: '0' }, ask(handbook(200), 'Hi')), 0)

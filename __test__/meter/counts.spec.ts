@@ -46,7 +46,7 @@ test('media adds its weight, and makes the count an estimate', async (t) => {
     { type: 'text', text: 'Hi' },
     { type: 'image_url', image_url: { url: 'https://example.com/a.png' } },
   ]
-  t.deepEqual(await qwen.countTokens(chat(ask('Rules', content))), { count: count + 4 + 1024, estimated: true })
+  t.deepEqual(await qwen.countTokens(chat(ask('Rules', content))), { count: count + 5 + 1024, estimated: true })
 })
 
 test("without a template the count is the prompt's length, and an estimate", async (t) => {

@@ -52,8 +52,9 @@ const withSchema = (properties) => ({
 
 const SAME = {
   'a string and one text block': [said(user('Hi')), said(user([text('Hi')]))],
-  'empty text and none': [said(user('Hi')), said(user([text(''), text('Hi')]), { role: 'assistant', content: null })],
-  'two messages of one role and two blocks': [said(user('a'), user('b')), said(user([text('a'), text('b')]))],
+  'empty text and none': [said(user('Hi')), said(user([text(''), text('Hi')]))],
+  'reasoning that no engine can read': [hidden('AAAA'), hidden('AAAB')],
+  'two lines and two blocks': [said(user('a\nb')), said(user([text('a'), text('b')]))],
   'instructions and a system message': [ask('Rules', 'Hi'), responses({ instructions: 'Rules', input: 'Hi' })],
   'no schema and one without properties': [
     { ...said(user('Hi')), tools: [tool('f')] },
@@ -130,7 +131,8 @@ const DIFFERENT = {
     messages(usingTool('{"n":7960607143101464577}')),
   ],
   'arguments that are not JSON': [calling('{a: 1}'), calling('{a:1}')],
-  'hidden reasoning': [hidden('AAAA'), hidden('AAAB')],
+  'two messages of one role and two blocks': [said(user('a'), user('b')), said(user([text('a'), text('b')]))],
+  'an empty message and none': [said(user('Hi')), said(user('Hi'), { role: 'assistant', content: null })],
   images: [said(user([image('data:image/png;base64,AAAA')])), said(user([image('data:image/png;base64,AAAB')]))],
   'unknown blocks': [said(user([{ type: 'hologram', a: 1 }])), said(user([{ type: 'hologram', a: 2 }]))],
   'an attribution block that is not first': [

@@ -231,9 +231,12 @@ test('each change loses its own tier and those after it', async (t) => {
     ['nothing', { model: 'other' }],
     ['nothing', { tools: [tool('search', FIVE, handbook(1201, 'find'))] }],
     ['tools', { system: [text(`${RULES}!`, FIVE)] }],
-    ['tools', { tools: [{ type: 'web_search_20250305', name: 'web_search' }, ...base.tools] }],
-    ['tools', adding({ type: 'document', source, citations: { enabled: true } })],
-    ['tools', { speed: 'fast' }],
+    [
+      preset === 'explicit' ? 'all' : 'tools',
+      { tools: [{ type: 'web_search_20250305', name: 'web_search' }, ...base.tools] },
+    ],
+    [preset === 'explicit' ? 'all' : 'tools', adding({ type: 'document', source, citations: { enabled: true } })],
+    [preset === 'explicit' ? 'all' : 'tools', { speed: 'fast' }],
     ['system', { tool_choice: { type: 'any' } }],
     ['system', adding({ type: 'image', source })],
     ['system', { thinking: { type: 'enabled', budget_tokens: 2000 } }],
@@ -264,7 +267,7 @@ test('each change loses its own tier and those after it', async (t) => {
 })
 
 test('lifetimes are ordered as the tools were sent, wherever a web tool goes', async (t) => {
-  const { send } = await metered(t)
+  const { send } = await metered(t, 'anthropic')
   const web = (marker) => ({ type: 'web_search_20250305', name: 'web_search', cache_control: marker })
   await send({ tools: [web(HOUR), tool('search', FIVE)], messages: [user(text('hi'))] })
   await t.throwsAsync(send({ tools: [web(FIVE), tool('search', HOUR)], messages: [user(text('hi'))] }))

@@ -61,7 +61,7 @@ test(`Anthropic's SDK: plain and streamed calls are billed from the provider's u
   }
   t.deepEqual(
     details.map(({ reason }) => reason),
-    ['first_seen', 'none', 'none'],
+    ['first_seen', 'upstream_miss', 'upstream_miss'],
   )
   t.is(details[0].assumed.pricedAs, 'anthropic/claude-sonnet-4-6')
 })

@@ -167,7 +167,7 @@ for (const endpoint of ENDPOINTS) {
   })
 }
 
-test('a client that leaves before the engine answers pays for the prompt, if that was sent', async (t) => {
+test('a client that leaves before the engine answers owes nothing, unless the engine is seen to take the prompt', async (t) => {
   const { meter, receipts } = await billed()
   const unsent = await (await begin(meter, 'chat')).relay(Promise.reject(new Error('aborted')), {
     signal: AbortSignal.abort(),
@@ -179,6 +179,10 @@ test('a client that leaves before the engine answers pays for the prompt, if tha
   const relaying = (await begin(meter, 'chat')).relay(waiting, { signal: client.signal })
   client.abort()
   t.is((await relaying).status, 499)
+  t.deepEqual(receipts, [])
+
+  const answering = setTimeout(20).then(() => liveEngine().reply)
+  await (await begin(meter, 'chat', { stream: true })).relay(answering, { signal: AbortSignal.timeout(1) })
   t.like(receipts, [{ estimated: true, tokens: { output: 0 } }])
 })
 

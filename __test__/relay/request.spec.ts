@@ -1,13 +1,11 @@
 import test from 'ava'
 import { CachemeterError } from '../../index.ts'
-import { templateContext } from '../../src/prompt/messages.ts'
-import { readRequest } from '../../src/protocols/read.ts'
 import { meterWith } from '../support/meters.ts'
 import { ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
 import { begin, QUESTION } from './support/clients.ts'
 
 const meter = await meterWith()
-const bodyOf = async (endpoint, body, options?, tenant = 'acme') =>
+const bodyOf = async (endpoint, body, options?, tenant = 'default') =>
   Buffer.from((await meter.begin({ endpoint, body, tenant })).engineBody(options)).toString()
 const sent = async (endpoint, fields, chat?): Promise<any> =>
   (await begin(meter, endpoint, fields, chat)).engineRequest()
@@ -69,26 +67,18 @@ test('one conversation reaches the engine as the same bytes from every endpoint'
 test('the template is rendered with what the engine is sent', async (t) => {
   const body = { ...AGENT, messages: AGENT.messages.filter(({ content }) => typeof content === 'string') }
   body.tools = [{ type: 'function', function: { ...tool('find').function, strict: true } } as any]
+  const chatTemplate =
+    '{% if tools %}{{ raise_exception([messages, tools] | tojson) }}{% endif %}{{ messages[0].content }}'
+  const echoing = await meterWith({ chatTemplate, laterSystem: 'user' })
   const request = await sent('chat', {}, body)
   for (const { function: called } of request.messages[1].tool_calls) called.arguments = JSON.parse(called.arguments)
-  request.messages[1].thinking = request.messages[1].reasoning
-  const options = { laterSystem: 'user', canonical: true, variables: {} } as const
-  const context = JSON.parse(templateContext(readRequest('chat', body), options))
-  t.deepEqual([context.messages, context.tools], [request.messages, request.tools])
-})
-
-test('for a request that is not forwarded, the template gets tools and names as sent', (t) => {
-  const parameters = { properties: {}, required: [], type: 'object' }
-  const tools = [
-    { function: { parameters, name: 'list' }, type: 'function' },
-    { type: 'function', function: { name: 'ping' } },
-  ]
-  const options = { laterSystem: 'user', canonical: false, variables: {} } as const
-  const contextOf = ({ endpoint, body }) => JSON.parse(templateContext(readRequest(endpoint, body), options))
-  const [chat, ...others] = ENDPOINTS.map((endpoint) => contextOf(moveTo(endpoint, { ...AGENT, tools })))
-  t.is(JSON.stringify(chat.tools), JSON.stringify(tools))
-  t.is(chat.messages[3].name, 'find')
-  for (const other of others) t.is(JSON.stringify(other.tools[0].function.parameters), JSON.stringify(parameters))
+  const { message } = await t.throwsAsync(
+    echoing.countTokens({ endpoint: 'chat', body: { ...body, messages: body.messages.slice(1) } }),
+  )
+  t.deepEqual(JSON.parse(message.slice(message.indexOf('[['), message.lastIndexOf(']]') + 2)), [
+    request.messages.slice(1),
+    request.tools,
+  ])
 })
 
 test('a later system turn stays in place, so the turn before it is a prefix', async (t) => {
@@ -178,7 +168,7 @@ test('Chat keeps an engine’s own content blocks, without a cache id', async (t
 test('a stream asks the engine for usage', async (t) => {
   for (const endpoint of ENDPOINTS) {
     const request = await sent(endpoint, { stream: true, stream_options: { include_usage: false } })
-    t.deepEqual([request.stream, request.stream_options], [true, { include_usage: true }])
+    t.deepEqual([request.stream, request.stream_options], [true, { include_usage: true, continuous_usage_stats: true }])
   }
 })
 

@@ -7,11 +7,11 @@ import { text } from 'node:stream/consumers'
 import { fileURLToPath } from 'node:url'
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url))
-const MAIN = ['--import', '@oxc-node/core/register', join(ROOT, 'src/cli/main.ts')]
+const MAIN = join(ROOT, 'dist/src/cli/main.js')
 
-/** Starts `cachemeter` from source in the project's root, for a command that keeps running. */
+/** Starts the built `cachemeter` in the project's root, for a command that keeps running. */
 export function spawnCli(args, { env = {} } = {}) {
-  return spawn(process.execPath, [...MAIN, ...args], { cwd: ROOT, env: { ...process.env, ...env } })
+  return spawn(process.execPath, [MAIN, ...args], { cwd: ROOT, env: { ...process.env, ...env } })
 }
 
 /** Runs `cachemeter` to its end. `json` is standard output, parsed when it is asked for. */

@@ -72,7 +72,7 @@ test('a Kimi folder loads from its ranks, its settings and the text of its code'
       'chat_template.jinja': '\n{{ tools | tojson }}',
     }),
   )
-  t.deepEqual([...tokenizer.native.bindEncode()('[BOS]abbc', true)], [258, 256, 98, 99])
+  t.deepEqual([...(await tokenizer.native.encode('[BOS]abbc', true))], [258, 256, 98, 99])
   t.is(
     render(tokenizer.templates.default, { tools: [{ b: 1, a: { d: 1, c: 1 } }] }),
     '\n[{"a": {"c": 1, "d": 1}, "b": 1}]',
@@ -82,7 +82,7 @@ test('a Kimi folder loads from its ranks, its settings and the text of its code'
 test('a published rank file is known by its last line', async (t) => {
   const ranks = `${tinyRanks('ab')}${Buffer.from('自主性').toString('base64')} 163583\n`
   const { native: kimi } = await loadTokenizer(join(folderWith(t, { 'any.tiktoken': ranks }), 'any.tiktoken'))
-  t.deepEqual([...kimi.bindEncode()('ab自主性<|reserved_token_163839|>', true)], [256, 163_583, 163_839])
+  t.deepEqual([...(await kimi.encode('ab自主性<|reserved_token_163839|>', true))], [256, 163_583, 163_839])
 })
 
 test('a source that cannot be loaded is refused with its cause', async (t) => {

@@ -1,8 +1,8 @@
 import { randomInt, randomUUID } from 'node:crypto'
+import type { MissReason } from '../../src/billing/miss-reasons.ts'
 import { Tariff } from '../../src/billing/tariff.ts'
 import { presetFor } from '../../src/cache/presets.ts'
 import type { ApiKey, Ledger, LedgerEntry } from '../../src/ledger/index.ts'
-import type { MissReason } from '../../src/misses/miss-reason.ts'
 import { writeUsage } from '../../src/protocols/usage.ts'
 
 const MODELS = Object.entries({

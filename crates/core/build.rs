@@ -11,13 +11,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     let o200k = tiktoken_rs::o200k_base()?;
     let tokens = (0..O200K_TOKENS).map(|id| o200k.decode_bytes(&[id])).collect::<Result<Vec<_>, _>>()?;
-    let mut ranks = tokens.iter().cloned().zip(0..).collect();
+    let mut ranks: merges::Ranks = tokens.iter().cloned().zip(0..).collect();
 
-    // For each token in rank order: its length, the length of the left half of its merge, and its bytes.
+    // For each token in rank order: its length, the ids that merge into it in three bytes each, and its bytes.
     let mut table = Vec::new();
     for token in &tokens {
-        let left = merges::left_half(&mut ranks, token).unwrap_or(0);
-        table.extend([u8::try_from(token.len())?, u8::try_from(left)?]);
+        table.push(u8::try_from(token.len())?);
+        let halves = merges::left_half(&mut ranks, token).map(|left| token.split_at(left));
+        // A token that no merge makes gets ids that no token has.
+        let ids = halves.map_or([O200K_TOKENS; 2], |(left, right)| [ranks[left], ranks[right]]);
+        table.extend(ids.iter().flat_map(|id| id.to_le_bytes().into_iter().take(3)));
         table.extend(token);
     }
 

@@ -1,6 +1,7 @@
 import type { MarkedPosition } from '../cache/cache-keys.ts'
 import type { Policy } from '../cache/policy.ts'
 import type { ReportedCounts, TokenCounts } from '../prompt/counts.ts'
+import type { Scale } from './scale.ts'
 
 /** Whose cache counts are billed: the index's, the engine's own, or the lesser of the two. */
 export const CACHED_FROM = ['index', 'upstream', 'confirmed'] as const
@@ -8,44 +9,27 @@ export type CachedFrom = (typeof CACHED_FROM)[number]
 
 export type CacheCounts = Pick<TokenCounts, 'cacheRead' | 'cacheWrite' | 'cacheWriteByTtl'>
 
-/** What the index found, in the prompt's own tokens. */
+/** What the index found. Positions are in the prompt's own tokens. */
 export interface IndexResult {
   readonly policy: Policy
-  readonly promptTokens: number
+  readonly scale: Scale
   readonly matchedTokens: number
   /** The markers whose prefixes were stored. */
   readonly markers: readonly MarkedPosition[]
 }
 
-/** floor(input x position / promptTokens), exact for any counts. */
-export function scaled(position: number, promptTokens: number, input: number): number {
-  if (position === 0) return 0
-  const product = position * input
-  if (product <= Number.MAX_SAFE_INTEGER) return (product - (product % promptTokens)) / promptTokens
-  return Number((BigInt(position) * BigInt(input)) / BigInt(promptTokens))
-}
-
-/** The first position whose scaled count reaches the policy's minimum. */
-export function shortestCached({ minTokens }: Policy, promptTokens: number, input: number): number {
-  return minTokens === 0 ? 0 : Math.ceil((minTokens * promptTokens) / input)
-}
-
 /** The cache counts by the index alone. */
-export function predictCounts(found: IndexResult, input: number): CacheCounts {
-  const read = scaled(found.matchedTokens, found.promptTokens, input)
-  return countsAfterRead(found, input, read < found.policy.minTokens ? 0 : read)
+export function predictCounts(found: IndexResult): CacheCounts {
+  const read = found.scale(found.matchedTokens)
+  return countsAfterRead(found, read < found.policy.minTokens ? 0 : read)
 }
 
 /** Each marker pays, at its own lifetime's rate, for what lies between it and whatever came before. */
-function countsAfterRead(
-  { policy, promptTokens, markers }: IndexResult,
-  input: number,
-  cacheRead: number,
-): CacheCounts {
+function countsAfterRead({ policy, scale, markers }: IndexResult, cacheRead: number): CacheCounts {
   const cacheWriteByTtl = noWrites(policy)
   let covered = cacheRead
   for (const { position, ttl } of markers) {
-    const end = scaled(position, promptTokens, input)
+    const end = scale(position)
     if (end < policy.minTokens || end <= covered) continue
     cacheWriteByTtl[ttl] = (cacheWriteByTtl[ttl] ?? 0) + end - covered
     covered = end
@@ -75,10 +59,16 @@ export function chooseCounts(
   if (policy.stores === 'blocks') return { ...predicted, cacheRead }
 
   const room = input - cacheRead
-  const ours = upstream ? countsAfterRead(found, input, cacheRead) : predicted
+  const ours = upstream ? countsAfterRead(found, cacheRead) : predicted
   const cacheWrite = Math.min(reported.cacheWrite ?? ours.cacheWrite, upstream ? room : ours.cacheWrite)
   const split = (upstream && reported.cacheWriteByTtl) || ours.cacheWriteByTtl
   return { cacheRead, cacheWrite, cacheWriteByTtl: spread(cacheWrite, split, found) }
+}
+
+/** Whose count of the read was billed. `confirmed` is ours, which the engine's has borne out. */
+export function billedFrom(cachedFrom: CachedFrom, predicted: number, reported: number | null): CachedFrom {
+  if (cachedFrom === 'index' || reported === null) return 'index'
+  return cachedFrom === 'confirmed' && reported >= predicted ? 'confirmed' : 'upstream'
 }
 
 /** Fits a split by lifetime to a total. What the split does not account for goes with the last marker. */

@@ -1,7 +1,8 @@
-import type { MissReason } from '../misses/miss-reason.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import type { TokenCounts } from '../prompt/counts.ts'
 import type { Usage } from '../protocols/usage.ts'
+import type { CachedFrom } from './counts.ts'
+import type { MissReason } from './miss-reasons.ts'
 import type { Rates } from './rates.ts'
 import type { Cost } from './tariff.ts'
 
@@ -23,6 +24,8 @@ export interface Receipt<E extends Endpoint = Endpoint> {
   predicted: { cacheRead: number; cacheWrite: number }
   /** The engine's counts. Null is unknown. */
   reported: { input: number | null; cacheRead: number | null; cacheWrite: number | null }
+  /** Whose cache count was billed: ours alone, the engine's, or ours as `confirmed` by the engine's. */
+  cachedFrom: CachedFrom
   /** Whether a count is neither the engine's nor from the model's own tokenizer and template. */
   estimated: boolean
   /** Whether the shared store was out of reach, so that this node's own index served. */

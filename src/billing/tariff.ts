@@ -15,6 +15,14 @@ export interface Cost {
   output: Amount
 }
 
+/** What a call's price may depend on. */
+export interface PricedCall {
+  at: number
+  /** The prompt's tokens. */
+  input: number
+  request: Record<string, unknown>
+}
+
 /** Rates are per million tokens. */
 const MILLION_DECIMALS = 6
 

@@ -1,6 +1,6 @@
 import type { PromptPart } from '../prompt/prompt.ts'
 import { type Breakpoint, partsInReach } from './markers.ts'
-import type { Plan } from './plan.ts'
+import type { Plan, Tokenized } from './plan.ts'
 import type { BlockPolicy, MarkerPolicy, Policy } from './policy.ts'
 import { type Commit, KEY_BYTES, type Lookup, type Match } from './store.ts'
 
@@ -37,14 +37,16 @@ const NOT_CACHED: CacheKeys = {
   writes: () => undefined,
 }
 
+/** `blocks` is what blocks are cut from. */
 export function cacheKeysFor(
   policy: Policy,
   plan: Plan,
   parts: readonly PromptPart[],
   breakpoints: readonly Breakpoint[],
+  blocks: Tokenized = plan,
 ): CacheKeys {
   if (policy.stores === 'blocks')
-    return plan.promptTokens < policy.blockTokens ? NOT_CACHED : new BlockKeys(policy, plan)
+    return blocks.promptTokens < policy.blockTokens ? NOT_CACHED : new BlockKeys(policy, blocks)
   return policy.stores === 'markers' ? new MarkerKeys(policy, plan, parts, breakpoints) : NOT_CACHED
 }
 
@@ -54,8 +56,8 @@ class BlockKeys implements CacheKeys {
   readonly markers = NO_MARKERS
   readonly #policy: BlockPolicy
 
-  constructor(policy: BlockPolicy, plan: Plan) {
-    this.keys = plan.blockKeys
+  constructor(policy: BlockPolicy, blocks: Tokenized) {
+    this.keys = blocks.blockKeys
     this.#policy = policy
   }
 

@@ -5,6 +5,8 @@ import type { PromptPart, PromptRules } from '../prompt/prompt.ts'
 /** How many tokens an image, a sound or a file counts as. */
 export type MediaTokens = Readonly<Record<MediaKind, number>>
 
+export const DEFAULT_MEDIA_TOKENS: MediaTokens = { image: 1024, audio: 512, file: 2048 }
+
 // A field's descriptor, as `record.rs` reads it: encoding, then a flag on a part's last field, its tag, its weight.
 const TEXT = 0
 const JSON_VALUE = 1
@@ -13,6 +15,7 @@ const DIGEST = 3
 const SALT = 4
 const LAST = 1 << 3
 const TAG_SHIFT = 4
+const CONTINUES = 1 << 6
 const WEIGHT_SHIFT = 12
 
 /** Hidden reasoning has no known length, so it weighs what its digest needs. */
@@ -30,29 +33,28 @@ export interface Fields {
 export const LABEL_DESCRIPTOR: number = TEXT
 
 export function toFields(part: PromptPart, rules: PromptRules, mediaTokens: MediaTokens): Fields {
-  const { role } = part
   switch (part.kind) {
     case 'text':
-      return fields(NO_LABELS, part.text, 0, role, TEXT)
+      return fields(NO_LABELS, part.text, 0, part, TEXT)
     case 'reasoning':
-      if (part.text) return fields(NO_LABELS, part.text, 1, role, TEXT)
-      return fields(NO_LABELS, part.payload, 1, role, digestOf(HIDDEN_REASONING_TOKENS))
+      if (part.text) return fields(NO_LABELS, part.text, 1, part, TEXT)
+      return fields(NO_LABELS, part.payload, 1, part, digestOf(HIDDEN_REASONING_TOKENS))
     case 'tool':
-      return fields([part.name, part.description], part.schema, 2, role, TEXT)
+      return fields([part.name, part.description], part.schema, part.strict ? 10 : 2, part, TEXT)
     case 'tool_call':
-      return fields([part.id, part.name], part.arguments, 3, role, rules.arguments === 'value' ? JSON_VALUE : TEXT)
+      return fields([part.id, part.name], part.arguments, 3, part, rules.arguments === 'value' ? JSON_VALUE : TEXT)
     case 'tool_result':
-      return fields([part.callId], part.text, 4, role, TEXT)
+      return fields([part.callId], part.text, 4, part, TEXT)
     case 'image':
-      return fields(NO_LABELS, identify(part.source), 5, role, digestOf(mediaTokens.image))
+      return fields(NO_LABELS, identify(part.source) + (part.detail ?? ''), 5, part, digestOf(mediaTokens.image))
     case 'audio':
-      return fields(NO_LABELS, identify(part.source), 6, role, digestOf(mediaTokens.audio))
+      return fields(NO_LABELS, identify(part.source), 6, part, digestOf(mediaTokens.audio))
     case 'file':
-      return fields(NO_LABELS, identify(part.source), 7, role, digestOf(mediaTokens.file))
+      return fields(NO_LABELS, identify(part.source), 7, part, digestOf(mediaTokens.file))
     case 'other':
-      return fields(NO_LABELS, part.json, 8, role, OPAQUE_JSON)
+      return fields(NO_LABELS, part.json, 8, part, OPAQUE_JSON)
     case 'setting':
-      return fields(NO_LABELS, `{"${part.name}":${part.json}}`, 9, role, SALT)
+      return fields(NO_LABELS, `{"${part.name}":${part.json}}`, 9, part, SALT)
   }
 }
 
@@ -61,10 +63,22 @@ export function sameFields(a: Fields, b: Fields): boolean {
   return a.descriptor === b.descriptor && a.text === b.text && a.labels.every((label, at) => label === b.labels[at])
 }
 
+type Placed = { readonly role: Role; readonly continues?: true }
+
 /** The tags of kinds and roles are part of every key, so none may change. */
-function fields(labels: readonly string[], text: string, kindTag: number, role: Role, encoding: number): Fields {
+function fields(
+  labels: readonly string[],
+  text: string,
+  kindTag: number,
+  { role, continues }: Placed,
+  encoding: number,
+): Fields {
   const roleTag = role === 'system' ? 0 : role === 'user' ? 1 : role === 'assistant' ? 2 : 3
-  return { labels, text, descriptor: LAST | (((kindTag << 2) | roleTag) << TAG_SHIFT) | encoding }
+  return {
+    labels,
+    text,
+    descriptor: LAST | (((continues ? CONTINUES : 0) | (kindTag << 2) | roleTag) << TAG_SHIFT) | encoding,
+  }
 }
 
 function digestOf(weight: number): number {

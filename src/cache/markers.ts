@@ -21,7 +21,9 @@ interface MarkerOptions extends Marker {
 const NO_OPTIONS: Marker = { value: {}, path: ['prompt_cache_options'] }
 const SECONDS_IN: Record<string, number> = { s: 1, m: 60, h: 3600 }
 
-export const canBeMarked = (part: PromptPart): boolean => part.kind !== 'reasoning' && part.kind !== 'setting'
+export function canBeMarked(part: PromptPart): boolean {
+  return part.kind === 'text' ? part.text !== '' : part.kind !== 'reasoning' && part.kind !== 'setting'
+}
 
 /** The request's markers in prompt order, or the error that the provider would answer with. */
 export function findBreakpoints(

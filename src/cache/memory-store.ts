@@ -27,6 +27,10 @@ export class MemoryStore implements Store {
     return true
   }
 
+  remove(_scope: Scope, keys: Uint8Array): void {
+    callNative(() => this.#index.remove(keys))
+  }
+
   clear({ model, tenant }: Partial<Scope>): void {
     callNative(() => this.#index.clear(model, tenant))
   }

@@ -7,6 +7,8 @@ export interface OpenedStore {
   store: Store
   /** Keys every hash, so that nobody can compute a key from a guess at a prompt. */
   secret: string
+  /** False for one that was made for this process. */
+  secretLasts: boolean
 }
 
 export async function openStore(setting: string | undefined, maxBytes: number): Promise<OpenedStore> {
@@ -19,7 +21,11 @@ export async function openStore(setting: string | undefined, maxBytes: number): 
     )
   }
   if (setting === undefined || setting === 'memory') {
-    return { store: new MemoryStore(maxBytes), secret: secret || randomBytes(32).toString('hex') }
+    return {
+      store: new MemoryStore(maxBytes),
+      secret: secret || randomBytes(32).toString('hex'),
+      secretLasts: Boolean(secret),
+    }
   }
 
   const address = parseAddress(setting)
@@ -30,7 +36,7 @@ export async function openStore(setting: string | undefined, maxBytes: number): 
     )
   }
   const { RedisStore } = await import('./redis/redis-store.ts')
-  return { store: await RedisStore.open(address, secret, maxBytes), secret }
+  return { store: await RedisStore.open(address, secret, maxBytes), secret, secretLasts: true }
 }
 
 /** A worker always has a channel to its primary. Without one, node:cluster and the sockets it loads are not needed. */

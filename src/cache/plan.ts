@@ -4,25 +4,52 @@ const KEY_WORDS = KEY_BYTES / 4
 // A part's words, as `measured.rs` lays them out. The parts begin after one word.
 const END = 1
 const CONTENT_HASH = END + 1
-const DIGEST = CONTENT_HASH + 2
+const DIGEST = CONTENT_HASH + 1
 const PREFIX = DIGEST + KEY_WORDS
 const PART_WORDS = PREFIX + KEY_WORDS - END
+/** A start, an end and a key, as `rendered.rs` lays them out. */
+const SPAN_WORDS = 2 + KEY_WORDS
 
-/**
- * A prompt as Rust measured it, in one array: the number of parts; for each part its end position, content hash, digest
- * and the key of the prefix that it ends; and the key of each whole block.
- */
-export class Plan {
+/** Where an image, a sound or another block without text stands in a prompt's tokens. */
+export interface MediaSpan {
+  readonly start: number
+  readonly end: number
+  /** Equal for prompts of one tenant and model that hold the same media up to here. */
+  readonly key: string
+}
+
+/** What Rust made of a prompt, in one array: a list, the number of tokens, the block keys, and what it needs to go on. */
+export abstract class Tokenized {
   readonly words: Uint32Array
+  readonly promptTokens: number
+  readonly #blocksAt: number
+
+  constructor(words: Uint32Array, wordsPerItem: number) {
+    this.words = words
+    this.#blocksAt = 1 + (words[0] as number) * wordsPerItem
+    this.promptTokens = words[this.#blocksAt] as number
+  }
+
+  get blockKeys(): Uint8Array {
+    return this.bytesAt(this.#blocksAt + 2, (this.words[this.#blocksAt + 1] as number) * KEY_BYTES)
+  }
+
+  protected bytesAt(word: number, length: number): Uint8Array {
+    return new Uint8Array(this.words.buffer, this.words.byteOffset + 4 * word, length)
+  }
+
+  protected keyAt(word: number): string {
+    return String.fromCharCode(...this.bytesAt(word, KEY_BYTES))
+  }
+}
+
+/** A list of parts: for each, its end position, content hash, digest and the key of the prefix that it ends. */
+export class Plan extends Tokenized {
   readonly parts: number
 
   constructor(words: Uint32Array) {
-    this.words = words
+    super(words, PART_WORDS)
     this.parts = words[0] as number
-  }
-
-  get promptTokens(): number {
-    return this.end(this.parts - 1)
   }
 
   /** The token position at which a part ends; 0 for the part before the first. */
@@ -54,8 +81,25 @@ export class Plan {
     return new Uint8Array(keys.buffer)
   }
 
-  get blockKeys(): Uint8Array {
-    const skipped = (END + this.parts * PART_WORDS) * 4
-    return new Uint8Array(this.words.buffer, this.words.byteOffset + skipped, this.words.byteLength - skipped)
+  span(part: number): MediaSpan {
+    return { start: this.end(part - 1), end: this.end(part), key: this.keyAt(PREFIX + part * PART_WORDS) }
+  }
+}
+
+/** The ids of a rendered chat template, with the media that stand among them. */
+export class Rendering extends Tokenized {
+  constructor(words: Uint32Array) {
+    super(words, SPAN_WORDS)
+  }
+
+  get hasMedia(): boolean {
+    return this.words[0] !== 0
+  }
+
+  get media(): MediaSpan[] {
+    return Array.from({ length: this.words[0] as number }, (_, index) => {
+      const at = 1 + index * SPAN_WORDS
+      return { start: this.words[at] as number, end: this.words[at + 1] as number, key: this.keyAt(at + 2) }
+    })
   }
 }

@@ -1,90 +1,165 @@
-import type { ChatTemplate, Planner as NativePlanner, Tokenizer } from '#binding'
+import type { ChatTemplate, Planner as NativePlanner, PendingWords, Tokenizer } from '#binding'
 import { callNative, native } from '../native/index.ts'
 import { onThreadPool } from '../native/thread-pool.ts'
-import type { Prompt } from '../prompt/prompt.ts'
-import { type Fields, LABEL_DESCRIPTOR, type MediaTokens } from './fields.ts'
-import { LastTurns, type Turn } from './last-turns.ts'
-import { Plan } from './plan.ts'
+import type { Prompt, PromptPart } from '../prompt/prompt.ts'
+import { LABEL_DESCRIPTOR, type MediaTokens, sameFields, toFields } from './fields.ts'
+import { Plan, Rendering } from './plan.ts'
 import type { Policy } from './policy.ts'
 
 /** What the planner needs to know of a model. */
 export interface PlannedModel {
-  /** The model's name and its policy's signature, in which all of its keys are rooted. */
+  /** The name of the model's cache and its policy's signature, in which all of its keys are rooted. */
   readonly keySpace: string
   readonly policy: Policy
   readonly mediaTokens: MediaTokens
   readonly tokenizer: { readonly native: Tokenizer }
 }
 
-const LAST_TURNS_SHARE = 5 / 13
+export interface Planned {
+  readonly prompt: Prompt
+  readonly plan: Plan
+}
+
+/** A request for a chat template: the JSON of the engine's messages and tools, and of the template's variables. */
+export interface RenderRequest {
+  readonly template: ChatTemplate
+  readonly json: Uint8Array
+  /** Whatever else changes the engine's rendering. */
+  readonly salt: string
+  readonly at: number
+  /** About how many of the last bytes the next turn may rewrite. */
+  readonly openBytes: number
+}
+
 /** Reused, because making a typed array costs as much as planning a short prompt. */
 const DESCRIPTORS = new Uint32Array(4096)
 const MAX_FIELDS_A_PART = 3
-const NO_PLAN = new Uint32Array(1)
+const NO_WORDS = new Uint32Array()
+const NO_BYTES = new Uint8Array()
 
 type NativePlan = ReturnType<NativePlanner['bindPlan']>
+type NativeRender = ReturnType<NativePlanner['bindRender']>
+type Soon<T> = T | Promise<T>
 
 /** Tokenizes what is new in a prompt and hashes it. A short job runs inline, a long one on the thread pool. */
 export class Planner {
   readonly maxThreads: number
   readonly #native: NativePlanner
-  readonly #bound = new WeakMap<Tokenizer, NativePlan>()
-  readonly #lastTurns: LastTurns
+  readonly #plans = new WeakMap<Tokenizer, NativePlan>()
+  readonly #renders = new WeakMap<ChatTemplate, NativeRender>()
 
   constructor(secret: string, maxBytes: number, maxThreads: number) {
     this.maxThreads = maxThreads
-    this.#native = new native.Planner(secret, maxBytes * (1 - LAST_TURNS_SHARE), maxThreads)
-    this.#lastTurns = new LastTurns(maxBytes * LAST_TURNS_SHARE)
+    this.#native = new native.Planner(secret, maxBytes, maxThreads)
   }
 
-  plan(prompt: Prompt, model: PlannedModel, tenant: string): Plan | Promise<Plan> {
-    const turn = this.#lastTurns.recall(prompt, model, tenant)
-    const { plan: earlier, planned: shared } = turn
-    if (earlier?.parts === shared && shared === prompt.parts.length) return this.#lastTurns.keep(turn, earlier)
-
-    const planned =
-      (earlier && this.#planAfter(earlier.words, shared, turn, model)) ??
-      (this.#planAfter(NO_PLAN, 0, turn, model) as NonNullable<ReturnType<NativePlan>>)
-    if (ArrayBuffer.isView(planned)) return this.#lastTurns.keep(turn, new Plan(planned))
-    return onThreadPool(() => planned.finish()).then((words) => this.#lastTurns.keep(turn, new Plan(words)))
+  /** A later turn can go on from part `keepFrom`, or from any after it. */
+  plan({ parts }: Prompt, model: PlannedModel, tenant: string, keepFrom: number = parts.length): Soon<Plan> {
+    return this.#planAfter(NO_WORDS, 0, parts, model, tenant, keepFrom) as Soon<Plan>
   }
 
-  /** Plans the parts after the first `shared` of an earlier plan. Undefined if Rust has dropped what it needs of those. */
-  #planAfter(earlier: Uint32Array, shared: number, turn: Turn, model: PlannedModel): ReturnType<NativePlan> {
-    const { policy, tokenizer, keySpace } = model
-    const blockTokens = policy.stores === 'blocks' ? policy.blockTokens : 0
-    const most = MAX_FIELDS_A_PART * (turn.fields.length - shared)
+  /**
+   * Goes on from the parts that an earlier prompt of this model and tenant shares with this one. Undefined if they are
+   * fewer than `minShared`, or if the earlier plan no longer holds the tokens of the block that they leave open.
+   */
+  resume(
+    earlier: Planned,
+    { parts }: Prompt,
+    model: PlannedModel,
+    tenant: string,
+    minShared: number,
+    keepFrom: number,
+  ): Soon<Plan> | undefined {
+    const { policy, mediaTokens } = model
+    const same = (one: PromptPart, other: PromptPart): boolean =>
+      one === other ||
+      (one.kind === other.kind && sameFields(toFields(one, policy, mediaTokens), toFields(other, policy, mediaTokens)))
+    const before = earlier.prompt.parts
+    const most = Math.min(before.length, parts.length)
+    let shared = 0
+    while (shared < most && same(before[shared] as PromptPart, parts[shared] as PromptPart)) shared++
+    if (shared < minShared) return undefined
+    if (shared === before.length && shared === parts.length) return earlier.plan
+    return this.#planAfter(earlier.plan.words, shared, parts, model, tenant, keepFrom)
+  }
+
+  #planAfter(
+    earlier: Uint32Array,
+    shared: number,
+    parts: Prompt['parts'],
+    model: PlannedModel,
+    tenant: string,
+    keepFrom: number,
+  ): Soon<Plan> | undefined {
+    const { policy, tokenizer, keySpace, mediaTokens } = model
+    const most = MAX_FIELDS_A_PART * (parts.length - shared)
     const descriptors = most <= DESCRIPTORS.length ? DESCRIPTORS : new Uint32Array(most)
     const texts: string[] = []
-    for (let part = shared; part < turn.fields.length; part++) {
-      const { labels, text, descriptor } = turn.fields[part] as Fields
+    for (let part = shared; part < parts.length; part++) {
+      const { labels, text, descriptor } = toFields(parts[part] as PromptPart, policy, mediaTokens)
       for (const label of labels) descriptors[texts.push(label) - 1] = LABEL_DESCRIPTOR
       descriptors[texts.push(text) - 1] = descriptor
     }
-    const plan = this.#bound.get(tokenizer.native) ?? this.#bind(tokenizer.native)
-    return callNative(() => plan(keySpace, turn.tenant, blockTokens, texts, descriptors, earlier, shared))
+    const plan = this.#plans.get(tokenizer.native) ?? this.#native.bindPlan(tokenizer.native)
+    this.#plans.set(tokenizer.native, plan)
+    const size = blockTokensOf(policy)
+    const words = callNative(() => plan(keySpace, tenant, size, texts, descriptors, earlier, shared, keepFrom))
+    return words && finish(words, toPlan)
   }
 
-  #bind(tokenizer: Tokenizer): NativePlan {
-    const plan = this.#native.bindPlan(tokenizer)
-    this.#bound.set(tokenizer, plan)
-    return plan
+  /**
+   * Renders a whole request, and cuts blocks from its ids. `choice` is a setting that takes effect where the rendering
+   * diverges from that of `choice.withoutTools`.
+   */
+  render(
+    request: RenderRequest,
+    model: PlannedModel,
+    tenant: string,
+    choice?: { readonly json: string; readonly withoutTools: Uint8Array },
+  ): Soon<Rendering> {
+    const words = this.#render(request, model, tenant, choice?.withoutTools ?? NO_BYTES, NO_WORDS, choice?.json)
+    return finish(words, toRendering) as Soon<Rendering>
   }
 
-  /** Renders the template and counts its tokens, through the same store of tokenized text. */
-  count(tokenizer: Tokenizer, template: ChatTemplate, tenant: string, context: string): number | Promise<number> {
-    return context.length <= tokenizer.inlineLength
-      ? callNative(() => this.#native.countSync(tokenizer, template, tenant, context))
-      : onThreadPool(() => this.#native.count(tokenizer, template, tenant, context))
+  /** Renders only a window, given that of the earlier request too. Undefined if the two do not join. */
+  renderWindow(
+    request: RenderRequest,
+    model: PlannedModel,
+    tenant: string,
+    earlier: { readonly rendering: Rendering; readonly json: Uint8Array },
+  ): Soon<Rendering | undefined> {
+    return finish(this.#render(request, model, tenant, earlier.json, earlier.rendering.words, undefined), toRendering)
+  }
+
+  #render(
+    { template, json, salt, at, openBytes }: RenderRequest,
+    { tokenizer, keySpace, policy }: PlannedModel,
+    tenant: string,
+    other: Uint8Array,
+    earlier: Uint32Array,
+    setting: string | undefined,
+  ): ReturnType<NativeRender> {
+    const render = this.#renders.get(template) ?? this.#native.bindRender(tokenizer.native, template)
+    this.#renders.set(template, render)
+    // No policy's signature opens with a line break, so no list of parts has these keys.
+    const space = `\n${salt.length} ${salt}${keySpace}`
+    return callNative(() => render(space, tenant, blockTokensOf(policy), at, openBytes, json, other, earlier, setting))
   }
 
   /** Drops a tenant's tokenized text, or everyone's. */
   forget(tenant?: string): void {
     callNative(() => this.#native.forget(tenant))
-    this.#lastTurns.forget(tenant)
   }
 
   get bytes(): number {
-    return this.#native.bytes() + this.#lastTurns.bytes
+    return this.#native.bytes()
   }
+}
+
+const blockTokensOf = (policy: Policy): number => (policy.stores === 'blocks' ? policy.blockTokens : 0)
+const toPlan = (words: Uint32Array): Plan => new Plan(words)
+const toRendering = (words: Uint32Array): Rendering | undefined => (words.length > 0 ? new Rendering(words) : undefined)
+
+function finish<T>(work: Uint32Array | PendingWords, wrap: (words: Uint32Array) => T): Soon<T> {
+  return ArrayBuffer.isView(work) ? wrap(work) : onThreadPool(() => work.finish()).then(wrap)
 }

@@ -3,9 +3,10 @@ import type { BlockPolicy, MarkerPolicy, NoCachePolicy, Policy, PresetName } fro
 
 const automatic: BlockPolicy = {
   preset: 'automatic',
+  servedBy: 'engine',
   stores: 'blocks',
   order: ['system', 'tools', 'messages'],
-  settings: { start: ['templateKwargs', 'effort'] },
+  settings: { start: ['templateKwargs', 'thinkingSwitch', 'engineFields', 'effort'], tools: ['engineToolChoice'] },
   arguments: 'value',
   keepsReasoning: true,
   blockTokens: 1568,
@@ -16,12 +17,12 @@ const automatic: BlockPolicy = {
 
 const explicit: MarkerPolicy = {
   preset: 'explicit',
+  servedBy: 'engine',
   stores: 'markers',
   order: ['tools', 'system', 'messages'],
   settings: {
-    start: ['templateKwargs', 'effort'],
-    system: ['webSearch', 'citations', 'speed'],
-    messages: ['toolChoice', 'images', 'thinking'],
+    start: ['templateKwargs', 'engineFields', 'effort'],
+    messages: ['engineToolChoice', 'images', 'thinkingSwitch'],
   },
   arguments: 'value',
   keepsReasoning: true,
@@ -35,6 +36,7 @@ const explicit: MarkerPolicy = {
 
 const none: NoCachePolicy = {
   preset: 'none',
+  servedBy: 'engine',
   stores: 'nothing',
   order: automatic.order,
   settings: {},
@@ -99,6 +101,7 @@ const NEWEST_KNOWN: Readonly<Record<string, Version>> = {
 const anthropic: MarkerPolicy = {
   ...explicit,
   preset: 'anthropic',
+  servedBy: 'provider',
   settings: {
     system: ['webSearch', 'citations', 'speed', 'outputFormat'],
     messages: ['toolChoice', 'images', 'thinking', 'effort'],
@@ -108,6 +111,7 @@ const anthropic: MarkerPolicy = {
 
 const openaiBlocks: BlockPolicy = {
   preset: 'openai',
+  servedBy: 'provider',
   stores: 'blocks',
   order: ['tools', 'system', 'messages'],
   settings: { start: ['effort', 'outputFormat'] },
@@ -121,6 +125,7 @@ const openaiBlocks: BlockPolicy = {
 
 const openaiMarkers: MarkerPolicy = {
   preset: 'openai',
+  servedBy: 'provider',
   stores: 'markers',
   order: openaiBlocks.order,
   settings: { start: ['cacheKey', 'effort', 'outputFormat'] },

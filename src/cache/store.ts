@@ -48,6 +48,8 @@ export interface Store {
   lookup(lookup: Lookup): Match | Promise<Match>
   /** False when a shared store did not take the entries, so that no write may be charged for them. */
   commit(commit: Commit): boolean | Promise<boolean>
+  /** Takes back entries that a commit added. */
+  remove(scope: Scope, keys: Uint8Array): void | Promise<void>
   clear(scope: Partial<Scope>): void | Promise<void>
   /** A shared store tells when it stops answering and when it is back. */
   watch?(listener: (up: boolean, why: string) => void): void
@@ -55,3 +57,18 @@ export interface Store {
 }
 
 export const NO_MATCH: Match = { depth: 0, ttlSeconds: 0, storedDepth: 0 }
+
+/** The keys that are in none of the other lists. */
+export function keysWithout(keys: Uint8Array, ...others: (Uint8Array | undefined)[]): Uint8Array {
+  const split = (list: Uint8Array = new Uint8Array()): string[] =>
+    Buffer.from(list)
+      .toString('hex')
+      .match(new RegExp(`.{${2 * KEY_BYTES}}`, 'g')) ?? []
+  const known = new Set(others.flatMap((list) => split(list)))
+  return Buffer.from(
+    split(keys)
+      .filter((key) => !known.has(key))
+      .join(''),
+    'hex',
+  )
+}

@@ -1,15 +1,14 @@
 import { isDeepStrictEqual } from 'node:util'
 import { Command, Option } from 'commander'
-import { CachemeterError, messageOf } from '../errors.ts'
+import { messageOf } from '../errors.ts'
 import type { Gateway, GatewayLog } from '../gateway/index.ts'
-import { baseUrl, LOG_LEVELS, type LogLevel, type UpstreamOptions } from '../gateway/settings.ts'
+import { LOG_LEVELS, type LogLevel } from '../gateway/settings.ts'
 import { chooseLedger } from '../ledger/location.ts'
 import { checkSettings, nonEmptyText, wholeNumber } from '../meter/schema.ts'
-import { type Config, readConfig } from './config.ts'
+import type { Config } from './config.ts'
+import { addEngineFlags, type EngineFlags, readEngineSettings } from './engine-flags.ts'
 
-interface Flags {
-  config?: string
-  upstream?: string[]
+interface Flags extends EngineFlags {
   host?: string
   port?: string
   ledger?: string
@@ -19,17 +18,11 @@ interface Flags {
 const DEFAULT_HOST = '127.0.0.1'
 const DEFAULT_PORT = 8787
 const STANDARD_OUTPUT = 1
-const KEY_VARIABLE = 'CACHEMETER_UPSTREAM_KEY'
 const RELOADED: readonly string[] = ['models', 'upstream', 'logLevel', 'drainSeconds'] satisfies (keyof Config)[]
 
 export function command(): Command {
-  return new Command('serve')
-    .description('Serve Chat Completions, Responses and Messages over an engine, with keys and a usage log.')
-    .option('--config <file>', 'a JSON file of settings, read again on SIGHUP')
-    .option('--upstream <url>', "the engine's base URL; repeat it for each replica", (url, urls: string[] = []) => [
-      ...urls,
-      url,
-    ])
+  const description = 'Serve Chat Completions, Responses and Messages over an engine, with keys and a usage log.'
+  return addEngineFlags(new Command('serve').description(description), 'a JSON file of settings, read again on SIGHUP')
     .option('--host <address>', `the address to listen on (default: ${DEFAULT_HOST})`)
     .option('--port <number>', `the port to listen on, or 0 for any (default: ${DEFAULT_PORT})`)
     .option('--ledger <path>', 'an SQLite file or a PostgreSQL URL for keys and usage (default: cachemeter.db)')
@@ -83,32 +76,19 @@ async function serve(flags: Flags): Promise<void> {
 
 /** Flags win over the environment, and the environment over the file. */
 async function readSettings(flags: Flags): Promise<Config> {
-  if (flags.config === undefined && flags.upstream === undefined) {
-    throw new CachemeterError(
-      'invalid_config',
-      'name an engine with --upstream URL, or a file of settings with --config FILE',
-    )
-  }
-  const config = flags.config === undefined ? {} : await readConfig(flags.config)
+  const config = await readEngineSettings(flags)
   const port = flags.port === undefined ? config.port : /^\d+$/.test(flags.port) ? Number(flags.port) : Number.NaN
   if (port !== undefined) checkSettings(wholeNumber(0, 65_535), port, ['--port'])
   // Node takes an empty host to mean every address.
   if (flags.host !== undefined) checkSettings(nonEmptyText, flags.host, ['--host'])
   return {
     ...config,
-    upstream: upstreamOf(flags.upstream, config.upstream),
     host: flags.host ?? config.host,
     port,
     store: process.env.CACHEMETER_STORE || config.store,
     ledger: chooseLedger(flags.ledger, config.ledger),
     logLevel: flags.logLevel ?? config.logLevel,
   }
-}
-
-function upstreamOf(urls: string[] | undefined, configured: UpstreamOptions | undefined): UpstreamOptions | undefined {
-  for (const url of urls ?? []) checkSettings(baseUrl, url, ['--upstream'])
-  const upstream = urls ? { ...configured, urls } : configured
-  return upstream && process.env[KEY_VARIABLE] ? { apiKeyEnv: KEY_VARIABLE, ...upstream } : upstream
 }
 
 /** Resolves with the first signal to stop. Each later one calls `hurry`. */

@@ -7,12 +7,13 @@ import type { CacheMeter } from '../meter/meter.ts'
 import { RequestBody } from '../prompt/body.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { errorReply } from '../protocols/errors.ts'
-import { engineBody, type RawReply, type RelayOutcome, relayRaw } from '../upstream/relay/index.ts'
+import type { AbortFlag } from '../upstream/abort-flag.ts'
+import { type RawReply, type RelayOutcome, relayRaw } from '../upstream/relay/index.ts'
 import { CLIENT_LEFT, clientLeft } from '../upstream/relay/transport.ts'
 import { Delivery, type EngineReply } from '../upstream/reply-handler.ts'
 import type { Sent } from '../upstream/routing/replicas.ts'
 import type { Auth } from './auth.ts'
-import type { AbortFlag, Client } from './client.ts'
+import type { Client } from './client.ts'
 import type { Engines } from './engines.ts'
 import { asSent, type Expanded, type History } from './history/history.ts'
 import { describeFailure, logFailure } from './log.ts'
@@ -154,10 +155,10 @@ export class Calls {
   #forward(open: OpenCall, received: number, expanded: Expanded | undefined): Promise<RawReply> {
     const { engines, metrics } = this.#services
     const { call, signal } = open
-    const { engine } = engines.upstreamOf(call.context.model)
+    const engine = engines.upstreamOf(call.context.model)
     const remember = expanded?.remember
     const delivery = new Delivery(signal)
-    const sending = engine.send(call, engineBody(call, engine.options), delivery)
+    const sending = engine.send(call, call.engineChunks(engine.options), delivery)
     const { endpoint, body } = call.context.conversation
     body.release(ONLY_FORWARDED[endpoint])
     open.overheadMs = performance.now() - received
@@ -169,7 +170,8 @@ export class Calls {
       return sent.reply
     })
     const relaying = relayRaw(call, answering, {
-      signal: delivery,
+      watchClient: (listener) => delivery.watchClient(listener),
+      hangUp: () => delivery.engine.abort(),
       previousResponseId: expanded?.previousId,
       onResponse: remember && ((response) => remember(response).catch((error) => this.#forgotten(call, error))),
       onEnd: (outcome) => this.#end(open, outcome),

@@ -1,31 +1,36 @@
 import * as v from 'valibot'
+import type { Call } from '../meter/call.ts'
 import { ANY_MODEL, type Model } from '../meter/models.ts'
 import type { ModelOptions } from '../meter/options.ts'
 import { checkSettings, invalidConfig } from '../meter/schema.ts'
 import type { Path } from '../prompt/path.ts'
-import { EngineCounter } from '../upstream/counter.ts'
+import { type LoadedTokenizer, loadTokenizer, type TokenizerSource } from '../tokenizer/index.ts'
+import { EngineDown } from '../upstream/discovery/describe.ts'
+import { learnEngine } from '../upstream/discovery/learn.ts'
 import { Engine, type EngineServices } from '../upstream/engine.ts'
+import type { ServingEngine } from '../upstream/profile.ts'
+import { cacheNames } from './cache-names.ts'
 import { type ServedModels, servedModelsEntries, type UpstreamOptions, withoutUpstreams } from './settings.ts'
 
-export interface Upstream {
-  readonly engine: Engine
-  readonly counter: EngineCounter
-}
+export type Upstream = Engine<Call>
 
 const schema = v.strictObject(servedModelsEntries)
 const LIST_FRESH_MS = 30_000
 
 /** Which engine serves each model. It never changes: a reload makes another, which takes over the unchanged engines. */
 export class Catalog {
-  readonly #services: EngineServices
+  readonly #services: EngineServices<Call>
   /** By their settings, so that models on one upstream share its health and its load. */
   readonly #upstreams = new Map<string, Upstream>()
   readonly #byModel = new Map<string, Upstream>()
+  /** By the JSON of their source. */
+  readonly #tokenizers = new Map<string, Promise<LoadedTokenizer>>()
   #listed: { at: number; ids: Promise<string[]> } | undefined
-  /** The models as the meter takes them. */
+  /** The models as the meter takes them, and what is known of each one's engine. */
   models: Record<string, ModelOptions> = {}
+  readonly serving: Map<string, ServingEngine> = new Map()
 
-  constructor(services: EngineServices) {
+  constructor(services: EngineServices<Call>) {
     this.#services = services
   }
 
@@ -35,6 +40,7 @@ export class Catalog {
     const next = new Catalog(this.#services)
     try {
       await next.#load(structuredClone(settings), this)
+      await next.#learn(this)
       return next
     } catch (error) {
       next.release(this)
@@ -45,20 +51,20 @@ export class Catalog {
   /** Stops the health checks of the engines that `kept` does not use. */
   release(kept?: Catalog): void {
     const used = kept ? kept.#upstreams : new Map()
-    for (const [key, { engine }] of this.#upstreams) if (!used.has(key)) engine.replicas.close()
+    for (const [key, engine] of this.#upstreams) if (!used.has(key)) engine.close()
   }
 
-  upstreamOf(model: Model): Upstream | undefined {
+  upstreamOf(model: Pick<Model, 'configuredAs'>): Upstream | undefined {
     return this.#byModel.get(model.configuredAs)
   }
 
-  engines(): Engine[] {
-    return [...this.#upstreams.values()].map(({ engine }) => engine)
+  engines(): Upstream[] {
+    return [...this.#upstreams.values()]
   }
 
   /** The configured names, and under `'*'` those that its engine lists. */
   async names(): Promise<string[]> {
-    const engine = this.#byModel.get(ANY_MODEL)?.engine
+    const engine = this.#byModel.get(ANY_MODEL)
     if (engine && !(this.#listed && Date.now() - this.#listed.at < LIST_FRESH_MS)) {
       const earlier = this.#listed?.ids
       this.#listed = { at: Date.now(), ids: engine.listModels().catch(() => earlier ?? []) }
@@ -73,8 +79,14 @@ export class Catalog {
         throw invalidConfig(path, 'is required: name an engine, such as { "urls": ["http://127.0.0.1:8000/v1"] }')
       return this.#open(shared, ['upstream'], earlier)
     }
-    const served =
-      models ?? Object.fromEntries((await openShared(['upstream']).engine.listModels()).map((id) => [id, {}]))
+    const listed = (engine: Upstream): Promise<string[]> =>
+      engine.listModels().catch((error) => {
+        if (!(error instanceof EngineDown)) throw error
+        // Until the engine is up and says otherwise, it is taken to serve what it did, or else any name.
+        const before = [...earlier.#byModel].filter(([, upstream]) => upstream === engine).map(([name]) => name)
+        return before.length > 0 ? before : [ANY_MODEL]
+      })
+    const served = models ?? Object.fromEntries((await listed(openShared(['upstream']))).map((id) => [id, {}]))
     if (Object.keys(served).length === 0) {
       throw models ? invalidConfig(['models'], 'must hold a model') : invalidConfig(['upstream'], 'lists no model')
     }
@@ -86,16 +98,48 @@ export class Catalog {
     }
   }
 
+  async #learn(earlier: Catalog): Promise<void> {
+    const answered = new Map(this.engines().map((engine) => [engine, engine.discover()]))
+    const names = cacheNames(new Map([...this.#byModel].map(([name, { options }]) => [name, options])))
+    const learning = [...this.#byModel].map(async ([name, engine]) => {
+      const { tokenizer, chatTemplate } = this.models[name] as ModelOptions
+      const before = earlier.models[name]
+      const unchanged =
+        earlier.#byModel.get(name) === engine &&
+        JSON.stringify([before?.tokenizer, before?.chatTemplate]) === JSON.stringify([tokenizer, chatTemplate])
+      // Nothing can be checked against an engine that is down, so what was learned before holds.
+      const kept = (await answered.get(engine)) || !unchanged ? undefined : earlier.serving.get(name)
+      const learned =
+        kept ??
+        (await learnEngine({
+          descriptions: engine.descriptions,
+          counter: engine.counter,
+          model: engine.options.model ?? (name === ANY_MODEL ? undefined : name),
+          settings: { tokenizer, chatTemplate },
+          loadTokenizer: (source) => this.#tokenizer(source, earlier),
+          log: this.#services.log,
+        }))
+      const coldSince = (asked: string): number => engine.coldSince(engine.options.model ?? asked)
+      this.serving.set(name, { ...learned, cacheName: names.get(name), coldSince })
+    })
+    await Promise.all(learning)
+  }
+
+  #tokenizer(source: TokenizerSource | undefined, earlier: Catalog): Promise<LoadedTokenizer> {
+    const key = JSON.stringify(source ?? null)
+    const load = (): Promise<LoadedTokenizer> => loadTokenizer(source)
+    const loading = this.#tokenizers.get(key) ?? earlier.#tokenizers.get(key)?.catch(load) ?? load()
+    this.#tokenizers.set(key, loading)
+    return loading
+  }
+
   #open(options: UpstreamOptions, path: Path, earlier: Catalog): Upstream {
     const apiKey = apiKeyOf(options, path)
     const key = JSON.stringify([options, apiKey])
-    let upstream = this.#upstreams.get(key) ?? earlier.#upstreams.get(key)
-    if (!upstream) {
-      const engine = new Engine(this.#services, options, apiKey)
-      upstream = { engine, counter: new EngineCounter(engine) }
-    }
-    this.#upstreams.set(key, upstream)
-    return upstream
+    const engine =
+      this.#upstreams.get(key) ?? earlier.#upstreams.get(key) ?? new Engine(this.#services, options, apiKey)
+    this.#upstreams.set(key, engine)
+    return engine
   }
 }
 

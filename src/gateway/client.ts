@@ -1,24 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { CachemeterError } from '../errors.ts'
 import { bodyTooLarge, MAX_BODY_BYTES } from '../prompt/limits.ts'
+import { AbortFlag } from '../upstream/abort-flag.ts'
 import { clientLeft } from '../upstream/relay/transport.ts'
-
-/** Says that a client has left, at far less cost than an `AbortController`. */
-export class AbortFlag {
-  aborted = false
-  readonly #listeners: (() => void)[] = []
-
-  /** Calls `listener` at once if the client is gone already. */
-  onAbort(listener: () => void): void {
-    if (this.aborted) listener()
-    else this.#listeners.push(listener)
-  }
-
-  abort(): void {
-    this.aborted = true
-    for (const listener of this.#listeners.splice(0)) listener()
-  }
-}
 
 export interface HasHeaders {
   header(name: string): string | undefined

@@ -1,7 +1,8 @@
 import { Agent } from 'undici'
-import { CachemeterError } from '../errors.ts'
+import { CachemeterError, messageOf } from '../errors.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import type { Model } from '../meter/models.ts'
+import { createRouter } from '../meter/router.ts'
 import { Catalog, type Upstream } from './catalog.ts'
 import type { GatewayLog } from './options.ts'
 import type { ServedModels } from './settings.ts'
@@ -12,12 +13,23 @@ const CONNECT_TIMEOUT_MS = 5000
 export class Engines {
   readonly #meter: CacheMeter
   readonly #dispatcher = new Agent({ connectTimeout: CONNECT_TIMEOUT_MS })
+  readonly #log: GatewayLog
   #configuring: Promise<unknown> = Promise.resolve()
+  #settings: ServedModels | undefined
+  #relearning = false
   catalog: Catalog
 
   constructor(meter: CacheMeter, log: GatewayLog) {
     this.#meter = meter
-    this.catalog = new Catalog({ meter, dispatcher: this.#dispatcher, log })
+    this.#log = log
+    // Each upstream listens for dropped connections.
+    this.#dispatcher.setMaxListeners(0)
+    this.catalog = new Catalog({
+      routerFor: (replicas) => createRouter(meter, { replicas }),
+      dispatcher: this.#dispatcher,
+      log,
+      onReturn: () => this.#relearn(),
+    })
   }
 
   /** All of the settings take effect, or none. The last call to be made is the one in force. */
@@ -47,13 +59,38 @@ export class Engines {
     const earlier = this.catalog
     const next = await earlier.next(settings)
     try {
-      await this.#meter.configure({ models: next.models })
+      await this.#meter.configure({ models: next.models }, next.serving)
     } catch (error) {
       next.release(earlier)
       throw error
     }
     this.catalog = next
+    this.#settings = structuredClone(settings)
     earlier.release(next)
+    for (const [
+      model,
+      { kind, version, contextTokens, blockTokens, modalities, thinks, honoursCacheSalt },
+    ] of next.serving) {
+      const { tokenizer, template } = this.#meter.model(model)
+      const exact = !tokenizer.embedded && template !== undefined
+      this.#log.info(
+        { model, kind, version, contextTokens, blockTokens, modalities, thinks, honoursCacheSalt, exact },
+        'engine',
+      )
+    }
     await this.#meter.warmUp()
+  }
+
+  /** A replica that returns may be another version, or serve another model. */
+  #relearn(): void {
+    if (this.#relearning) return
+    this.#relearning = true
+    this.#configuring = this.#configuring.then(async () => {
+      this.#relearning = false
+      if (!this.#settings || this.#dispatcher.destroyed) return
+      await this.#configure(this.#settings).catch((error) =>
+        this.#log.warn({ problem: messageOf(error) }, 'engine not learned'),
+      )
+    })
   }
 }

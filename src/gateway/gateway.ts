@@ -64,6 +64,7 @@ export async function createGateway(options: GatewayOptions): Promise<Gateway> {
     // Last, so that a start that fails leaves no ledger behind, and no key that nobody has seen.
     const ledgerLog = { info: (text: string) => log.info({}, text), warn: (text: string) => log.warn({}, text) }
     ledger = await openLedger(options.ledger, { spool, keyGraceSeconds, log: ledgerLog })
+    meter.keepTenantSecrets(ledger.secret)
     const key = options.authenticate ? undefined : await ledger.createFirstKey({ tenant: 'default', admin: true })
     gateway = new OpenGateway(options, { meter, engines, ledger, log }, key?.secret)
     return gateway

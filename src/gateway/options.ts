@@ -1,5 +1,6 @@
 import * as v from 'valibot'
 import type { Receipt } from '../billing/receipt.ts'
+import type { GatewayLog } from '../upstream/log.ts'
 import { type GatewaySettings, gatewayEntries } from './settings.ts'
 
 /** Who made a request. */
@@ -18,13 +19,7 @@ export type Authenticate = (
   headers: Headers,
 ) => Caller | null | undefined | Promise<Caller | null | undefined>
 
-/** A pino logger fits. No prompt text is passed to it. */
-export interface GatewayLog {
-  debug(fields: object, message: string): void
-  info(fields: object, message: string): void
-  warn(fields: object, message: string): void
-  error(fields: object, message: string): void
-}
+export type { GatewayLog }
 
 export interface GatewayOptions extends GatewaySettings {
   /** Takes the place of the ledger's keys. */

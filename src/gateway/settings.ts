@@ -1,23 +1,12 @@
 import * as v from 'valibot'
 import type { ModelOptions } from '../meter/options.ts'
 import { meterEntries, modelEntries, nonEmptyText, wholeNumber } from '../meter/schema.ts'
+import type { UpstreamOptions } from '../upstream/engine.ts'
 
 export const LOG_LEVELS = ['silent', 'error', 'warn', 'info', 'debug'] as const
 export type LogLevel = (typeof LOG_LEVELS)[number]
 
-/** An engine that speaks Chat Completions. */
-export interface UpstreamOptions {
-  /** The base URL of each replica, such as `http://127.0.0.1:8000/v1`. */
-  urls: string[]
-  /** The engine's name for the model. Left out: the name that the caller asked for. */
-  model?: string | undefined
-  /** The environment variable that holds the engine's key. */
-  apiKeyEnv?: string | undefined
-  /** False leaves `cache_salt` out, for a host that rejects the field. */
-  cacheSalt?: boolean | undefined
-  /** The longest that the engine may stay silent, before its reply or within it. Left out: 600. */
-  timeoutSeconds?: number | undefined
-}
+export type { UpstreamOptions }
 
 export interface ServedModelOptions extends ModelOptions {
   /** Left out: the gateway's own `upstream`. */

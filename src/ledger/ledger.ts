@@ -1,5 +1,4 @@
 import { join, resolve } from 'node:path'
-import type { Receipt } from '../billing/receipt.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
 import type { Database } from './database.ts'
 import { directSink } from './direct-sink.ts'
@@ -23,6 +22,7 @@ import type {
   LedgerOptions,
   LedgerStatus,
   NewKey,
+  StoredReceipt,
   Totals,
   UsageFilter,
   UsagePage,
@@ -94,7 +94,7 @@ class SqlLedger implements Ledger {
     return { healthy: this.healthy, spooled: this.#spool?.spooled ?? 0, problem }
   }
 
-  append(receipt: Receipt, keyId: string | null = null): Promise<void> {
+  append(receipt: StoredReceipt, keyId: string | null = null): Promise<void> {
     try {
       this.#refuseIfClosed()
       const written = this.#writer.add(encodeReceipt(receipt, keyId))

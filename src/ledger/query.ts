@@ -1,5 +1,5 @@
+import { MISS_REASONS } from '../billing/miss-reasons.ts'
 import { CachemeterError } from '../errors.ts'
-import { MISS_REASONS } from '../misses/miss-reason.ts'
 import { GROUPINGS, type Grouping, type UsageFilter } from './types.ts'
 
 /** A filter as people type it, in a URL or on the command line. An empty value is no filter, as a form sends it. */

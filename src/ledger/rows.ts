@@ -1,12 +1,12 @@
 import { hash } from 'node:crypto'
+import type { CachedFrom } from '../billing/counts.ts'
 import { type Amount, decimalsOf, formatUnits, subtractAmounts, toUnits } from '../billing/money.ts'
 import type { Rates } from '../billing/rates.ts'
-import type { Receipt } from '../billing/receipt.ts'
 import { CachemeterError } from '../errors.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { writeUsage } from '../protocols/usage.ts'
 import type { ReceiptRow } from './tables.ts'
-import type { LedgerEntry } from './types.ts'
+import type { LedgerEntry, StoredReceipt } from './types.ts'
 
 /** What no query filters or sums. By position, which is a quarter of the size: add to the end only. */
 type Details = [
@@ -23,6 +23,8 @@ type Details = [
   cost: [input: Amount, cacheRead: Amount, cacheWrite: Amount, output: Amount] | null,
   /** The fields that their columns cannot hold as they are. */
   originals: Pick<LedgerEntry, 'id' | 'time' | 'tenant' | 'keyId' | 'model'> | null,
+  /** Absent from receipts that were stored before it was kept. */
+  cachedFrom?: CachedFrom,
 ]
 
 const MAX_INDEXED = 200
@@ -41,7 +43,7 @@ export function indexed(name: string): string {
 }
 
 /** A JSON array in the order of `RECEIPT_COLUMNS`. What would fail a whole group of receipts is refused here. */
-export function encodeReceipt(receipt: Receipt, keyId: string | null): string {
+export function encodeReceipt(receipt: StoredReceipt, keyId: string | null): string {
   const { id, time, tenant, model, tokens, predicted, reported, rates, cost } = receipt
   const unconfirmed = Math.max(0, tokens.cacheRead - (reported.cacheRead ?? tokens.cacheRead))
   const counts = [tokens.input, tokens.cacheRead, tokens.cacheWrite, tokens.output, tokens.reasoning, tokens.billed]
@@ -68,6 +70,7 @@ export function encodeReceipt(receipt: Receipt, keyId: string | null): string {
     rates && [rates.input, rates.cachedInput, rates.cacheWrite, rates.output],
     cost && [cost.input, cost.cacheRead, cost.cacheWrite, cost.output],
     intact && wholeTime === time ? null : { id, time, tenant, keyId, model },
+    receipt.cachedFrom,
   ]
   return JSON.stringify([
     names[0],
@@ -99,7 +102,7 @@ function discountOn(tokens: number, { input, cachedInput }: Rates): Amount {
 
 export function decodeReceipt(row: ReceiptRow): LedgerEntry {
   const [endpoint, labels, promptTokens, matchedTokens, cacheWriteByTtl, ...rest] = JSON.parse(row.details) as Details
-  const [predicted, reported, estimated, degraded, rates, cost, originals] = rest
+  const [predicted, reported, estimated, degraded, rates, cost, originals, cachedFrom] = rest
   const { input, cache_read: cacheRead, cache_write: cacheWrite, output, reasoning, billed } = row
   const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed }
   return {
@@ -115,6 +118,7 @@ export function decodeReceipt(row: ReceiptRow): LedgerEntry {
     tokens,
     predicted: { cacheRead: predicted[0], cacheWrite: predicted[1] },
     reported: { input: reported[0], cacheRead: reported[1], cacheWrite: reported[2] },
+    ...(cachedFrom && { cachedFrom }),
     estimated: estimated === 1,
     degraded: degraded === 1,
     missReason: row.miss_reason,

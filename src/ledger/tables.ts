@@ -1,6 +1,6 @@
 import type { Generated } from 'kysely'
+import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
-import type { MissReason } from '../misses/miss-reason.ts'
 import type { Columns } from './database.ts'
 
 /** The tables as the newest migration leaves them. */

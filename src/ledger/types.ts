@@ -1,9 +1,12 @@
+import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import type { MissReason } from '../misses/miss-reason.ts'
+
+/** A receipt from before `cachedFrom` was kept lacks it. */
+export type StoredReceipt = Omit<Receipt, 'cachedFrom'> & Partial<Pick<Receipt, 'cachedFrom'>>
 
 /** A receipt, with the id of the key that made the call. */
-export type LedgerEntry = Receipt & { keyId: string | null }
+export type LedgerEntry = StoredReceipt & { keyId: string | null }
 
 /** All that is kept of a key, apart from its hash. Times are epoch milliseconds. */
 export interface ApiKey {
@@ -98,7 +101,7 @@ export interface Ledger {
   status(): LedgerStatus
 
   /** Resolves once the receipt is on disk. A second receipt with the same id is ignored. */
-  append(receipt: Receipt, keyId?: string | null): Promise<void>
+  append(receipt: StoredReceipt, keyId?: string | null): Promise<void>
   /** The receipt with this id, if there is one and it is this tenant's. */
   find(id: string, filter?: { tenant?: string | undefined }): Promise<LedgerEntry | undefined>
   list(query?: UsageQuery): Promise<UsagePage>

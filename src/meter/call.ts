@@ -1,29 +1,17 @@
-import { chooseCounts, type IndexResult, predictCounts, shortestCached } from '../billing/counts.ts'
+import { predictCounts } from '../billing/counts.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import type { Plan } from '../cache/plan.ts'
-import type { Planner } from '../cache/planner.ts'
-import type { Store } from '../cache/store.ts'
+import { firstReaching } from '../billing/scale.ts'
+import { KEY_BYTES, keysWithout } from '../cache/store.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
-import { missReasonOf, type Outcome } from '../misses/miss-reason.ts'
-import type { RecentRequests } from '../misses/recent-requests.ts'
-import type { Conversation, Endpoint } from '../prompt/conversation.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
 import type { ReportedCounts, TokenCounts } from '../prompt/counts.ts'
-import type { Prompt } from '../prompt/prompt.ts'
-import type { KnownLists } from '../prompt/recollection.ts'
-import { readUsage, type Usage, writeUsage } from '../protocols/usage.ts'
-import {
-  type EngineOptions,
-  type EngineReply,
-  type EngineRequest,
-  engineBody,
-  engineRequest,
-  type RelayOptions,
-  relay,
-} from '../upstream/relay/index.ts'
+import { NOTHING_REPORTED, readUsage, type Usage, writeUsage } from '../protocols/usage.ts'
+import { type EngineReply, type RelayOptions, relay } from '../upstream/relay/index.ts'
+import { bodyChunks, type EngineOptions, type EngineRequest } from '../upstream/request/body.ts'
+import { type AddedTokens, addedTokens, withoutTag } from '../upstream/request/tenant-tag.ts'
+import { bill, indexResultOf, scaleOf } from './bill.ts'
 import { newCallId } from './call-id.ts'
-import { countRequest, type TokenCount } from './count.ts'
-import type { Model } from './models.ts'
-import type { MeterOptions } from './options.ts'
+import type { CallContext, Services } from './context.ts'
 
 export interface SettleOptions {
   /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
@@ -54,50 +42,27 @@ export interface Call<E extends Endpoint = Endpoint> {
   relay(reply: EngineReply | PromiseLike<EngineReply>, options?: RelayOptions): Promise<Response>
 }
 
-/** What all calls of a meter share. */
-export interface Services {
-  readonly lists: KnownLists
-  readonly planner: Planner
-  readonly store: Store
-  readonly trails: RecentRequests
-  readonly secret: string
-  readonly cacheSalt: (tenant: string) => string
-  readonly onReceipt: MeterOptions['onReceipt']
-  closed: boolean
-}
-
-/** All that `begin` found out. */
-export interface CallContext extends Outcome {
-  readonly at: number
-  readonly tenant: string
-  readonly labels: Record<string, string>
-  readonly conversation: Conversation
-  readonly model: Model
-  readonly prompt: Prompt
-  readonly plan: Plan
-}
-
 export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   readonly promptTokens: number
   readonly matchedTokens: number
   readonly context: CallContext
-  /** Whether the engine gets the request as `engineRequest` writes it. */
-  forwarded = false
   readonly #services: Services
   #id: string | undefined
   #aborted = false
-  /** Whether the store took the commit, once one was made. */
+  /** What the tenant's tag added to the request that was last written. */
+  #tag: AddedTokens | undefined
+  /** Whether the store took the commit, once one was made, and the keys that it was given. */
   #stored: boolean | Promise<boolean> | undefined
-  #storedBytes = 0
+  #storedKeys: Uint8Array | undefined
   #settling: Promise<Receipt<E>> | undefined
   #receipt: Receipt<E> | undefined
 
-  constructor(services: Services, begun: CallContext, id: string | undefined) {
+  constructor(services: Services, context: CallContext, id: string | undefined) {
     this.#services = services
-    this.context = begun
+    this.context = context
     this.#id = id
-    this.promptTokens = begun.plan.promptTokens
-    this.matchedTokens = begun.cacheKeys.position(begun.match.depth)
+    this.promptTokens = context.promptTokens
+    this.matchedTokens = context.cacheKeys.position(context.match.depth)
   }
 
   /** Made when it is first needed, which for most calls is after the engine has been asked. */
@@ -106,15 +71,9 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     return this.#id
   }
 
-  get cacheSalt(): string {
-    return this.#services.cacheSalt(this.context.tenant)
-  }
-
   usage(): Usage<E> {
     if (this.#receipt) return structuredClone(this.#receipt.usage)
-    const input = this.promptTokens
-    const counts = predictCounts(this.#finding(true), input)
-    return writeUsage(this.#endpoint, { input, ...counts, output: 0, reasoning: 0 })
+    return writeUsage(this.context.conversation.endpoint as E, this.#predict(this.promptTokens, true))
   }
 
   async commit(): Promise<void> {
@@ -123,11 +82,11 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   /** Commits, and gives the input counts that the receipt will have, unless they wait on the engine's cache counts. */
-  async predictUsage(input: number): Promise<TokenCounts | undefined> {
+  async predictUsage(engineInput: number): Promise<TokenCounts | undefined> {
     this.#refuseIfAborted()
+    const input = this.#withoutTag({ ...NOTHING_REPORTED, input: engineInput }).input as number
     const stored = await this.#store(input)
-    if (this.context.model.cachedFrom !== 'index') return undefined
-    return { input, ...predictCounts(this.#finding(stored), input), output: 0, reasoning: 0 }
+    return this.context.model.cachedFrom === 'index' ? this.#predict(input, stored) : undefined
   }
 
   async settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>> {
@@ -142,114 +101,103 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     }
   }
 
-  /** `settle` for usage that has been read already. */
-  settleWith(reported: Readonly<ReportedCounts>, estimated: boolean): Promise<Receipt<E>> {
-    this.#settling = this.#bill(reported, estimated)
+  /** `settle` for usage that has been read already. A prompt that the engine never `answered` is not stored. */
+  settleWith(reported: Readonly<ReportedCounts>, estimated: boolean, answered = true): Promise<Receipt<E>> {
+    this.#refuseIfAborted()
+    this.#settling = this.#settle(this.#withoutTag(reported), estimated || this.#tag?.exact === false, answered)
     return this.#settling
+  }
+
+  get settled(): boolean {
+    return this.#settling !== undefined
   }
 
   abort(): void {
     this.#aborted ||= !this.#settling
   }
 
+  /** `engineBody` in pieces, which are views of what the meter keeps and must not be changed. */
+  engineChunks({ model: name, cacheSalt }: EngineOptions = {}): Buffer[] {
+    const { measured, model, conversation, tenant } = this.context
+    measured.checkForwardable()
+    const prompt = measured.enginePrompt()
+    const secrets = this.#services.secretsOf(tenant)
+    const text = (cacheSalt ?? model.engine.honoursCacheSalt) ? undefined : secrets.tag
+    const chunks = bodyChunks(conversation, prompt, {
+      model: name ?? conversation.model,
+      engine: model.engine,
+      cacheSalt: cacheSalt === false ? undefined : secrets.cacheSalt,
+      tag: text === undefined ? undefined : { text, places: model.tagPlaces },
+    })
+    this.#tag = text === undefined ? undefined : addedTokens(prompt, model.tagCost)
+    return chunks
+  }
+
   engineBody(options?: EngineOptions): Uint8Array<ArrayBuffer> {
-    return engineBody(this, options)
+    return Buffer.concat(this.engineChunks(options))
   }
 
   engineRequest(options?: EngineOptions): EngineRequest {
-    return engineRequest(this, options)
+    return JSON.parse(Buffer.concat(this.engineChunks(options)).toString())
   }
 
   relay(reply: EngineReply | PromiseLike<EngineReply>, options?: RelayOptions): Promise<Response> {
     return relay(this, reply, options)
   }
 
-  get #endpoint(): E {
-    return this.context.conversation.endpoint as E
-  }
-
   #refuseIfAborted(): void {
     if (this.#aborted) throw new CachemeterError('call_closed', 'the call was aborted')
   }
 
-  /** No write is charged that was not stored, or that a store out of reach may have held already. */
-  #finding(stored: boolean): IndexResult {
-    const { model, cacheKeys, match } = this.context
-    const { promptTokens, matchedTokens } = this
-    return {
-      policy: model.policy,
-      promptTokens,
-      matchedTokens,
-      markers: stored && !match.degraded ? cacheKeys.markers : [],
-    }
+  #withoutTag(reported: Readonly<ReportedCounts>): Readonly<ReportedCounts> {
+    const { count, estimated } = this.context.ownCount
+    return this.#tag ? withoutTag(reported, this.#tag, estimated ? undefined : count) : reported
   }
 
-  /** The minimum is judged on `input`, so the engine's count can add entries that our own left out. */
+  #predict(input: number, stored: boolean): TokenCounts {
+    const found = indexResultOf(this.context, scaleOf(this.context, input, this.#services), stored)
+    return { input, ...predictCounts(found), output: 0, reasoning: 0 }
+  }
+
+  /**
+   * The minimum is judged on `input`. So the engine's count can add entries that our own left out, or take back some that
+   * it let in, and the store ends up the same whether or not `commit` came first.
+   */
   #store(input: number): boolean | Promise<boolean> {
-    const { model, tenant, cacheKeys, match, at, trail } = this.context
-    if (this.#stored === undefined && model.policy.stores !== 'nothing') this.#services.trails.add(trail)
-    const writes = cacheKeys.writes(match, shortestCached(model.policy, this.promptTokens, input))
-    if (writes && writes.keys.length > this.#storedBytes) {
-      const { keys, ttlSeconds, tokens } = writes
-      const { store, closed } = this.#services
-      const scope = { model: model.name, tenant }
-      this.#storedBytes = keys.length
-      trail.stored(writes)
-      this.#stored =
-        !closed && store.commit({ scope, keys, ttlSeconds, tokens, at, capacityTokens: model.capacityTokens })
-    }
+    const { model, tenant, cacheKeys, match, at, fingerprint, promptTokens } = this.context
+    const { store, closed, recent } = this.#services
+    const { policy, capacityTokens } = model
+    if (this.#stored !== undefined && policy.minTokens === 0) return this.#stored
+    if (this.#stored === undefined && policy.stores !== 'nothing') recent.add(fingerprint)
+    const shortest =
+      policy.minTokens && firstReaching(scaleOf(this.context, input, this.#services), promptTokens, policy.minTokens)
+    const writes = cacheKeys.writes(match, shortest)
+    const before = this.#storedKeys
     this.#stored ??= true
+    if (writes?.keys.length === before?.length) return this.#stored
+
+    const scope = { model: model.cacheName, tenant }
+    this.#storedKeys = writes?.keys
+    fingerprint.stored(writes)
+    if (closed) this.#stored = false
+    else if (before && before.length > (writes?.keys.length ?? 0)) {
+      const added = keysWithout(before, writes?.keys, cacheKeys.keys.subarray(0, match.depth * KEY_BYTES))
+      this.#stored = Promise.resolve(this.#stored).then(async (stored) => {
+        await store.remove(scope, added)
+        return stored
+      })
+    } else if (writes) {
+      const { keys, ttlSeconds, tokens } = writes
+      this.#stored = store.commit({ scope, keys, ttlSeconds, tokens, at, capacityTokens })
+    }
     return this.#stored
   }
 
-  /** A template that refuses the request must not cost the bill of a call that the engine served. */
-  async #ownCount(): Promise<TokenCount> {
-    const { conversation, model, tenant } = this.context
-    const counted = { conversation, model, tenant, forwarded: this.forwarded, measured: this.context }
-    return countRequest(this.#services.planner, counted).catch(() => ({ count: this.promptTokens, estimated: true }))
-  }
-
-  async #bill(reported: Readonly<ReportedCounts>, guessed: boolean): Promise<Receipt<E>> {
-    const { at, tenant, labels, model, match, conversation } = this.context
-    const own = reported.input === null && model.templates ? await this.#ownCount() : undefined
-    const input = reported.input ?? own?.count ?? this.promptTokens
-    const storing = this.#store(input)
-    const stored = typeof storing === 'boolean' ? storing : await storing
-
-    const finding = this.#finding(stored)
-    const predicted = predictCounts(finding, input)
-    const { cacheRead, cacheWrite, cacheWriteByTtl } = chooseCounts(
-      model.cachedFrom,
-      finding,
-      predicted,
-      reported,
-      input,
-    )
-    const output = reported.output ?? reported.reasoning ?? 0
-    const reasoning = Math.min(reported.reasoning ?? 0, output)
-    const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed: 0 }
-    const tariff = model.tariffFor?.({ at, input, request: conversation.body.value }) ?? model.tariff
-    tokens.billed = tariff.billedTokens(tokens)
-
-    this.#receipt = {
-      id: this.id,
-      time: at,
-      tenant,
-      model: model.name,
-      endpoint: this.#endpoint,
-      labels,
-      promptTokens: this.promptTokens,
-      matchedTokens: this.matchedTokens,
-      tokens,
-      predicted: { cacheRead: predicted.cacheRead, cacheWrite: predicted.cacheWrite },
-      reported: { input: reported.input, cacheRead: reported.cacheRead, cacheWrite: reported.cacheWrite },
-      estimated: guessed || (reported.input === null && (own?.estimated ?? true)),
-      degraded: match.degraded === true || !stored,
-      missReason: missReasonOf(this.context, shortestCached(model.policy, this.promptTokens, input)),
-      rates: tariff.rates,
-      cost: tariff.cost(tokens),
-      usage: writeUsage(this.#endpoint, tokens),
-    }
+  async #settle(reported: Readonly<ReportedCounts>, guessed: boolean, answered: boolean): Promise<Receipt<E>> {
+    const input = reported.input ?? this.context.ownCount.count
+    const storing = answered ? this.#store(input) : undefined
+    const stored = storing instanceof Promise ? await storing : storing
+    this.#receipt = bill(this.context, this.#services, { id: this.id, reported, input, stored, guessed }) as Receipt<E>
     if (this.#services.onReceipt) await deliver(this.#receipt, this.#services.onReceipt)
     return this.#receipt
   }

@@ -1,25 +1,23 @@
 import { availableParallelism } from 'node:os'
 import type { Receipt } from '../billing/receipt.ts'
-import { cacheKeysFor } from '../cache/cache-keys.ts'
-import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import { openStore } from '../cache/open-store.ts'
-import { Plan } from '../cache/plan.ts'
 import { Planner } from '../cache/planner.ts'
-import { KEY_BYTES, NO_MATCH } from '../cache/store.ts'
 import { CachemeterError } from '../errors.ts'
 import { BoundedMap } from '../misses/bounded-map.ts'
-import { Fingerprint } from '../misses/fingerprint.ts'
 import { RecentRequests } from '../misses/recent-requests.ts'
+import type { Itemized } from '../misses/seen.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, WIDEST_UNIT } from '../prompt/limits.ts'
 import { invalid } from '../prompt/path.ts'
-import { toPrompt } from '../prompt/prompt.ts'
-import { type KnownLists, Recollection } from '../prompt/recollection.ts'
+import { withBlocksApart } from '../prompt/prompt.ts'
 import { readRequest } from '../protocols/read.ts'
 import { readUsage } from '../protocols/usage.ts'
-import { cacheSalts } from './cache-salts.ts'
-import { type Call, MeteredCall, type Services } from './call.ts'
-import { countRequest, type TokenCount } from './count.ts'
+import type { ServingEngine } from '../upstream/profile.ts'
+import { tenantSecrets } from '../upstream/request/tenant-secrets.ts'
+import { type Call, MeteredCall } from './call.ts'
+import type { Services } from './context.ts'
+import { lookUp } from './look-up.ts'
+import { countOf, type Measured, measure, type TokenCount } from './measure.ts'
 import { ANY_MODEL, type Model, type ModelInfo, Models } from './models.ts'
 import type { MeterOptions, ModelSettings } from './options.ts'
 import {
@@ -41,7 +39,7 @@ export interface Meter {
   countTokens(request: CountRequest): Promise<TokenCount>
   /** The ids of a text. No special token is added, and the spelling of one is plain text. */
   tokenize(request: { model?: string | undefined; text: string }): Promise<Uint32Array>
-  /** Brings the tokenizers to full speed now, in about half a second. Without it the embedded one starts slower. */
+  /** Takes now the few megabytes that each tokenizing thread needs, and would otherwise take at its first text. */
   warmUp(): Promise<void>
   /** Each configured model with its policy and rates. */
   models(): ModelInfo[]
@@ -56,11 +54,10 @@ export interface Meter {
 const DEFAULT_MEMORY_BYTES = 256 * 1024 * 1024
 // What these leave is for the allocator's slack and the buffers that are reused.
 const INDEX_SHARE = 10 / 32
-const TEXT_SHARE = 13 / 32
-const TRAIL_SHARE = 2 / 32
-const LIST_SHARE = 5 / 32
+const TEXT_SHARE = 18 / 32
+const FINGERPRINT_SHARE = 3 / 64
+const MEDIA_SHARE = 1 / 64
 const MAX_DEFAULT_THREADS = 4
-const NO_BREAKPOINTS: readonly Breakpoint[] = []
 /** No tenant can have this name. */
 const NO_TENANT = ''
 
@@ -81,10 +78,12 @@ export function createMeter(options: MeterOptions = {}): Promise<Meter> {
 /** The meter, with what the gateway and the analysis need beyond the public interface. */
 export class CacheMeter implements Meter {
   readonly services: Services
+  readonly #secretLasts: boolean
   #models: Models
   #configuring: Promise<unknown> = Promise.resolve()
 
-  private constructor(services: Services, models: Models) {
+  private constructor(services: Services, models: Models, secretLasts: boolean) {
+    this.#secretLasts = secretLasts
     this.services = services
     this.#models = models
   }
@@ -93,15 +92,19 @@ export class CacheMeter implements Meter {
     checkSettings(optionsSchema, options)
     const { maxMemoryBytes = DEFAULT_MEMORY_BYTES, onReceipt } = options
     const models = await Models.load(options)
-    const { store, secret } = await openStore(options.store, maxMemoryBytes * INDEX_SHARE)
+    const { store, secret, secretLasts } = await openStore(options.store, maxMemoryBytes * INDEX_SHARE)
     const threads = options.maxThreads ?? Math.min(availableParallelism(), MAX_DEFAULT_THREADS)
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
-    const trails = new RecentRequests(maxMemoryBytes * TRAIL_SHARE)
-    const lists: KnownLists = new BoundedMap(maxMemoryBytes * LIST_SHARE)
-    return new CacheMeter(
-      { lists, planner, store, trails, secret, cacheSalt: cacheSalts(secret), onReceipt, closed: false },
-      models,
-    )
+    const recent = new RecentRequests(maxMemoryBytes * FINGERPRINT_SHARE)
+    const mediaCounts = new BoundedMap<string, number>(maxMemoryBytes * MEDIA_SHARE)
+    const secretsOf = tenantSecrets(secret)
+    const services = { planner, store, recent, mediaCounts, secret, secretsOf, onReceipt, closed: false }
+    return new CacheMeter(services, models, secretLasts)
+  }
+
+  /** Makes tenants' salts and tags from a secret that outlasts the process, unless `CACHEMETER_SECRET` has given one. */
+  keepTenantSecrets(secret: string): void {
+    if (!this.#secretLasts) this.services.secretsOf = tenantSecrets(secret)
   }
 
   model(name: string): Model {
@@ -113,28 +116,24 @@ export class CacheMeter implements Meter {
     checkCallRequest(request)
     const { endpoint, tenant, at = Date.now(), id } = request
     const labels = { ...request.labels }
-    const conversation = readRequest(endpoint, request.body, new Recollection(this.services.lists, tenant, endpoint))
-    const model = this.model(conversation.model)
-    const { policy } = model
-    const prompt = toPrompt(conversation, policy)
-    const breakpoints =
-      policy.stores === 'markers' ? findBreakpoints(conversation, prompt.parts, policy) : NO_BREAKPOINTS
-
     // Most requests need no wait at all, and each `await` would cost them a turn of the microtask queue.
-    const planning = this.services.planner.plan(prompt, model, tenant)
-    const plan = planning instanceof Plan ? planning : await planning
-    const cacheKeys = cacheKeysFor(policy, plan, prompt.parts, breakpoints)
-    const { keys, rule } = cacheKeys
-    const scope = { model: model.name, tenant }
-    const matching = keys.length === 0 ? NO_MATCH : this.services.store.lookup({ scope, keys, rule, at })
-    const match = 'depth' in matching ? matching : await matching
-    const trail = new Fingerprint(prompt, plan, { tenant, model: model.name, at })
-    trail.hadMarkers = breakpoints.length > 0
-    // Only a miss needs explaining.
-    const missed = match.depth === 0 || match.depth * KEY_BYTES < keys.length
-    const kin = missed ? this.services.trails.findPrevious(trail, prompt, plan) : undefined
-    const begun = { at, tenant, labels, conversation, model, policy, prompt, plan, cacheKeys, match, trail, kin }
-    return new MeteredCall(this.services, begun, id)
+    const measuring = this.#measure(endpoint, request.body, tenant, at)
+    const measured = measuring instanceof Promise ? await measuring : measuring
+    const context = lookUp(this.services, measured, { tenant, at, labels })
+    return new MeteredCall(this.services, context instanceof Promise ? await context : context, id)
+  }
+
+  #measure(endpoint: unknown, body: unknown, tenant: string, at: number): Measured | Promise<Measured> {
+    const conversation = readRequest(endpoint, body)
+    return measure(this.services.planner, conversation, this.model(conversation.model), tenant, at)
+  }
+
+  /** A call's request with each text block apart, for saying where two differ. Its body must have been a parsed one. */
+  async itemize({ context: { measured, tenant } }: MeteredCall): Promise<Itemized> {
+    const { conversation, model } = measured
+    const prompt = withBlocksApart(measured.prompt)
+    const plan = prompt === measured.prompt ? measured.plan : await this.services.planner.plan(prompt, model, tenant)
+    return { conversation, model, prompt, plan }
   }
 
   async record<E extends Endpoint>(request: RecordRequest<E>): Promise<Receipt<E>> {
@@ -143,20 +142,28 @@ export class CacheMeter implements Meter {
   }
 
   async countTokens(request: CountRequest): Promise<TokenCount> {
+    const measured = await this.measure(request)
+    if (measured.rendering instanceof CachemeterError) throw measured.rendering
+    return countOf(measured)
+  }
+
+  async measure(request: CountRequest): Promise<Measured> {
     this.#refuseIfClosed()
     checkArguments(request, '{ endpoint, body }')
     if (request.tenant !== undefined) checkTenant(request.tenant)
-    const { tenant = NO_TENANT, forwarded = false } = request
-    const conversation = readRequest(request.endpoint, request.body)
-    return countRequest(this.services.planner, {
-      conversation,
-      model: this.model(conversation.model),
-      tenant,
-      forwarded,
-    })
+    return this.#measure(request.endpoint, request.body, request.tenant ?? NO_TENANT, Date.now())
   }
 
-  async tokenize(request: { model?: string | undefined; text: string }): Promise<Uint32Array> {
+  /** It is not `async`, which would cost a short text a tenth of its time. */
+  tokenize(request: { model?: string | undefined; text: string }): Promise<Uint32Array> {
+    try {
+      return this.#tokenize(request)
+    } catch (error) {
+      return Promise.reject(error)
+    }
+  }
+
+  #tokenize(request: { model?: string | undefined; text: string }): Promise<Uint32Array> {
     this.#refuseIfClosed()
     checkArguments(request, '{ model, text }')
     const { model = ANY_MODEL, text } = request
@@ -177,12 +184,13 @@ export class CacheMeter implements Meter {
     return this.#models.list()
   }
 
-  async configure(settings: ModelSettings): Promise<void> {
+  /** `engines` says, by the name in `models`, what is known of the engine that serves each. */
+  async configure(settings: ModelSettings, engines?: ReadonlyMap<string, ServingEngine>): Promise<void> {
     this.#refuseIfClosed()
     checkSettings(settingsSchema, settings)
     // One after another, so that the last to be called is the one in force.
     const configured = this.#configuring.then(async () => {
-      this.#models = await Models.load(settings, this.#models)
+      this.#models = await Models.load(settings, this.#models, engines)
     })
     this.#configuring = configured.catch(() => {})
     await configured
@@ -196,8 +204,9 @@ export class CacheMeter implements Meter {
     for (const key in unknown) throw invalid([key], 'is not model or tenant')
     if (model !== undefined && typeof model !== 'string') throw invalid(['model'], 'must be a string')
     if (tenant !== undefined) checkTenant(tenant)
-    await this.services.store.clear({ model, tenant })
-    this.services.trails.forget({ model, tenant })
+    const cleared = { model: model === undefined ? undefined : this.#models.cacheNameOf(model), tenant }
+    await this.services.store.clear(cleared)
+    this.services.recent.forget(cleared)
     if (model === undefined) this.#forgetText(tenant)
   }
 
@@ -205,13 +214,12 @@ export class CacheMeter implements Meter {
     if (this.services.closed) return
     this.services.closed = true
     this.#forgetText(undefined)
-    this.services.trails.forget({})
+    this.services.recent.forget({})
     await this.services.store.close()
   }
 
   #forgetText(tenant: string | undefined): void {
     this.services.planner.forget(tenant)
-    this.services.lists.deleteWhere((list) => (tenant ?? list.tenant) === list.tenant)
   }
 
   #refuseIfClosed(): void {

@@ -1,31 +1,38 @@
 import { LRUCache } from 'lru-cache'
 import type { CachedFrom } from '../billing/counts.ts'
 import type { Rates } from '../billing/rates.ts'
-import type { MediaTokens } from '../cache/fields.ts'
+import { DEFAULT_MEDIA_TOKENS } from '../cache/fields.ts'
 import type { PlannedModel } from '../cache/planner.ts'
 import { type Policy, policySignature } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
 import type { LaterSystem } from '../prompt/messages.ts'
 import { formatPath, invalid } from '../prompt/path.ts'
-import { type LoadedTokenizer, loadTokenizer } from '../tokenizer/index.ts'
+import { type LoadedTokenizer, loadTokenizer, readTemplate } from '../tokenizer/index.ts'
+import { type ServingEngine, UNKNOWN_ENGINE } from '../upstream/profile.ts'
+import { type TagCost, type TagPlaces, UNKNOWN_PLACES } from '../upstream/request/tenant-tag.ts'
+import { ModelTemplate } from '../upstream/template/model-template.ts'
+import { findTagPlaces, measureTag } from '../upstream/template/tag-probe.ts'
 import type { ModelOptions, ModelSettings, ModelTerms } from './options.ts'
 import { checkSettings, termsSchema } from './schema.ts'
-import { findLaterSystem, loadTemplates, type Templates } from './templates.ts'
 import { resolveTerms, type Terms } from './terms.ts'
 
 export const ANY_MODEL = '*'
 const MAX_NAME = 512
 /** Callers choose the names that `'*'` matches, so only so many stay resolved. */
 const MAX_MATCHED_NAMES = 256
-const DEFAULT_MEDIA_TOKENS: MediaTokens = { image: 1024, audio: 512, file: 2048 }
 
 /** A model, ready to meter with. */
 export interface Model extends PlannedModel, Terms {
   readonly name: string
   /** Its key in `models`: its name, or `'*'`. */
   readonly configuredAs: string
+  /** The name under which its prefixes are kept. Names for one model of one engine share it. */
+  readonly cacheName: string
+  readonly engine: ServingEngine
   readonly tokenizer: LoadedTokenizer
-  readonly templates: Templates | undefined
+  readonly template: ModelTemplate | undefined
+  readonly tagPlaces: TagPlaces
+  readonly tagCost: TagCost | undefined
   readonly laterSystem: LaterSystem
   readonly capacityTokens: number | undefined
 }
@@ -53,42 +60,66 @@ export class Models {
   #termsFor: ModelSettings['termsFor']
 
   /** Tokenizers that `earlier` holds are not loaded again. */
-  static async load({ models = { [ANY_MODEL]: {} }, termsFor }: ModelSettings, earlier?: Models): Promise<Models> {
+  static async load(
+    { models = { [ANY_MODEL]: {} }, termsFor }: ModelSettings,
+    earlier?: Models,
+    engines?: ReadonlyMap<string, ServingEngine>,
+  ): Promise<Models> {
     const loaded = new Models()
     const settings = structuredClone(models)
     const known: Tokenizers = earlier ? earlier.#tokenizers : new Map()
     loaded.#termsFor = termsFor
     loaded.#anyTerms = settings[ANY_MODEL] ?? {}
-    const all = await Promise.all(Object.entries(settings).map(([name, model]) => loaded.#load(name, model, known)))
+    const all = await Promise.all(
+      Object.entries(settings).map(([name, model]) => loaded.#load(name, model, known, engines?.get(name))),
+    )
     for (const model of all) loaded.#named.set(model.name, model)
     return loaded
   }
 
-  async #load(name: string, options: ModelOptions, earlier: Tokenizers): Promise<Model> {
+  async #load(name: string, options: ModelOptions, earlier: Tokenizers, engine = UNKNOWN_ENGINE): Promise<Model> {
     const terms = resolveTerms(name, options, {}, ['models', name])
-    const key = JSON.stringify(options.tokenizer ?? null)
-    const known = this.#tokenizers.get(key) ?? earlier.get(key)
-    const loading = known ?? loadTokenizer(options.tokenizer)
-    this.#tokenizers.set(key, loading)
-    const tokenizer = await loading.catch(blame(name, 'tokenizer'))
-    const templates = await loadTemplates(options.chatTemplate, tokenizer).catch(blame(name, 'chatTemplate'))
+    const tokenizer = engine.tokenizer ?? (await this.#tokenizer(options, earlier).catch(blame(name, 'tokenizer')))
     const { image, audio, file } = DEFAULT_MEDIA_TOKENS
     const weights = options.mediaTokens
+    const mediaTokens = { image: weights?.image ?? image, audio: weights?.audio ?? audio, file: weights?.file ?? file }
+    const loadTemplate = async (own: string | undefined): Promise<ModelTemplate | undefined> => {
+      const sources =
+        own === undefined ? (engine.templates ?? tokenizer.templates) : { default: await readTemplate(own) }
+      return ModelTemplate.load(sources, { tokenizer, kind: engine.kind, mediaTokens })
+    }
+    const template = await loadTemplate(options.chatTemplate).catch(blame(name, 'chatTemplate'))
+    const cacheName = engine.cacheName ?? name
     return {
       ...terms,
+      ...(await probeTag(template, tokenizer, engine)),
       name,
       configuredAs: name,
-      keySpace: keySpaceOf(name, terms),
+      cacheName,
+      keySpace: keySpaceOf(cacheName, terms),
+      engine,
       tokenizer,
-      templates,
-      laterSystem: options.laterSystem ?? findLaterSystem(templates, tokenizer),
+      template,
+      laterSystem: options.laterSystem ?? (await template?.findLaterSystem()) ?? 'user',
       capacityTokens: options.capacityTokens,
-      mediaTokens: { image: weights?.image ?? image, audio: weights?.audio ?? audio, file: weights?.file ?? file },
+      mediaTokens,
     }
+  }
+
+  #tokenizer({ tokenizer: source }: ModelOptions, earlier: Tokenizers): Promise<LoadedTokenizer> {
+    const key = JSON.stringify(source ?? null)
+    const loading = this.#tokenizers.get(key) ?? earlier.get(key) ?? loadTokenizer(source)
+    this.#tokenizers.set(key, loading)
+    return loading
   }
 
   get(name: string): Model {
     return this.#named.get(name) ?? this.#matched.get(name) ?? this.#match(name)
+  }
+
+  /** For a name that may no longer be configured. */
+  cacheNameOf(name: string): string {
+    return this.#named.get(name)?.cacheName ?? this.#named.get(ANY_MODEL)?.engine.cacheName ?? name
   }
 
   #match(name: string): Model {
@@ -105,7 +136,8 @@ export class Models {
     const path = ['models', name]
     checkSettings(termsSchema, offered, path)
     const terms = resolveTerms(name, this.#anyTerms, offered, path)
-    const model = { ...any, ...terms, name, keySpace: keySpaceOf(name, terms) }
+    const cacheName = any.engine.cacheName ?? name
+    const model = { ...any, ...terms, name, cacheName, keySpace: keySpaceOf(cacheName, terms) }
     this.#matched.set(name, model)
     return model
   }
@@ -115,6 +147,19 @@ export class Models {
   }
 }
 
+/** Where the tag goes and what it adds. The engine's own count of it serves where ours would be an estimate. */
+async function probeTag(
+  template: ModelTemplate | undefined,
+  tokenizer: LoadedTokenizer,
+  engine: ServingEngine,
+): Promise<Pick<Model, 'tagPlaces' | 'tagCost'>> {
+  if (!template) return { tagPlaces: UNKNOWN_PLACES, tagCost: engine.tagCost }
+  const tagPlaces = await findTagPlaces(template.render.bind(template)).catch(() => UNKNOWN_PLACES)
+  const encode = async (messages: readonly Buffer[], tools: readonly Buffer[]): Promise<Uint32Array> =>
+    tokenizer.native.encode(await template.render(messages, tools), true)
+  return { tagPlaces, tagCost: engine.tagCost ?? (await measureTag(tagPlaces, encode, !tokenizer.embedded)) }
+}
+
 export function describeModel(model: Model): ModelInfo {
   return {
     id: model.name,
@@ -122,7 +167,7 @@ export function describeModel(model: Model): ModelInfo {
     rates: model.tariff.rates,
     cachedFrom: model.cachedFrom,
     ownTokenizer: !model.tokenizer.embedded,
-    hasTemplate: model.templates !== undefined,
+    hasTemplate: model.template !== undefined,
   }
 }
 

@@ -1,6 +1,7 @@
 import type { CachedFrom } from '../billing/counts.ts'
 import type { Price } from '../billing/rates.ts'
 import type { Receipt } from '../billing/receipt.ts'
+import type { PricedCall } from '../billing/tariff.ts'
 import type { Lifetime, PresetName } from '../cache/policy.ts'
 import type { MediaKind } from '../prompt/conversation.ts'
 import type { LaterSystem } from '../prompt/messages.ts'
@@ -28,14 +29,6 @@ export interface ModelTerms {
   price?: Price | undefined
   cache?: PresetName | PolicyOptions | undefined
   cachedFrom?: CachedFrom | undefined
-}
-
-/** What a call's price may depend on. */
-export interface PricedCall {
-  at: number
-  /** The prompt's tokens. */
-  input: number
-  request: Record<string, unknown>
 }
 
 export interface OfferedTerms extends ModelTerms {

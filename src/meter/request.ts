@@ -8,8 +8,6 @@ export interface CountRequest {
   body: BodyInput
   /** Whose tokenized text may be reused. It never changes the count. */
   tenant?: string | undefined
-  /** Count the request as `engineRequest` sends it, with the keys of tool arguments sorted. */
-  forwarded?: boolean | undefined
 }
 
 export interface CallRequest<E extends Endpoint = Endpoint> {

@@ -56,8 +56,9 @@ export function createRouter(meter: Meter, options: RouterOptions): Router {
     async route(call, { exclude = [] } = {}) {
       if (!(call instanceof MeteredCall)) throw invalid(['call'], 'must come from meter.begin')
       if (!Array.isArray(exclude)) throw invalid(['exclude'], 'must be a list of replicas')
-      const { prompt, plan, model, tenant, at } = call.context
-      const scope = { model: model.name, tenant }
+      const { measured, model, tenant, at } = call.context
+      const { prompt, plan } = measured
+      const scope = { model: model.cacheName, tenant }
       const routingKeys = findRoutingKeys({ prompt, plan, policy: model.policy }, scope, secret)
       const retry = routed.has(call)
       routed.add(call)

@@ -1,11 +1,11 @@
 import type { CachedFrom } from '../billing/counts.ts'
 import type { Price } from '../billing/rates.ts'
-import { Tariff } from '../billing/tariff.ts'
+import { type PricedCall, Tariff } from '../billing/tariff.ts'
 import type { Policy } from '../cache/policy.ts'
 import { presetFor } from '../cache/presets.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { formatPath, type Path } from '../prompt/path.ts'
-import type { ModelTerms, OfferedTerms, PricedCall } from './options.ts'
+import type { ModelTerms, OfferedTerms } from './options.ts'
 import { checkSettings, invalidConfig, priceSchema } from './schema.ts'
 
 export interface Terms {
@@ -21,7 +21,7 @@ export interface Terms {
  * since it was written to change a bill.
  */
 export function resolveTerms(model: string, own: ModelTerms, offered: OfferedTerms, path: Path): Terms {
-  const { price = offered.price, cache = offered.cache, cachedFrom = offered.cachedFrom ?? 'index' } = own
+  const { price = offered.price, cache = offered.cache, cachedFrom = offered.cachedFrom } = own
   const { preset = 'automatic', ...changes } = typeof cache === 'string' ? { preset: cache } : (cache ?? {})
   const policy = structuredClone(presetFor(preset, model))
   for (const [key, value] of Object.entries(changes)) {
@@ -36,7 +36,13 @@ export function resolveTerms(model: string, own: ModelTerms, offered: OfferedTer
   }
   const tariffFor =
     !own.price && offered.priceFor ? tariffsBy(offered.priceFor, policy, [...path, 'priceFor']) : undefined
-  return { policy, tariff: new Tariff(price, policy), tariffFor, cachedFrom }
+  return { policy, tariff: new Tariff(price, policy), tariffFor, cachedFrom: cachedFrom ?? defaultCachedFrom(policy) }
+}
+
+/** A provider's count is its bill. A tenant that paid for a write is owed the read. Any other discount is for work skipped. */
+function defaultCachedFrom({ servedBy, stores }: Policy): CachedFrom {
+  if (servedBy === 'provider') return 'upstream'
+  return stores === 'blocks' ? 'confirmed' : 'index'
 }
 
 function tariffsBy(priceFor: (call: PricedCall) => Price, policy: Policy, path: Path): (call: PricedCall) => Tariff {

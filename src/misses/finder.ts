@@ -1,11 +1,10 @@
 import { LRUCache } from 'lru-cache'
 import type { Receipt } from '../billing/receipt.ts'
-import type { CallContext } from '../meter/call.ts'
 import { type Comparison, compare } from './compare.ts'
 import { type Diagnosis, diagnose } from './diagnose.ts'
 import { isMechanical } from './difference.ts'
 import type { Miss } from './miss.ts'
-import { Seen, textsOf } from './seen.ts'
+import { type Itemized, Seen, textsOf } from './seen.ts'
 import {
   endingSignatures,
   hashText,
@@ -64,7 +63,7 @@ export class MissFinder {
     this.#heads = new LRUCache({ max: Math.ceil(max / 4) })
   }
 
-  add(context: CallContext, receipt: Receipt): Pairing {
+  add(context: Itemized, receipt: Receipt): Pairing {
     const seen = new Seen(context, receipt)
     if (seen.last < 0) return { seen, comparison: undefined, diagnoses: [], misses: [] }
     const tenant = hashText(0, receipt.tenant)
@@ -160,7 +159,8 @@ export class MissFinder {
   /** The very same request, sent again to another model, as a fallback does. */
   #findOnOtherModel(seen: Seen): Comparison | undefined {
     const [signature = 0] = this.#endings(seen, seen.last)
-    const text = (of: Seen): string[] => [...of.conversation.system, ...of.conversation.messages].flatMap(textsOf)
+    const text = (of: Seen): string[] =>
+      [...of.partsOf('system'), ...of.partsOf('messages')].flatMap((part) => textsOf(of.part(part)))
     const twin = this.#lookUp(seen, signature).find(({ newest }) => {
       if (!newest || newest.model.name === seen.model.name) return false
       const [earlier, later] = [text(newest), text(seen)]

@@ -1,61 +1,63 @@
+import type { MissReason } from '../billing/miss-reasons.ts'
 import type { CacheKeys } from '../cache/cache-keys.ts'
 import type { Policy } from '../cache/policy.ts'
 import { KEY_BYTES, type Match } from '../cache/store.ts'
 import type { Fingerprint } from './fingerprint.ts'
 import type { PreviousRequest } from './recent-requests.ts'
 
-/** Why a call read less from the cache than an earlier call might have let it. */
-export const MISS_REASONS = [
-  /** Nothing was missed. */
-  'none',
-  /** No earlier request looks like this one. */
-  'first_seen',
-  'model_changed',
-  'setting_changed',
-  'tools_reordered',
-  'tools_changed',
-  'system_changed',
-  'history_edited',
-  'history_trimmed',
-  'below_minimum',
-  'no_marker',
-  'marker_on_varying_part',
-  'beyond_lookback',
-  'expired',
-  /** The prefix was stored and had not expired, but the index has dropped it. */
-  'evicted',
-] as const
-export type MissReason = (typeof MISS_REASONS)[number]
-
 /** A call, as far as its miss reason depends on it. */
 export interface Outcome {
   readonly policy: Policy
   readonly cacheKeys: CacheKeys
   readonly match: Match
-  readonly trail: Fingerprint
-  readonly kin: PreviousRequest | undefined
+  readonly fingerprint: Fingerprint
+  readonly previous: PreviousRequest | undefined
+}
+
+/** A template may end a prompt with this many tokens that the next turn does not repeat, such as an empty thought. */
+const GENERATION_PROMPT_TOKENS = 16
+/** An engine leaves out the last token, and whatever does not fill a block of its own, which is seldom longer than this. */
+const USUAL_ENGINE_BLOCK = 32
+
+/** Whether the engine reused less than was matched, by more than its blocks and an estimate of ours account for. */
+export function missedUpstream(
+  predicted: number,
+  reused: number,
+  exact: boolean,
+  engineBlock = USUAL_ENGINE_BLOCK,
+): boolean {
+  return reused < predicted && (reused === 0 || predicted - reused > engineBlock + (exact ? 0 : predicted / 10))
 }
 
 /** `shortest` is the first position that reaches the policy's minimum. */
 export function missReasonOf(outcome: Outcome, shortest: number): MissReason {
-  const { policy, cacheKeys, match, trail: now, kin } = outcome
+  const { policy, cacheKeys, match, fingerprint: now, previous } = outcome
   if (policy.stores === 'nothing') return 'none'
   if (match.storedDepth > match.depth) return 'expired'
   const matched = cacheKeys.position(match.depth)
   if (matched > 0 && matched < shortest) return 'below_minimum'
-  if (!kin) return matched > 0 ? 'none' : 'first_seen'
+  if (!previous) return matched > 0 ? 'none' : 'first_seen'
 
-  const { trail: before, sharedTokens } = kin
+  const { fingerprint: before, sharedTokens } = previous
   const step = policy.stores === 'blocks' ? policy.blockTokens : 1
   const usable = sharedTokens - (sharedTokens % step)
-  if (
-    matched > 0 &&
-    matched >= Math.min(usable, before.lastStored, cacheKeys.position(cacheKeys.keys.length / KEY_BYTES))
-  ) {
-    return 'none'
-  }
+  const longest = cacheKeys.position(cacheKeys.keys.length / KEY_BYTES)
+  if (matched > 0 && matched >= Math.min(usable, before.lastStored, longest)) return 'none'
   if (usable === 0 || usable < shortest) return 'below_minimum'
-  return changeOf(before, now, policy) ?? kin.change ?? whyNotHeld(outcome, kin, matched)
+  const change = changeOf(before, now, policy) ?? previous.change
+  return (
+    change ??
+    (now.rendered ? rewriteOf(outcome, previous, matched) : undefined) ??
+    whyNotHeld(outcome, previous, matched)
+  )
+}
+
+/** Under a template, equal parts need not be equal blocks. Undefined where a block that was missed is one that was stored. */
+function rewriteOf({ cacheKeys, match }: Outcome, previous: PreviousRequest, matched: number): MissReason | undefined {
+  const { fingerprint: before, sharedTokens } = previous
+  if (before.lastStored === 0 || before.storedAnyOf(cacheKeys.keys, match.depth)) return undefined
+  if (sharedTokens < before.promptTokens) return matched > 0 ? 'none' : 'below_minimum'
+  return before.lastStored - matched > GENERATION_PROMPT_TOKENS || matched === 0 ? 'template_changed' : 'none'
 }
 
 function changeOf(before: Fingerprint, now: Fingerprint, { order }: Policy): MissReason | undefined {
@@ -69,8 +71,8 @@ function changeOf(before: Fingerprint, now: Fingerprint, { order }: Policy): Mis
 
 /** The two requests agree for long enough, so the cause lies in what was stored. */
 function whyNotHeld(
-  { policy, cacheKeys, trail: now }: Outcome,
-  { trail: before, sharedTokens }: PreviousRequest,
+  { policy, cacheKeys, fingerprint: now }: Outcome,
+  { fingerprint: before, sharedTokens }: PreviousRequest,
   matched: number,
 ): MissReason {
   if (policy.stores === 'markers') {

@@ -1,17 +1,30 @@
-import { scaled, shortestCached } from '../billing/counts.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import type { Tariff } from '../billing/tariff.ts'
+import { firstReaching, scaled } from '../billing/scale.ts'
+import type { PricedCall, Tariff } from '../billing/tariff.ts'
 import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import type { Plan } from '../cache/plan.ts'
-import type { CallContext } from '../meter/call.ts'
-import type { Model } from '../meter/models.ts'
-import type { PricedCall } from '../meter/options.ts'
+import type { Policy } from '../cache/policy.ts'
 import type { Conversation } from '../prompt/conversation.ts'
 import type { Prompt, PromptPart, Section } from '../prompt/prompt.ts'
 
 const DIGEST_WORDS = 4
 /** The most by which a provider's tokenizer and hidden instructions are taken to lengthen a prompt. */
 const MAX_FRAMING = 2
+
+interface Model {
+  readonly name: string
+  readonly policy: Policy
+  readonly tariff: Tariff
+  readonly tariffFor: ((call: PricedCall) => Tariff) | undefined
+}
+
+/** A request as it was metered, with each text block a part of its own. */
+export interface Itemized {
+  readonly conversation: Conversation
+  readonly model: Model
+  readonly prompt: Prompt
+  readonly plan: Plan
+}
 
 /** A metered request, with its text. Parts are named by their number in the prompt. */
 export class Seen {
@@ -26,7 +39,7 @@ export class Seen {
   #breakpoints: Breakpoint[] | undefined
   #tariff: Tariff | undefined
 
-  constructor({ conversation, model, prompt, plan }: CallContext, receipt: Receipt) {
+  constructor({ conversation, model, prompt, plan }: Itemized, receipt: Receipt) {
     this.conversation = conversation
     this.model = model
     this.prompt = prompt
@@ -62,7 +75,7 @@ export class Seen {
 
   /** The first position that reaches the policy's minimum. */
   get shortest(): number {
-    return shortestCached(this.model.policy, this.plan.promptTokens, this.#input)
+    return firstReaching(this.scaled.bind(this), this.plan.promptTokens, this.model.policy.minTokens)
   }
 
   part(index: number): PromptPart {

@@ -1,7 +1,7 @@
 import type { JsonSource } from '#binding'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { callNative, native } from '../native/index.ts'
-import { Survey, type Surveyed } from './check-limits.ts'
+import { checkLimits } from './check-limits.ts'
 import { isObject, type JsonObject, stringify } from './json.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, tooDeep, WIDEST_UNIT } from './limits.ts'
 import { invalid, type Path } from './path.ts'
@@ -46,17 +46,16 @@ export class RequestBody {
     this.#base = base
   }
 
-  static from(input: unknown, surveyed?: Surveyed): RequestBody {
+  static from(input: unknown): RequestBody {
     if (input instanceof RequestBody) return input
-    if (typeof input === 'string') return RequestBody.#parse(input, Buffer.byteLength(input), surveyed)
-    if (input instanceof Uint8Array || input instanceof ArrayBuffer)
-      return RequestBody.#parse(input, input.byteLength, surveyed)
+    if (typeof input === 'string') return RequestBody.#parse(input, Buffer.byteLength(input))
+    if (input instanceof Uint8Array || input instanceof ArrayBuffer) return RequestBody.#parse(input, input.byteLength)
     if (!isObject(input)) throw invalid(['body'], 'must be a JSON object, its text or its bytes')
-    if (new Survey(input, surveyed).size * WIDEST_UNIT > MAX_BODY_BYTES) new Survey(input, undefined, true)
+    if (checkLimits(input).size * WIDEST_UNIT > MAX_BODY_BYTES) checkLimits(input, 0, true)
     return new RequestBody(input)
   }
 
-  static #parse(input: string | Uint8Array | ArrayBuffer, bytes: number, surveyed: Surveyed | undefined): RequestBody {
+  static #parse(input: string | Uint8Array | ArrayBuffer, bytes: number): RequestBody {
     if (bytes > MAX_BODY_BYTES) throw bodyTooLarge()
     if (bytes > SCAN_FIRST_LENGTH) {
       const encoded = typeof input === 'string' ? Buffer.from(input) : input
@@ -73,7 +72,7 @@ export class RequestBody {
       throw new CachemeterError('invalid_json', `body is not valid JSON: ${messageOf(cause)}`, { param: 'body', cause })
     }
     if (!isObject(value)) throw invalid(['body'], 'must be a JSON object')
-    return new RequestBody(value, text, new Survey(value, surveyed).lossy ? new Source(text) : undefined)
+    return new RequestBody(value, text, checkLimits(value).lossy ? new Source(text) : undefined)
   }
 
   /** Whether `value` differs from the text that it came from, so that only `json` gives it exactly. */
@@ -83,7 +82,7 @@ export class RequestBody {
 
   /** The JSON of `value`, which stands at `path`, without spacing. */
   json(value: unknown, path: Path): string {
-    const exact = this.#source && new Survey(value).lossy ? this.#source.at([...this.#base, ...path]) : null
+    const exact = this.#source && checkLimits(value).lossy ? this.#source.at([...this.#base, ...path]) : null
     return exact ?? stringify(value)
   }
 

@@ -2,29 +2,34 @@ import type { JsonObject } from './json.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, tooDeep } from './limits.ts'
 import { invalid } from './path.ts'
 
-/** Knows how many of the first items of a body's list an earlier survey has passed and found not lossy. */
-export interface Surveyed {
-  list(key: string, sent: readonly unknown[]): { readonly shared: number; readonly size: number } | undefined
+export interface Measures {
+  /** A lower bound on the bytes of its JSON. */
+  readonly size: number
+  /** Whether it holds an integer-like key, which `JSON.parse` moves, or a number that it may have rounded. */
+  readonly lossy: boolean
 }
 
-/** One walk over a parsed value: holds it to the limits, and sees whether `JSON.parse` may have changed it. */
-export class Survey {
-  /** A lower bound on the bytes of its JSON. */
+/**
+ * One walk over a parsed value, which holds it to the limits. `depth` is how deep it stands in its body. A string counts
+ * as its length, or with `inBytes` as its UTF-8, which takes a pass over it.
+ */
+export function checkLimits(value: unknown, depth = 0, inBytes = false): Measures {
+  const walk = new Walk(inBytes)
+  walk.visit(value, depth)
+  return walk
+}
+
+class Walk implements Measures {
   size = 0
-  /** Whether it holds an integer-like key, which `JSON.parse` moves, or a number that it may have rounded. */
   lossy = false
   #field = 'body'
-  readonly #surveyed: Surveyed | undefined
   readonly #inBytes: boolean
 
-  /** A string counts as its length, or with `inBytes` as its UTF-8, which takes a pass over it. */
-  constructor(value: unknown, surveyed?: Surveyed, inBytes = false) {
-    this.#surveyed = surveyed
+  constructor(inBytes: boolean) {
     this.#inBytes = inBytes
-    this.#visit(value, 0)
   }
 
-  #visit(value: unknown, depth: number): void {
+  visit(value: unknown, depth: number): void {
     if (typeof value === 'string') this.size += (this.#inBytes ? Buffer.byteLength(value) : value.length) + 2
     else if (typeof value === 'object' && value !== null) this.#enter(value, depth + 1)
     else {
@@ -38,18 +43,14 @@ export class Survey {
     if (depth > MAX_DEPTH) throw tooDeep(this.#field)
     this.size += 2
     if (Array.isArray(value)) {
-      const known = depth === 2 ? this.#surveyed?.list(this.#field, value) : undefined
-      this.size += known?.size ?? 0
-      for (let index = known?.shared ?? 0; index < value.length && this.size <= MAX_BODY_BYTES; index++) {
-        this.#visit(value[index], depth)
-      }
+      for (let index = 0; index < value.length && this.size <= MAX_BODY_BYTES; index++) this.visit(value[index], depth)
     } else {
       for (const key in value) {
         if (depth === 1) this.#field = key
         const first = key.charCodeAt(0)
         if (first <= 0x39 && first >= 0x30) this.lossy = true
         this.size += key.length + 3
-        this.#visit((value as JsonObject)[key], depth)
+        this.visit((value as JsonObject)[key], depth)
       }
     }
     if (this.size > MAX_BODY_BYTES) throw bodyTooLarge()

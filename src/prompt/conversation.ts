@@ -1,5 +1,4 @@
 import type { RequestBody } from './body.ts'
-import type { JsonObject } from './json.ts'
 import type { Path } from './path.ts'
 
 export const ENDPOINTS = ['chat', 'responses', 'messages'] as const
@@ -20,9 +19,13 @@ interface Placed {
   marker?: Marker
   /** Set where the part continues the block of the part before it, as an image within a tool result does. */
   nested?: true
+  /** Set in an engine's prompt on each part of a message but its first. */
+  readonly continues?: true
+  /** Set where several text blocks were joined into this part. */
+  readonly blocks?: readonly Part[]
 }
 
-/** Empty text stands for a message with nothing in it: an engine sees that message, the prompt does not. */
+/** Empty text stands for a message with nothing in it. */
 export interface TextPart extends Placed {
   readonly kind: 'text'
   readonly text: string
@@ -72,8 +75,8 @@ export type MediaSource =
 export interface MediaPart extends Placed {
   readonly kind: MediaKind
   readonly source: MediaSource
-  /** The block as sent, for what only one wire format says, such as `detail` or `filename`. */
-  readonly block: JsonObject
+  /** How closely an image is to be looked at, where that is not left to the model. */
+  readonly detail: 'low' | 'high' | undefined
 }
 
 /** Any block, item or tool that has no rule of its own. */
@@ -86,8 +89,13 @@ export interface OtherPart extends Placed {
 export type Part = TextPart | ReasoningPart | ToolPart | ToolCallPart | ToolResultPart | MediaPart | OtherPart
 
 export const SETTING_NAMES = [
+  // As the engine gets them.
   'templateKwargs',
+  'thinkingSwitch',
+  'engineToolChoice',
+  'engineFields',
   'effort',
+  // As they were sent.
   'thinking',
   'toolChoice',
   'outputFormat',
@@ -116,8 +124,8 @@ export interface Conversation {
   readonly system: readonly Part[]
   readonly tools: readonly (ToolPart | OtherPart)[]
   readonly messages: readonly Part[]
-  /** False spares a look at every part. Whoever empties a text must set it. */
-  readonly hasEmptyText: boolean
+  /** The engine's `chat_template_kwargs`, each as JSON. */
+  readonly templateKwargs: Readonly<Record<string, string>> | undefined
   readonly settings: Readonly<Partial<Record<SettingName, Setting>>>
   /** The request's own `cache_control`, which marks its last eligible part. */
   readonly marker: Marker | undefined

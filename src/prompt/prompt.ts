@@ -1,4 +1,6 @@
 import type { Conversation, Part, SettingName } from './conversation.ts'
+import { engineParts, engineTools } from './engine-parts.ts'
+import { type EngineMessage, engineMessages, type LaterSystem, systemMessage } from './messages.ts'
 import type { Path } from './path.ts'
 
 export const SECTIONS = ['system', 'tools', 'messages'] as const
@@ -17,6 +19,9 @@ export type PromptPart = Part | SettingPart
 
 /** What a policy says about turning a conversation into a prompt. */
 export interface PromptRules {
+  /** An engine's prompt is what is forwarded to it. A provider's is what it was sent. */
+  readonly servedBy: 'engine' | 'provider'
+  readonly stores: 'blocks' | 'markers' | 'nothing'
   readonly order: readonly Section[]
   /** The settings that count as a change at the very start, or from a section on. */
   readonly settings: Readonly<Partial<Record<'start' | Section, readonly SettingName[]>>>
@@ -38,10 +43,32 @@ const NOWHERE: Prompt['sections'][Section] = [0, 0]
 const isNotEmpty = (part: Part): boolean => part.kind !== 'text' || part.text !== ''
 const isWebTool = (part: Part): boolean => part.kind === 'other' && /^web_(search|fetch)/.test(part.type)
 
-export function toPrompt(conversation: Conversation, rules: PromptRules): Prompt {
-  let { system, tools, messages }: Record<Section, readonly Part[]> = conversation
-  if (!rules.keepsReasoning) messages = withoutEarlierReasoning(messages)
-  if (conversation.hasEmptyText) [system, messages] = [system.filter(isNotEmpty), messages.filter(isNotEmpty)]
+export function toPrompt(conversation: Conversation, rules: PromptRules, laterSystem: LaterSystem): Prompt {
+  const messages = messageParts(conversation.messages, engineMessages(conversation.messages, laterSystem), rules)
+  return assemblePrompt(conversation, rules, systemParts(conversation.system, rules), messages)
+}
+
+export function systemParts(sent: readonly Part[], rules: PromptRules): readonly Part[] {
+  if (rules.servedBy === 'provider') return sent.filter(isNotEmpty)
+  const message = systemMessage(sent)
+  return message ? engineParts([message], rules.stores !== 'markers') : sent
+}
+
+/** `messages` are those that the engine gets for `sent`. */
+export function messageParts(sent: readonly Part[], messages: readonly EngineMessage[], rules: PromptRules): Part[] {
+  if (rules.servedBy === 'engine') return engineParts(messages, rules.stores !== 'markers')
+  const newestUserTurn = rules.keepsReasoning ? -1 : sent.findLastIndex((part) => part.role === 'user')
+  return sent.filter((part, index) => isNotEmpty(part) && (part.kind !== 'reasoning' || index > newestUserTurn))
+}
+
+/** Puts the sections in the policy's order, with the settings where they take effect. */
+export function assemblePrompt(
+  conversation: Conversation,
+  rules: PromptRules,
+  system: readonly Part[],
+  messages: readonly Part[],
+): Prompt {
+  let tools = rules.servedBy === 'engine' ? engineTools(conversation.tools) : conversation.tools
   // Anthropic describes its web tools in the system prompt, so turning them on keeps the other tools cached.
   if (rules.settings.system?.includes('webSearch') && tools.some(isWebTool)) {
     system = [...tools.filter(isWebTool), ...system]
@@ -74,7 +101,18 @@ function withSettings(
   return all
 }
 
-function withoutEarlierReasoning(messages: readonly Part[]): readonly Part[] {
-  const newestUserTurn = messages.findLastIndex((part) => part.role === 'user')
-  return messages.filter((part, index) => part.kind !== 'reasoning' || index > newestUserTurn)
+/** The prompt with each text block as it was sent, for saying where two differ. The same object if none was joined. */
+export function withBlocksApart(prompt: Prompt): Prompt {
+  const apart = (part: PromptPart): readonly PromptPart[] => ('blocks' in part && part.blocks) || [part]
+  if (!prompt.parts.some((part) => 'blocks' in part)) return prompt
+  const starts = [0]
+  for (const part of prompt.parts) starts.push((starts.at(-1) as number) + apart(part).length)
+  const moved = (section: Section): [number, number] => {
+    const [start, end] = prompt.sections[section]
+    return [starts[start] as number, starts[end] as number]
+  }
+  return {
+    parts: prompt.parts.flatMap(apart),
+    sections: { system: moved('system'), tools: moved('tools'), messages: moved('messages') },
+  }
 }

@@ -31,7 +31,7 @@ export function countField({ body }: Conversation, key: string, least: number): 
   return String(value)
 }
 
-export function functionTools({ tools }: Conversation): ToolPart[] {
+export function functionTools(tools: Conversation['tools']): ToolPart[] {
   return tools.filter((tool) => tool.kind === 'tool')
 }
 
@@ -54,11 +54,11 @@ export function responseFormat({ body }: Conversation, format: JsonObject | unde
 }
 
 /** `tool_choice` from any endpoint's spelling. Without tools it is left out, since vLLM refuses it then. */
-export function toolChoice(conversation: Conversation, key: string): string | undefined {
+export function toolChoice(conversation: Pick<Conversation, 'body' | 'tools'>, key: string): string | undefined {
   const sent = conversation.body.value[key]
   if (sent == null) return undefined
   const path = [key]
-  const names = new Set(functionTools(conversation).map((tool) => tool.name))
+  const names = new Set(functionTools(conversation.tools).map((tool) => tool.name))
   const choice = typeof sent === 'string' ? { type: sent } : asObject(sent, path)
   if (choice.type === 'allowed_tools') return allowedTools(choice, names, path)
   const name = chosenName(choice, path)

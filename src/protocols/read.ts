@@ -1,15 +1,21 @@
 import { RequestBody } from '../prompt/body.ts'
-import { type Conversation, ENDPOINTS } from '../prompt/conversation.ts'
+import { type Conversation, ENDPOINTS, type Endpoint } from '../prompt/conversation.ts'
 import { invalid } from '../prompt/path.ts'
-import type { Recollection } from '../prompt/recollection.ts'
 import { readChat } from './chat/read.ts'
 import { readMessages } from './messages/read.ts'
 import { readResponses } from './responses/read.ts'
 
+/** The key of the list that grows from turn to turn. */
+export const LIST_KEYS: Readonly<Record<Endpoint, string>> = {
+  chat: 'messages',
+  responses: 'input',
+  messages: 'messages',
+}
+
 /** Reads a request to any endpoint, or throws a `CachemeterError` that names the field at fault. */
-export function readRequest(endpoint: unknown, body: unknown, recollection?: Recollection): Conversation {
-  if (endpoint === 'chat') return readChat(RequestBody.from(body, recollection), recollection)
-  if (endpoint === 'responses') return readResponses(RequestBody.from(body, recollection), recollection)
-  if (endpoint === 'messages') return readMessages(RequestBody.from(body, recollection), recollection)
+export function readRequest(endpoint: unknown, body: unknown): Conversation {
+  if (endpoint === 'chat') return readChat(RequestBody.from(body))
+  if (endpoint === 'responses') return readResponses(RequestBody.from(body))
+  if (endpoint === 'messages') return readMessages(RequestBody.from(body))
   throw invalid(['endpoint'], `must be one of ${ENDPOINTS.join(', ')}`)
 }

@@ -12,11 +12,12 @@ import type {
   SettingName,
   ToolPart,
 } from '../prompt/conversation.ts'
-import { isObject, type JsonObject, stringify } from '../prompt/json.ts'
+import { isObject, type JsonObject, jsonObject, stringify } from '../prompt/json.ts'
 import { MAX_PARTS, tooManyParts } from '../prompt/limits.ts'
 import { invalid, type Path } from '../prompt/path.ts'
-import type { RecalledList, Recollection } from '../prompt/recollection.ts'
+import { toolChoice } from './engine-fields.ts'
 import { asObject, listAt, optionalObjectAt, stringAt } from './fields.ts'
+import { THINKING_SWITCHES, templateKwargs } from './template-settings.ts'
 
 const NO_PATH: Path = []
 const ATTRIBUTION_LINE = /^x-anthropic-billing-header:.*[\r\n]*/
@@ -30,18 +31,13 @@ type ItemReader = (reader: Reader, item: JsonObject, path: Path) => void
 export class Reader {
   readonly body: RequestBody
   readonly #readBlock: BlockReader
-  readonly #recollection: Recollection | undefined
   readonly #history: OtherPart[] = []
-  #tools: (ToolPart | OtherPart)[] = []
+  readonly #tools: (ToolPart | OtherPart)[] = []
   /** System and messages together: `finish` parts them. */
-  #parts: Part[] = []
+  readonly #parts: Part[] = []
   readonly #settings: Partial<Record<SettingName, Setting>> = {}
-  /** An item that makes a setting is more than its parts. */
-  #settingsMade = 0
-  #hasEmptyText = false
 
-  constructor(body: RequestBody, readBlock: BlockReader, recollection: Recollection | undefined) {
-    this.#recollection = recollection
+  constructor(body: RequestBody, readBlock: BlockReader) {
     this.body = body
     this.#readBlock = readBlock
   }
@@ -52,7 +48,6 @@ export class Reader {
 
   add(part: Part): void {
     this.#checkRoom(part)
-    if (part.kind === 'text' && part.text === '') this.#hasEmptyText = true
     this.#parts.push(part)
   }
 
@@ -100,7 +95,8 @@ export class Reader {
 
   media(kind: MediaKind, role: Role, source: MediaSource, block: JsonObject, path: Path): void {
     if (kind === 'image') this.#settings.images ??= { json: 'true', path }
-    this.add({ kind, role, source, block, path })
+    const { detail } = isObject(block.image_url) ? block.image_url : block
+    this.add({ kind, role, source, detail: detail === 'low' || detail === 'high' ? detail : undefined, path })
   }
 
   other(role: Role, value: JsonObject, path: Path): OtherPart {
@@ -141,40 +137,13 @@ export class Reader {
     else this.mark(message, path, start)
   }
 
-  /** Calls `read` with each object in the request's list `key`, but for the first ones whose parts are known. */
+  /** Calls `read` with each object in the request's list `key`. */
   each(key: string, read: ItemReader): void {
     const items = listAt(this.body.value, key, NO_PATH)
-    const list = this.#recollection?.list(key, items)
-    if (list !== undefined) this.#parts = joined(this.#parts, list.parts())
-    this.#readList(key, items, read, list, this.#parts)
-  }
-
-  eachTool(key: string, read: ItemReader): void {
-    const items = listAt(this.body.value, key, NO_PATH)
-    if (items.length === 0) return
-    const list = this.#recollection?.list(key, items)
-    if (list !== undefined) this.#tools = joined(this.#tools, list.parts() as (ToolPart | OtherPart)[])
-    this.#readList(key, items, read, list, this.#tools)
-  }
-
-  #readList(
-    key: string,
-    items: readonly unknown[],
-    read: ItemReader,
-    list: RecalledList | undefined,
-    parts: Part[],
-  ): void {
-    if (this.#parts.length + this.#tools.length > MAX_PARTS) throw tooManyParts(key)
-    const settingsMade = this.#settingsMade
-    let learner = list
-    for (let index = list?.shared ?? 0; index < items.length; index++) {
+    for (let index = 0; index < items.length; index++) {
       const path = [key, index]
-      const item = asObject(items[index], path)
-      const start = parts.length
-      read(this, item, path)
-      if (settingsMade !== this.#settingsMade || !learner?.learn(item, parts, start)) learner = undefined
+      read(this, asObject(items[index], path), path)
     }
-    list?.keep()
   }
 
   /** Keeps a field that points to history held elsewhere. */
@@ -188,7 +157,6 @@ export class Reader {
   setting(name: SettingName, value: unknown, path: Path): void {
     if (value == null) return
     this.#settings[name] = { json: this.body.json(value, path), path }
-    this.#settingsMade++
   }
 
   /** `auto` is what no choice means, and a named tool is spelled alike on every endpoint. */
@@ -198,12 +166,42 @@ export class Reader {
     const mode = isObject(sent) ? sent.type : sent
     if (typeof named === 'string') this.setting('toolChoice', { name: named }, [key])
     else if (mode !== 'auto') this.setting('toolChoice', mode === 'any' ? 'required' : mode, [key])
+    if (sent == null || mode === 'auto') return
+    try {
+      const json = toolChoice({ body: this.body, tools: this.#tools }, key)
+      if (json !== undefined && json !== '"auto"') this.#settings.engineToolChoice = { json, path: [key] }
+    } catch {
+      // No engine can be given this choice, but the caller may forward the request itself.
+      this.setting('engineToolChoice', sent, [key])
+    }
+  }
+
+  /** The switch for thinking is a setting of its own, since a policy may place it later than the other variables. */
+  #kwargsAsSettings(kwargs: Readonly<Record<string, string>>): void {
+    const sentAsKwargs = (names: string[]): boolean =>
+      names.some((name) => name in Object(this.body.value.chat_template_kwargs))
+    for (const setting of ['templateKwargs', 'thinkingSwitch'] as const) {
+      const names = Object.keys(kwargs).filter(
+        (name) => THINKING_SWITCHES.includes(name) === (setting === 'thinkingSwitch'),
+      )
+      if (names.length === 0) continue
+      const key = sentAsKwargs(names)
+        ? 'chat_template_kwargs'
+        : this.body.value.thinking == null
+          ? 'reasoning'
+          : 'thinking'
+      this.#settings[setting] = {
+        json: jsonObject(Object.fromEntries(names.map((name) => [name, kwargs[name]]))),
+        path: [key],
+      }
+    }
   }
 
   finish(endpoint: Endpoint): Conversation {
     const request = this.body.value
-    const kwargs = optionalObjectAt(request, 'chat_template_kwargs', [])
-    if (kwargs && Object.keys(kwargs).length > 0) this.setting('templateKwargs', kwargs, ['chat_template_kwargs'])
+    optionalObjectAt(request, 'chat_template_kwargs', [])
+    const kwargs = templateKwargs(endpoint, this.body)
+    if (kwargs) this.#kwargsAsSettings(kwargs)
     this.setting('thinking', request.thinking, ['thinking'])
     this.setting('cacheKey', request.prompt_cache_key, ['prompt_cache_key'])
 
@@ -218,16 +216,12 @@ export class Reader {
       system: withoutAttribution(this.#parts.slice(0, opening)),
       tools: this.#tools,
       messages: this.#parts.slice(opening),
-      hasEmptyText: this.#hasEmptyText,
+      templateKwargs: kwargs,
       settings: this.#settings,
       marker: markerOf(request, []),
       markerOptions: options == null ? undefined : { value: options, path: ['prompt_cache_options'] },
     }
   }
-}
-
-function joined<T>(first: T[], second: T[]): T[] {
-  return first.length === 0 ? second : first.concat(second)
 }
 
 /** A message's path has two steps, and a literal is several times quicker than a spread. */

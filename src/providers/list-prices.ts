@@ -2,9 +2,10 @@ import type { ModelPrice, PriceCalculation, PriceOptions, TieredPrices } from '@
 import Big from 'big.js'
 import { LRUCache } from 'lru-cache'
 import type { Price } from '../billing/rates.ts'
+import type { PricedCall } from '../billing/tariff.ts'
 import type { Policy, PresetName } from '../cache/policy.ts'
 import { knowsClaudeModel, presetFor } from '../cache/presets.ts'
-import type { OfferedTerms, PricedCall } from '../meter/options.ts'
+import type { OfferedTerms } from '../meter/options.ts'
 import type { JsonObject } from '../prompt/json.ts'
 
 /** What was taken for granted about one model, for want of settings. */

@@ -1,6 +1,6 @@
 import Big from 'big.js'
 import type { Receipt } from '../billing/receipt.ts'
-import type { CallContext } from '../meter/call.ts'
+import type { CallContext } from '../meter/context.ts'
 import { describePolicy, type ListedMeter } from '../providers/listed-meter.ts'
 import type { Clock } from './clock.ts'
 import type { Report, Totals } from './report/report.ts'

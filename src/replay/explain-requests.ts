@@ -52,7 +52,7 @@ export async function explainEntries(
 async function see(meter: CacheMeter, { endpoint, body, usage }: LogEntry, at: number): Promise<Seen> {
   const reported = readUsage(usage)
   const call = await meter.begin({ endpoint, body, tenant: 'explain', at })
-  return new Seen(call.context, await call.settleWith(reported, false))
+  return new Seen(await meter.itemize(call), await call.settleWith(reported, false))
 }
 
 function missesOf(before: Seen, after: Seen): Miss[] {

@@ -114,7 +114,7 @@ export function splitAt(conversation: Conversation, end: FixedEnd | undefined): 
       { ...part, text: part.text.slice(0, cut), marker: undefined },
       { ...part, text: part.text.slice(cut), path: ['rest'] },
     ]
-    return { ...conversation, [section]: conversation[section].toSpliced(at, 1, ...halves), hasEmptyText: true }
+    return { ...conversation, [section]: conversation[section].toSpliced(at, 1, ...halves) }
   }
   return conversation
 }

@@ -1,10 +1,9 @@
 import type { Receipt } from '../billing/receipt.ts'
 import { CachemeterError } from '../errors.ts'
-import type { CallContext } from '../meter/call.ts'
 import type { MeterOptions } from '../meter/options.ts'
 import { MissFinder } from '../misses/finder.ts'
 import type { Miss } from '../misses/miss.ts'
-import type { Seen } from '../misses/seen.ts'
+import type { Itemized, Seen } from '../misses/seen.ts'
 import { readUsage } from '../protocols/usage.ts'
 import { ListedMeter } from '../providers/listed-meter.ts'
 import { Bill } from './bill.ts'
@@ -103,7 +102,7 @@ class Replay {
         const call = await this.#listed.meter.begin({ endpoint, body, tenant, at, id: 'replayed' })
         const receipt = await call.settleWith(reported, false)
         bill.add(call.context, receipt)
-        explain?.(call.context, receipt, number, { file, line })
+        explain?.(await this.#listed.meter.itemize(call), receipt, number, { file, line })
       } catch (error) {
         // Settings that do not fit a model are no fault of the line.
         if (!(error instanceof CachemeterError) || error.status >= 500) throw error
@@ -114,11 +113,11 @@ class Replay {
   }
 
   /** What it keeps of recent requests goes when the first reading ends. */
-  #explainer(): (context: CallContext, receipt: Receipt, number: number, place: LogPlace) => void {
+  #explainer(): (request: Itemized, receipt: Receipt, number: number, place: LogPlace) => void {
     const finder = new MissFinder(RECENT_TEXT_BYTES)
     const places = new WeakMap<Seen, LogPlace>()
-    return (context, receipt, number, place) => {
-      const pairing = finder.add(context, receipt)
+    return (request, receipt, number, place) => {
+      const pairing = finder.add(request, receipt)
       const { seen, comparison, diagnoses, misses } = pairing
       const family = this.#families.add(number, pairing)
       places.set(seen, place)

@@ -1,15 +1,14 @@
 import { Tariff } from '../billing/tariff.ts'
 import { findBreakpoints } from '../cache/markers.ts'
-import type { PlannedModel } from '../cache/planner.ts'
+import type { Planned, PlannedModel } from '../cache/planner.ts'
 import { type Policy, policySignature } from '../cache/policy.ts'
 import { presetFor } from '../cache/presets.ts'
-import { countRequest } from '../meter/count.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import type { Model } from '../meter/models.ts'
 import { formatSeconds } from '../misses/advice.ts'
 import { inputOfPrompt, tariffOf } from '../misses/seen.ts'
 import type { Conversation } from '../prompt/conversation.ts'
-import { toPrompt } from '../prompt/prompt.ts'
+import { toPrompt, withBlocksApart } from '../prompt/prompt.ts'
 import { readRequest } from '../protocols/read.ts'
 import { readUsage } from '../protocols/usage.ts'
 import { PLACEMENTS } from '../providers/placements.ts'
@@ -27,6 +26,9 @@ export interface Trial extends Setup {
   readonly cache: WhatIf
 }
 
+type TriedModel = PlannedModel & Pick<Model, 'laterSystem'>
+
+const REWRITTEN_PARTS = 4
 const RIVALS = [presetFor('automatic', ''), presetFor('explicit', ''), presetFor('none', '')]
 
 /**
@@ -41,7 +43,8 @@ export class Trials {
   readonly #meter: CacheMeter
   readonly #fixes: readonly Fixable[]
   readonly #shapes = new Map<Family, Shape & { end: FixedEnd | undefined }>()
-  readonly #rivalModels = new WeakMap<Model, Map<Policy, PlannedModel>>()
+  readonly #rivalModels = new WeakMap<Model, Map<Policy, TriedModel>>()
+  readonly #lastPlanned = new Map<string, Planned & { model: TriedModel; tenant: string }>()
   readonly #rivalTariffs = new WeakMap<Tariff, Map<Policy, Tariff>>()
 
   constructor(meter: CacheMeter, fixes: readonly Fixable[]) {
@@ -57,10 +60,13 @@ export class Trials {
   async add({ endpoint, body, usage }: LogEntry, tenant: string, at: number, family: Family): Promise<void> {
     let conversation = readRequest(endpoint, body)
     const model = this.#meter.model(conversation.model)
-    const measured = await this.#measure(conversation, model, tenant)
+    const measured = await this.#measure(conversation, model, tenant, 'as it is')
     const reported = readUsage(usage)
-    const input = reported.input ?? (await this.#count({ conversation, model, tenant, forwarded: false, measured }))
     const { promptTokens } = measured.plan
+    // As the meter counts a call without usage.
+    const counting =
+      reported.input === null && model.template ? this.#meter.countTokens({ endpoint, body, tenant }) : undefined
+    const input = reported.input ?? (await counting?.catch(() => undefined))?.count ?? promptTokens
     const { policy, capacityTokens } = model
     const output = reported.output ?? reported.reasoning ?? 0
     const ofPrompt = inputOfPrompt(conversation, measured.plan, input)
@@ -86,7 +92,7 @@ export class Trials {
       if (remedy?.markers) changes.add(remedy.markers)
       if (fixed !== conversation) {
         conversation = fixed
-        variant = asSent(await this.#measure(conversation, model, tenant))
+        variant = asSent(await this.#measure(conversation, model, tenant, `fix ${step}`))
       }
       this.steps[step]?.serve(call, remark(variant, changes, shape))
     }
@@ -98,7 +104,7 @@ export class Trials {
       const planned = (own && sent === conversation) || rival.stores === 'nothing'
       const { prompt, plan } = planned
         ? variant
-        : await this.#measure(sent, own ? model : this.#underRival(model, rival), tenant)
+        : await this.#measure(sent, own ? model : this.#underRival(model, rival), tenant, rival.preset)
       const priced = own ? tariff : this.#rivalTariff(tariff, rival)
       this.#compare(call, { policy: tried, tariff: priced, prompt, plan, breakpoints: [] }, shape)
     }
@@ -139,35 +145,23 @@ export class Trials {
     }
   }
 
-  async #measure(
-    conversation: Conversation,
-    model: PlannedModel,
-    tenant: string,
-  ): Promise<Pick<Variant, 'prompt' | 'plan'>> {
-    const prompt = toPrompt(conversation, model.policy)
-    return { prompt, plan: await this.#meter.services.planner.plan(prompt, model, tenant) }
+  /** Each variant goes on from its last request, which in most logs is the turn before. */
+  async #measure(conversation: Conversation, model: TriedModel, tenant: string, variant: string): Promise<Planned> {
+    const { planner } = this.#meter.services
+    const prompt = withBlocksApart(toPrompt(conversation, model.policy, model.laterSystem))
+    const last = this.#lastPlanned.get(variant)
+    const keepFrom = Math.max(0, prompt.parts.length - REWRITTEN_PARTS)
+    const resumed =
+      last?.model === model && last.tenant === tenant && planner.resume(last, prompt, model, tenant, 1, keepFrom)
+    const planned = { prompt, plan: await (resumed || planner.plan(prompt, model, tenant, keepFrom)), model, tenant }
+    this.#lastPlanned.set(variant, planned)
+    return planned
   }
 
-  /** One object for each, since the planner reuses a conversation's last turn only under the same one. */
-  #underRival(model: Model, policy: Policy): PlannedModel {
-    const { name, mediaTokens, tokenizer } = model
+  /** One object for each, since a plan is resumed only under the same one. */
+  #underRival(model: Model, policy: Policy): TriedModel {
     const rivals = entryOf(this.#rivalModels, model, () => new Map())
-    return entryOf(rivals, policy, () => ({
-      keySpace: `${policySignature(policy)}\n${name}`,
-      policy,
-      mediaTokens,
-      tokenizer,
-    }))
-  }
-
-  /** As the meter counts a call without usage. */
-  async #count(counted: Required<Parameters<typeof countRequest>[1]>): Promise<number> {
-    const { promptTokens } = counted.measured.plan
-    if (!counted.model.templates) return promptTokens
-    return countRequest(this.#meter.services.planner, counted).then(
-      ({ count }) => count,
-      () => promptTokens,
-    )
+    return entryOf(rivals, policy, () => ({ ...model, keySpace: `${policySignature(policy)}\n${model.name}`, policy }))
   }
 
   /** The model's input and output rates, with the rival's own multiples. */

@@ -1,4 +1,5 @@
-import { predictCounts, scaled, shortestCached } from '../billing/counts.ts'
+import { predictCounts } from '../billing/counts.ts'
+import { firstReaching, proportional, scaled } from '../billing/scale.ts'
 import type { Tariff } from '../billing/tariff.ts'
 import { cacheKeysFor } from '../cache/cache-keys.ts'
 import type { Breakpoint } from '../cache/markers.ts'
@@ -48,7 +49,8 @@ export class WhatIf {
     const cacheKeys = cacheKeysFor(policy, plan, prompt.parts, breakpoints)
     const { keys, rule, markers } = cacheKeys
     const match = keys.length === 0 ? NO_MATCH : this.#store.lookup({ scope, keys, rule, at })
-    const writes = cacheKeys.writes(match, shortestCached(policy, promptTokens, input))
+    const scale = proportional(promptTokens, input)
+    const writes = cacheKeys.writes(match, firstReaching(scale, promptTokens, policy.minTokens))
     if (writes) {
       this.#store.commit({
         scope,
@@ -59,8 +61,8 @@ export class WhatIf {
         capacityTokens,
       })
     }
-    const found = { policy, promptTokens, matchedTokens: cacheKeys.position(match.depth), markers }
-    const { cacheRead, cacheWrite, cacheWriteByTtl } = predictCounts(found, input)
+    const found = { policy, scale, matchedTokens: cacheKeys.position(match.depth), markers }
+    const { cacheRead, cacheWrite, cacheWriteByTtl } = predictCounts(found)
     const tally = entryOf(this.tallies, call.family, () => new Tally())
     tally.add(tariff, { input: input + call.otherInput, cacheRead, cacheWrite, cacheWriteByTtl, output })
   }

@@ -1,9 +1,9 @@
 import { CachemeterError } from '../errors.ts'
-import { callNative, fromNative, native, throwNative } from '../native/index.ts'
+import { fromNative, native, throwNative } from '../native/index.ts'
 import type { LoadedTokenizer, TokenizerParts, TokenizerSource } from './types.ts'
 
 export { readTemplate } from './templates.ts'
-export type { LoadedTokenizer, TokenizerSource } from './types.ts'
+export type { LoadedTokenizer, TemplateSources, TokenizerSource } from './types.ts'
 
 /**
  * Loads a tokenizer, with the chat templates that come with it, off the event loop.
@@ -16,17 +16,20 @@ export async function loadTokenizer(source: TokenizerSource | undefined): Promis
   const embedded = source === undefined
   const parts = embedded ? await loadEmbedded() : await loadNamed(source)
   const tokenizer = parts.native
-  const encodeInline = tokenizer.bindEncode()
-  let inlineLength = 0
+  const { inlineLength } = tokenizer
+  const ids = new Uint32Array(inlineLength)
+  const encodeInline = tokenizer.bindEncode(ids)
   return {
     ...parts,
     embedded,
     warmUp: (threads = 1) => tokenizer.warmUp(threads).catch(throwNative),
-    encode: async (text) => {
-      if (text.length > inlineLength) inlineLength = tokenizer.inlineLength
-      return text.length <= inlineLength
-        ? callNative(() => encodeInline(text))
-        : tokenizer.encode(text).catch(throwNative)
+    encode: (text) => {
+      try {
+        const count = text.length <= inlineLength ? encodeInline(text) : Infinity
+        return count <= ids.length ? Promise.resolve(ids.slice(0, count)) : tokenizer.encode(text).catch(throwNative)
+      } catch (error) {
+        return Promise.reject(fromNative(error))
+      }
     },
   }
 }

@@ -1,5 +1,5 @@
 import { isObject, type JsonObject, stringify } from '../prompt/json.ts'
-import type { Engine } from './engine.ts'
+import type { EngineClient } from './client.ts'
 
 export interface EngineCount {
   readonly count: number
@@ -7,14 +7,13 @@ export interface EngineCount {
 }
 
 /** Posts to one route, and gives the object that it answers with. */
-type Post = (pathFrom: (base: string) => string, json: string) => Promise<JsonObject | undefined>
+type Post = (under: 'root' | 'base', path: string, json: string) => Promise<JsonObject | undefined>
 type Dialect = (post: Post, json: string) => Promise<JsonObject | undefined>
 
-const atRoot = (path: string) => (base: string) => base.replace(/\/v1$/, '') + path
-const vllm: Dialect = (post, json) => post(atRoot('/tokenize'), json)
-const sglang: Dialect = (post, json) => post((base) => `${base}/tokenize`, json)
+const vllm: Dialect = (post, json) => post('root', '/tokenize', json)
+const sglang: Dialect = (post, json) => post('base', '/tokenize', json)
 const llamaCpp: Dialect = async (post, json) => {
-  const content = (await post(atRoot('/apply-template'), json))?.prompt
+  const content = (await post('root', '/apply-template', json))?.prompt
   return typeof content === 'string' ? vllm(post, stringify({ content, add_special: true })) : undefined
 }
 
@@ -24,20 +23,21 @@ const NO_SUCH_ROUTE = new Set([404, 405, 501])
 
 /** Tries the dialects in turn, the one that last answered first. */
 class Route {
-  readonly #engine: Engine
+  readonly #anyClient: () => EngineClient
   #dialects: readonly Dialect[]
   #absentUntil = 0
 
-  constructor(engine: Engine, dialects: readonly Dialect[]) {
-    this.#engine = engine
+  constructor(anyClient: () => EngineClient, dialects: readonly Dialect[]) {
+    this.#anyClient = anyClient
     this.#dialects = dialects
   }
 
   async count(json: string): Promise<EngineCount | undefined> {
     if (Date.now() < this.#absentUntil) return undefined
     let absent = true
-    const post: Post = async (pathFrom, body) => {
-      const { status, value } = await this.#engine.post(pathFrom, body)
+    const post: Post = async (under, path, body) => {
+      const client = this.#anyClient()
+      const { status, value } = await client.ask(client[under] + path, body)
       absent &&= NO_SUCH_ROUTE.has(status)
       return status === 200 && isObject(value) ? value : undefined
     }
@@ -57,15 +57,24 @@ class Route {
 export class EngineCounter {
   readonly #requests: Route
   readonly #texts: Route
+  readonly #anyClient: () => EngineClient
 
-  constructor(engine: Engine) {
-    this.#requests = new Route(engine, [vllm, sglang, llamaCpp])
-    this.#texts = new Route(engine, [vllm, sglang])
+  constructor(anyClient: () => EngineClient) {
+    this.#anyClient = anyClient
+    this.#requests = new Route(anyClient, [vllm, sglang, llamaCpp])
+    this.#texts = new Route(anyClient, [vllm, sglang])
   }
 
   /** `json` is a Chat Completions request. */
   request(json: string): Promise<EngineCount | undefined> {
     return this.#requests.count(json)
+  }
+
+  /** The text that llama.cpp renders for a Chat Completions request. */
+  async rendered(json: string): Promise<string | undefined> {
+    const client = this.#anyClient()
+    const { value } = await client.ask(`${client.root}/apply-template`, json)
+    return isObject(value) && typeof value.prompt === 'string' ? value.prompt : undefined
   }
 
   /** llama.cpp reads `content` and `parse_special`, and the others the rest. */

@@ -1,135 +1,148 @@
-import type { Readable } from 'node:stream'
 import type { Dispatcher } from 'undici'
-import { CachemeterError, messageOf } from '../errors.ts'
-import type { GatewayLog } from '../gateway/options.ts'
-import type { UpstreamOptions } from '../gateway/settings.ts'
-import type { Call } from '../meter/call.ts'
-import type { Meter } from '../meter/meter.ts'
-import { isObject } from '../prompt/json.ts'
-import { type Delivery, type EngineReply, ReplyHandler } from './reply-handler.ts'
-import { Replicas, type Sent } from './routing/replicas.ts'
+import { EngineClient } from './client.ts'
+import { EngineCounter } from './counter.ts'
+import { describeReplica, listModels, loadedModels } from './discovery/describe.ts'
+import type { Description } from './discovery/engines.ts'
+import type { GatewayLog } from './log.ts'
+import type { Delivery, EngineReply } from './reply-handler.ts'
+import type { ReplicaState } from './routing/health.ts'
+import { type CallRouter, Replicas, type Sent } from './routing/replicas.ts'
 
-export interface EngineServices {
-  readonly meter: Meter
-  /** Keeps a pool of connections to each origin. */
-  readonly dispatcher: Dispatcher
-  readonly log: GatewayLog
+/** An engine that speaks Chat Completions. */
+export interface UpstreamOptions {
+  /** The base URL of each replica, such as `http://127.0.0.1:8000/v1`. */
+  urls: string[]
+  /** The engine's name for the model. Left out: the name that the caller asked for. */
+  model?: string | undefined
+  /** The environment variable that holds the engine's key. */
+  apiKeyEnv?: string | undefined
+  /**
+   * True says that the engine honours `cache_salt`, so that tenants need no tag. False leaves the field out, for a host
+   * that rejects it. Left out: as the engine says of itself.
+   */
+  cacheSalt?: boolean | undefined
+  /** The longest that the engine may stay silent, before its reply or within it. Left out: 600. */
+  timeoutSeconds?: number | undefined
 }
 
-interface Address {
-  readonly origin: string
-  /** The base URL's path, without a slash at its end. */
-  readonly base: string
-  readonly completions: string
+export interface EngineServices<Call> {
+  readonly routerFor: (urls: readonly string[]) => CallRouter<Call>
+  readonly dispatcher: Dispatcher
+  readonly log: GatewayLog
+  /** Called when a replica answers that was down, or that has not yet described itself. */
+  readonly onReturn: () => void
 }
 
 const DEFAULT_TIMEOUT_SECONDS = 600
-/** For lists and counts, which involve no generation. */
-const QUESTION_TIMEOUT_MS = 10_000
-const LONG_BODY_BYTES = 32 * 1024
+/** How undici says that the other side, and not its own pool, ended a connection. */
+const DROPPED = new Set(['UND_ERR_SOCKET', 'ECONNRESET'])
 
-/** The HTTP side of one upstream, over all its replicas. No header of the caller's is sent on. */
-export class Engine {
+/** One upstream over all its replicas: where calls go, what each says of itself, and when one lost its cache. */
+export class Engine<Call> {
   readonly options: UpstreamOptions
-  readonly replicas: Replicas
-  readonly #dispatcher: Dispatcher
-  readonly #addresses: Map<string, Address>
-  readonly #headers: string[]
-  readonly #timeoutMs: number
+  readonly clients: ReadonlyMap<string, EngineClient>
+  readonly replicas: Replicas<Call>
+  readonly counter: EngineCounter
+  readonly #services: EngineServices<Call>
+  readonly #descriptions = new Map<string, Description>()
+  /** The replicas that are to be described again once they answer. */
+  readonly #awaited = new Set<string>()
+  readonly #loaded = new Map<string, readonly string[]>()
+  readonly #unloadedAt = new Map<string, number>()
+  #stoppedAt = 0
 
-  constructor({ meter, dispatcher, log }: EngineServices, options: UpstreamOptions, apiKey: string | undefined) {
+  constructor(services: EngineServices<Call>, options: UpstreamOptions, apiKey: string | undefined) {
+    const { dispatcher, routerFor } = services
+    const timeoutMs = (options.timeoutSeconds ?? DEFAULT_TIMEOUT_SECONDS) * 1000
     this.options = options
-    this.#dispatcher = dispatcher
-    this.#addresses = new Map(options.urls.map((url) => [url, addressOf(url)]))
-    this.#headers = ['content-type', 'application/json', ...(apiKey ? ['authorization', `Bearer ${apiKey}`] : [])]
-    this.#timeoutMs = (options.timeoutSeconds ?? DEFAULT_TIMEOUT_SECONDS) * 1000
-    this.replicas = new Replicas(meter, options.urls, {
-      probe: async (url, signal) => {
-        const { statusCode, body } = await this.#ask(url, (base) => `${base}/models`, undefined, signal)
-        await body.dump()
-        return statusCode
-      },
-      onChange: (url, healthy) =>
-        healthy ? log.info({ url }, 'replica is back') : log.warn({ url }, 'replica is down'),
-    })
+    this.#services = services
+    this.clients = new Map(options.urls.map((url) => [url, new EngineClient(url, { dispatcher, apiKey, timeoutMs })]))
+    this.replicas = new Replicas(routerFor, options.urls, { probe: this.#probe, onChange: this.#onChange })
+    this.counter = new EngineCounter(() => this.#anyClient())
+    dispatcher.on('disconnect', this.#onDisconnect)
   }
 
-  send(call: Call, body: Uint8Array, delivery: Delivery): Promise<Sent<EngineReply>> {
-    const long = body.length >= LONG_BODY_BYTES
-    const attempt = (url: string): Promise<EngineReply> => {
-      const { origin, completions } = this.#addresses.get(url) as Address
-      const options = {
-        origin,
-        path: completions,
-        method: 'POST',
-        headers: long ? [...this.#headers, 'content-length', String(body.length)] : this.#headers,
-        body: long ? releasing([body]) : body,
-        headersTimeout: this.#timeoutMs,
-        bodyTimeout: this.#timeoutMs,
-      }
-      return new Promise((resolve, reject) =>
-        this.#dispatcher.dispatch(options, new ReplyHandler(delivery, resolve, reject)),
-      )
-    }
-    return this.replicas.send(call, attempt, delivery.signal)
-  }
-
-  /** Posts JSON to a replica, at a path made from its base URL's. */
-  async post(pathFrom: (base: string) => string, json: string): Promise<{ status: number; value: unknown }> {
-    const urls = this.replicas.usable()
-    const { statusCode, body } = await this.#ask(
-      urls[Math.floor(Math.random() * urls.length)] as string,
-      pathFrom,
-      json,
-    )
-    return { status: statusCode, value: await body.json().catch(() => undefined) }
+  send(call: Call, chunks: readonly Uint8Array[], delivery: Delivery): Promise<Sent<EngineReply>> {
+    return this.replicas.send(call, (url) => this.#client(url).send(chunks, delivery), delivery.client)
   }
 
   /** The ids that the first replica to answer lists. */
   async listModels(): Promise<string[]> {
     try {
-      return await Promise.any(this.replicas.usable().map((url) => this.#listModels(url)))
+      const listed = await Promise.any(this.replicas.usable().map((url) => listModels(this.#client(url))))
+      return listed.map(({ id }) => id)
     } catch (error) {
       throw (error as AggregateError).errors[0]
     }
   }
 
-  async #listModels(url: string): Promise<string[]> {
-    try {
-      const { statusCode, body } = await this.#ask(url, (base) => `${base}/models`)
-      const list = await body.json().catch(() => undefined)
-      if (statusCode === 401 || statusCode === 403) throw new Error(`it wants a valid key (status ${statusCode})`)
-      if (statusCode === 404) throw new Error('it answered 404, and a base URL usually ends in /v1')
-      if (statusCode !== 200) throw new Error(`it answered with status ${statusCode}`)
-      if (!isObject(list) || !Array.isArray(list.data)) throw new Error('its answer is not a list of models')
-      return list.data.map((model) => model?.id).filter((id) => typeof id === 'string' && id !== '')
-    } catch (cause) {
-      const reason = messageOf(cause) || (cause as NodeJS.ErrnoException).code
-      throw new CachemeterError('upstream_error', `cannot list the models of ${url}: ${reason}`, { cause })
+  /** Asks each replica about itself, and says whether any answered. Of one that does not, what it last said holds. */
+  async discover(): Promise<boolean> {
+    const answers = [...this.clients.values()].map(async (client) => {
+      const description = await describeReplica(client, this.#services.log)
+      if (description) this.#descriptions.set(client.url, description)
+      else this.#awaited.add(client.url)
+      return description !== undefined
+    })
+    return (await Promise.all(answers)).includes(true)
+  }
+
+  /** For each replica. Undefined for one that has never answered. */
+  get descriptions(): (Description | undefined)[] {
+    return [...this.clients.keys()].map((url) => this.#descriptions.get(url))
+  }
+
+  /** When a replica was last seen to stop, or to unload this model. */
+  coldSince(model: string): number {
+    const unloadedAt =
+      this.#unloadedAt.size > 0 && (this.#unloadedAt.get(model) ?? this.#unloadedAt.get(`${model}:latest`))
+    return Math.max(this.#stoppedAt, unloadedAt || 0)
+  }
+
+  /** Stops the health checks. Calls in progress go on. */
+  close(): void {
+    this.replicas.close()
+    this.#services.dispatcher.off('disconnect', this.#onDisconnect)
+  }
+
+  #client(url: string): EngineClient {
+    return this.clients.get(url) as EngineClient
+  }
+
+  #anyClient(): EngineClient {
+    const urls = this.replicas.usable()
+    return this.#client(urls[Math.floor(Math.random() * urls.length)] as string)
+  }
+
+  readonly #probe = async (url: string, signal: AbortSignal): Promise<number> => {
+    const client = this.#client(url)
+    const { status } = await client.ask(`${client.base}/models`, undefined, signal)
+    if (status >= 500) return status
+    if (this.#awaited.delete(url)) this.#services.onReturn()
+    // Ollama drops a model that is idle, and its cache with it.
+    const loaded = this.#descriptions.get(url)?.kind === 'ollama' ? await loadedModels(client, signal) : undefined
+    if (loaded) {
+      for (const model of this.#loaded.get(url) ?? [])
+        if (!loaded.includes(model)) this.#unloadedAt.set(model, Date.now())
+      this.#loaded.set(url, loaded)
     }
+    return status
   }
 
-  #ask(
-    url: string,
-    pathFrom: (base: string) => string,
-    body?: string,
-    signal: AbortSignal = AbortSignal.timeout(QUESTION_TIMEOUT_MS),
-  ): Promise<Dispatcher.ResponseData> {
-    const { origin, base } = this.#addresses.get(url) as Address
-    const method = body === undefined ? 'GET' : 'POST'
-    return this.#dispatcher.request({ origin, path: pathFrom(base), method, headers: this.#headers, body, signal })
+  readonly #onChange = (url: string, state: ReplicaState): void => {
+    const { log } = this.#services
+    if (state === 'up') log.info({ url }, 'replica is back')
+    else log.warn({ url }, 'replica is down')
+    if (state !== 'down') return
+    this.#stoppedAt = Date.now()
+    this.#loaded.delete(url)
+    this.#awaited.add(url)
   }
-}
 
-/** undici holds a body until its reply ends. This one lets go of its bytes once they are written. */
-function releasing(chunks: Uint8Array[]): Readable {
-  // undici takes any iterable, though its types name only streams.
-  return { [Symbol.iterator]: () => chunks.splice(0).values() } as unknown as Readable
-}
-
-/** People also paste the whole URL of the route. */
-function addressOf(url: string): Address {
-  const { origin, pathname } = new URL(url)
-  const base = pathname.replace(/(\/chat\/completions)?\/*$/, '')
-  return { origin, base, completions: `${base}/chat/completions` }
+  /** An engine can be back within a second, so the next regular probe might never see it gone. */
+  readonly #onDisconnect = (origin: URL, _: unknown, error: { code?: string }): void => {
+    if (!DROPPED.has(error.code ?? '')) return
+    for (const client of this.clients.values())
+      if (client.origin === new URL(origin).origin) this.replicas.suspect(client.url)
+  }
 }

@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Dispatcher } from 'undici'
-import type { AbortFlag } from '../gateway/client.ts'
+import { AbortFlag } from './abort-flag.ts'
 import { clientLeft } from './relay/transport.ts'
 
 export interface EngineReply {
@@ -11,17 +11,20 @@ export interface EngineReply {
 
 /** What a call's attempts share. */
 export class Delivery {
-  readonly signal: AbortFlag
+  /** Aborted when the client leaves. */
+  readonly client: AbortFlag
+  /** Aborted to close the connection to the engine. */
+  readonly engine: AbortFlag = new AbortFlag()
   /** Whether the latest attempt has had a connection to write its request to. */
   reached = false
 
-  constructor(signal: AbortFlag) {
-    this.signal = signal
+  constructor(client: AbortFlag) {
+    this.client = client
   }
 
-  /** The relay's signal. A client that leaves before any engine has its prompt owes nothing. */
-  get aborted(): boolean {
-    return this.reached && this.signal.aborted
+  /** Tells the relay that the client has left. One that leaves before any engine has its prompt owes nothing. */
+  watchClient(listener: () => void): void {
+    this.client.onAbort(() => (this.reached ? listener() : this.engine.abort()))
   }
 }
 
@@ -49,7 +52,7 @@ export class ReplyHandler implements Dispatcher.DispatchHandler, AsyncIterableIt
     this.#resolve = resolve
     this.#reject = reject
     delivery.reached = false
-    delivery.signal.onAbort(() => this.destroy())
+    delivery.engine.onAbort(() => this.destroy())
   }
 
   onRequestStart(controller: Dispatcher.DispatchController): void {

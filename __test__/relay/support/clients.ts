@@ -15,12 +15,12 @@ export interface Answer {
 }
 
 export const begin = (meter: Meter, endpoint: Endpoint, fields = {}, chat: any = QUESTION) =>
-  meter.begin({ endpoint, tenant: 'acme', body: JSON.stringify({ ...moveTo(endpoint, chat).body, ...fields }) })
+  meter.begin({ endpoint, tenant: 'default', body: JSON.stringify({ ...moveTo(endpoint, chat).body, ...fields }) })
 
 export function clients(meter: Meter, engine: (request: any) => Response, options = {}) {
   const fetch = async (url, init) => {
     const endpoint = (/(responses|messages)$/.exec(String(url))?.[1] ?? 'chat') as Endpoint
-    const call = await meter.begin({ endpoint, body: init.body, tenant: 'acme' })
+    const call = await meter.begin({ endpoint, body: init.body, tenant: 'default' })
     return call.relay(engine(JSON.parse(Buffer.from(call.engineBody()).toString())), options)
   }
   const settings = { apiKey: 'unused', baseURL: 'http://127.0.0.1', fetch, maxRetries: 0 }

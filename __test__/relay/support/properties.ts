@@ -2,8 +2,6 @@
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { CachemeterError, createMeter, type Endpoint, type RelayOutcome } from '../../../index.ts'
-import { templateContext } from '../../../src/prompt/messages.ts'
-import { readRequest } from '../../../src/protocols/read.ts'
 import { ENDPOINTS, moveTo } from '../../support/requests.ts'
 import { answerOf, begin } from './clients.ts'
 import { called, calls, chunk, DONE, ending, eventsOf, finish, sse, streamed, text, USAGE, usage } from './engine.ts'
@@ -171,7 +169,6 @@ const brokenRequest = fc.asyncProperty(endpoint, damage, async (endpoint, blows)
   let request
   try {
     call = await meter.begin({ endpoint, body, tenant: 'acme' })
-    JSON.parse(templateContext(readRequest(endpoint, body), { laterSystem: 'joined', canonical: false, variables: {} }))
     request = JSON.parse(Buffer.from(call.engineBody()).toString())
   } catch (error) {
     if (error instanceof CachemeterError && error.status < 500) return

@@ -80,6 +80,11 @@ impl PrefixIndex {
     }
 
     #[napi]
+    pub fn remove(&self, keys: &[u8]) -> Result<()> {
+        guard(|| Key::list(keys).map(|keys| self.inner.borrow_mut().remove_keys(keys)))
+    }
+
+    #[napi]
     pub fn clear(&self, model: Option<String>, tenant: Option<String>) -> Result<()> {
         guard(|| {
             self.inner.borrow_mut().clear(model.as_deref(), tenant.as_deref());

@@ -1,7 +1,7 @@
 #![expect(clippy::needless_pass_by_value, reason = "napi hands over arguments by value")]
 
 use cachemeter_core::json::{self, Json};
-use napi::Result;
+use napi::bindgen_prelude::{Result, Uint32ArraySlice};
 use napi_derive::napi;
 
 use crate::guard::guard;
@@ -15,6 +15,28 @@ pub fn canonical_json(text: String) -> Result<Option<String>> {
 #[napi]
 pub fn nests_deeper(json: &[u8], limit: u32) -> Result<bool> {
     guard(|| Ok(json::nests_deeper(json, limit as usize)))
+}
+
+/// How many bytes of `sent` from `start` on equal the first `length` of `kept`.
+#[napi]
+pub fn common_prefix(sent: &[u8], start: u32, kept: &[u8], length: u32) -> u32 {
+    let (sent, kept) = (sent.get(start as usize..).unwrap_or_default(), kept.get(..length as usize).unwrap_or(kept));
+    json::common_prefix(sent, kept).try_into().unwrap_or_default()
+}
+
+/// The offset after the JSON value that starts at `start`, or null if there is none.
+#[napi]
+pub fn value_end(json: &[u8], start: u32) -> Result<Option<u32>> {
+    guard(|| Ok(json::value_end(json, start as usize).and_then(|end| end.try_into().ok())))
+}
+
+/// Reads a JSON array on from just after its `[` or one of its items. It writes the offset after each item and then that
+/// after the `]`, and gives the number of items, or null if the text or `ends` is too short.
+#[napi]
+pub fn item_ends(json: &[u8], start: u32, mut ends: Uint32ArraySlice) -> Result<Option<u32>> {
+    // SAFETY: no JavaScript runs during this call, and `json` is another array.
+    let ends = unsafe { ends.as_mut() };
+    guard(|| Ok(json::item_ends(json, start as usize, ends).and_then(|count| count.try_into().ok())))
 }
 
 /// JSON text, parsed without losing a digit or moving a key.

@@ -15,6 +15,10 @@ fn whole(number: f64) -> u64 {
     number as u64
 }
 
+fn milliseconds(time: f64) -> i64 {
+    i64::try_from(whole(time)).unwrap_or(i64::MAX)
+}
+
 fn size(number: f64) -> usize {
     usize::try_from(whole(number)).unwrap_or(usize::MAX)
 }

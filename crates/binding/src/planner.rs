@@ -2,23 +2,47 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cachemeter_core::plan::{self as core, Descriptor, Draft, Plan, RecordBuffer, Root};
-use cachemeter_core::{Error, template, tokenizer};
-use napi::bindgen_prelude::{Array, AsyncTask, Env, Result, Task, ToNapiValue, Uint32Array, Uint32ArraySlice};
+use cachemeter_core::Error;
+use cachemeter_core::plan::{self as core, Descriptor, Draft, Extent, Plan, RecordBuffer, RenderJob, Rendering};
+use cachemeter_core::template::Effort;
+use napi::bindgen_prelude::{
+    Array, AsyncTask, Env, Result, Task, ToNapiValue, Uint32Array, Uint32ArraySlice, Unknown,
+};
 use napi_derive::napi;
 
 use crate::bound::{Bound, bind};
 use crate::guard::guard;
 use crate::template::ChatTemplate;
 use crate::tokenizer::Tokenizer;
-use crate::{number, size, strings};
+use crate::{milliseconds, number, size, strings};
 
-type PlanArguments<'a> = (String, String, u32, Array<'a>, &'a [u32], &'a [u32], u32);
+type PlanArguments<'a> = (String, String, u32, Array<'a>, &'a [u32], &'a [u32], u32, u32);
+type RenderArguments<'a> = (String, String, u32, f64, u32, &'a [u8], &'a [u8], &'a [u32], Option<String>);
+
+/// Buffers that every call on the event loop uses again.
+#[derive(Default)]
+struct Scratch {
+    record: RecordBuffer,
+    words: Vec<u32>,
+}
+
+impl Scratch {
+    const MAX_KEPT_WORDS: usize = 1 << 18;
+
+    fn answer<'env>(&mut self, env: &'env Env, write: impl FnOnce(&mut Vec<u32>)) -> Result<Unknown<'env>> {
+        self.words.clear();
+        write(&mut self.words);
+        let words = Uint32ArraySlice::copy_from(env, &self.words)?.into_unknown(env);
+        self.words.clear();
+        self.words.shrink_to(Self::MAX_KEPT_WORDS);
+        words
+    }
+}
 
 #[napi]
 pub struct Planner {
     inner: Arc<core::Planner>,
-    buffer: Rc<RefCell<RecordBuffer>>,
+    scratch: Rc<RefCell<Scratch>>,
 }
 
 #[napi]
@@ -26,67 +50,94 @@ pub struct Planner {
 impl Planner {
     #[napi(constructor)]
     pub fn new(secret: String, max_bytes: f64, max_threads: u32) -> Self {
-        Self { inner: core::Planner::new(&secret, size(max_bytes), max_threads as usize), buffer: Rc::default() }
+        Self { inner: core::Planner::new(&secret, size(max_bytes), max_threads as usize), scratch: Rc::default() }
     }
 
     /// The function gives the plan's words if they take under a millisecond, and else the work that is left. The texts
     /// are those of the parts after the ones taken from an earlier plan. Undefined asks for the texts of those too.
     #[napi(ts_return_type = "(space: string, tenant: string, blockTokens: number, texts: readonly string[], \
-        descriptors: Uint32Array, earlierPlan: Uint32Array, earlierParts: number) => Uint32Array | PendingPlan | undefined")]
+        descriptors: Uint32Array, earlierPlan: Uint32Array, earlierParts: number, keepFrom: number) => \
+        Uint32Array | PendingWords | undefined")]
     pub fn bind_plan<'env>(&self, env: &'env Env, tokenizer: &Tokenizer) -> Result<Bound<'env>> {
-        let (planner, buffer) = (Arc::clone(&self.inner), Rc::clone(&self.buffer));
+        let (planner, scratch) = (Arc::clone(&self.inner), Rc::clone(&self.scratch));
         let tokenizer = Arc::clone(&tokenizer.inner);
         bind(env, "plan", move |call| {
-            let env = &*call.env;
-            let (space, tenant, block_tokens, texts, descriptors, earlier, earlier_parts): PlanArguments =
+            let (env, scratch) = (&*call.env, &mut *scratch.borrow_mut());
+            let (space, tenant, block_tokens, texts, descriptors, earlier, earlier_parts, keep_from): PlanArguments =
                 call.args()?;
-            let root =
-                Root { tokenizer: &tokenizer, space: &space, tenant: &tenant, block_tokens: block_tokens as usize };
-            let mut fields = (0..texts.len()).zip(descriptors.iter().copied().map(Descriptor));
+            let (block_tokens, keep_from) = (block_tokens as usize, keep_from as usize);
             let draft = guard(|| {
-                let start = Plan::start_of(earlier, earlier_parts as usize, root.block_tokens)?;
-                planner.draft(&root, start, &mut buffer.borrow_mut(), |buffer| {
-                    for (index, descriptor) in fields.by_ref() {
-                        strings::read_field(*env, &texts, index, descriptor, buffer)?;
-                        if descriptor.ends_part() {
-                            return Ok(true);
-                        }
+                let Some(start) = Plan::start_of(earlier, earlier_parts as usize, block_tokens)? else {
+                    return Ok(None);
+                };
+                let mut draft = Draft::new(&planner, planner.root(&tokenizer, &space, &tenant, block_tokens), start);
+                scratch.record.clear();
+                for (index, descriptor) in (0..texts.len()).zip(descriptors.iter().copied().map(Descriptor)) {
+                    strings::read_field(*env, &texts, index, descriptor, &mut scratch.record)?;
+                    if descriptor.ends_part() {
+                        draft.add(&mut scratch.record);
                     }
-                    Ok(false)
-                })
-            })?;
-            match draft {
-                Some(draft) if draft.is_quick() => {
-                    Uint32ArraySlice::copy_from(env, guard(|| draft.plan())?.to_words())?.into_unknown(env)
                 }
-                Some(_) => PendingPlan { draft }.into_unknown(env),
+                Ok(Some(draft))
+            });
+            scratch.record.trim();
+            match draft? {
+                Some(draft) if draft.is_quick() => {
+                    let plan = guard(|| draft.plan(keep_from))?;
+                    scratch.answer(env, |words| plan.write(words))
+                }
+                Some(draft) => PendingWords::of(move |words| draft.plan(keep_from).map(|plan| plan.write(words)))
+                    .into_unknown(env),
                 None => ().into_unknown(env),
             }
         })
     }
 
-    /// Renders the template with the context's JSON, and counts the tokens.
-    #[napi]
-    pub fn count_sync(
+    /// The function gives a rendering's words, as `bindPlan`'s does a plan's. With an earlier rendering, `other` is that
+    /// one's window, and no words say that the two do not join. With a setting, it is the request without its tools.
+    #[napi(ts_return_type = "(space: string, tenant: string, blockTokens: number, now: number, openBytes: number, \
+        request: Uint8Array, other: Uint8Array, earlier: Uint32Array, setting: string | undefined) => \
+        Uint32Array | PendingWords")]
+    pub fn bind_render<'env>(
         &self,
+        env: &'env Env,
         tokenizer: &Tokenizer,
         template: &ChatTemplate,
-        tenant: String,
-        context: String,
-    ) -> Result<f64> {
-        self.counting(tokenizer, template, tenant, context).compute()
-    }
-
-    /// `countSync` on the thread pool.
-    #[napi(ts_return_type = "Promise<number>")]
-    pub fn count(
-        &self,
-        tokenizer: &Tokenizer,
-        template: &ChatTemplate,
-        tenant: String,
-        context: String,
-    ) -> AsyncTask<Count> {
-        AsyncTask::new(self.counting(tokenizer, template, tenant, context))
+    ) -> Result<Bound<'env>> {
+        let (planner, scratch) = (Arc::clone(&self.inner), Rc::clone(&self.scratch));
+        let (tokenizer, template) = (Arc::clone(&tokenizer.inner), Arc::clone(&template.inner));
+        bind(env, "render", move |call| {
+            let (space, tenant, block_tokens, now, open_bytes, request, other, earlier, setting): RenderArguments =
+                call.args()?;
+            let extent = match setting {
+                _ if !earlier.is_empty() => {
+                    Extent::Window { earlier: guard(|| Rendering::read(earlier))?, earlier_request: other.into() }
+                }
+                Some(setting) => Extent::Salted { setting, without: other.into() },
+                None => Extent::Whole,
+            };
+            let mut job = RenderJob {
+                planner: Arc::clone(&planner),
+                root: planner.root(&tokenizer, &space, &tenant, block_tokens as usize),
+                template: Arc::clone(&template),
+                request: request.into(),
+                extent,
+                now: milliseconds(now),
+                open_bytes: open_bytes as usize,
+            };
+            let write = |rendering: Option<Rendering>, words: &mut Vec<u32>| {
+                rendering.inspect(|rendering| rendering.write(words));
+            };
+            let tried = guard(|| match job.is_short().then(|| job.run(Effort::Brief)) {
+                None | Some(Err(Error::OutOfFuel)) => Ok(None),
+                Some(done) => done.map(Some),
+            })?;
+            match tried {
+                Some(rendering) => scratch.borrow_mut().answer(call.env, |words| write(rendering, words)),
+                None => PendingWords::of(move |words| job.run(Effort::Full).map(|done| write(done, words)))
+                    .into_unknown(call.env),
+            }
+        })
     }
 
     #[napi]
@@ -101,59 +152,42 @@ impl Planner {
     pub fn bytes(&self) -> f64 {
         number(self.inner.bytes())
     }
+}
 
-    fn counting(&self, tokenizer: &Tokenizer, template: &ChatTemplate, tenant: String, context: String) -> Count {
-        let (tokenizer, template) = (Arc::clone(&tokenizer.inner), Arc::clone(&template.inner));
-        Count { planner: Arc::clone(&self.inner), tokenizer, template, tenant, context }
+type Job = Box<dyn FnOnce(&mut Vec<u32>) -> cachemeter_core::Result<()> + Send>;
+
+/// Work that is too long for the event loop.
+#[napi]
+pub struct PendingWords {
+    job: Option<Job>,
+}
+
+#[napi]
+impl PendingWords {
+    fn of(job: impl FnOnce(&mut Vec<u32>) -> cachemeter_core::Result<()> + Send + 'static) -> Self {
+        Self { job: Some(Box::new(job)) }
     }
-}
 
-/// A prompt with too much unseen text for the event loop.
-#[napi]
-pub struct PendingPlan {
-    draft: Option<Draft>,
-}
-
-#[napi]
-impl PendingPlan {
     #[napi(ts_return_type = "Promise<Uint32Array>")]
     pub fn finish(&mut self) -> AsyncTask<Finish> {
-        AsyncTask::new(Finish(self.draft.take()))
+        AsyncTask::new(Finish(self.job.take()))
     }
 }
 
-pub struct Finish(Option<Draft>);
+pub struct Finish(Option<Job>);
 
 impl Task for Finish {
     type Output = Vec<u32>;
     type JsValue = Uint32Array;
 
     fn compute(&mut self) -> Result<Vec<u32>> {
-        guard(|| Ok(self.0.take().ok_or(Error::InvalidArgument("the plan was finished before"))?.plan()?.to_words()))
+        let mut words = Vec::new();
+        guard(|| self.0.take().ok_or(Error::InvalidArgument("the work was finished before"))?(&mut words))?;
+        words.shrink_to_fit();
+        Ok(words)
     }
 
     fn resolve(&mut self, _: Env, words: Vec<u32>) -> Result<Uint32Array> {
         Ok(Uint32Array::new(words))
-    }
-}
-
-pub struct Count {
-    planner: Arc<core::Planner>,
-    tokenizer: Arc<tokenizer::Tokenizer>,
-    template: Arc<template::ChatTemplate>,
-    tenant: String,
-    context: String,
-}
-
-impl Task for Count {
-    type Output = f64;
-    type JsValue = f64;
-
-    fn compute(&mut self) -> Result<f64> {
-        guard(|| self.planner.count(&self.tokenizer, &self.tenant, &self.template.render(&self.context)?)).map(number)
-    }
-
-    fn resolve(&mut self, _: Env, count: f64) -> Result<f64> {
-        Ok(count)
     }
 }

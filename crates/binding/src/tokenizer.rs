@@ -1,13 +1,16 @@
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use cachemeter_core::tokenizer::{self as core, Specials};
 use napi::bindgen_prelude::{
-    AsyncTask, Env, Result, Task, ToNapiValue, Uint8Array, Uint32Array, Uint32ArraySlice, Utf16String,
+    AsyncTask, Env, Result, Task, ToNapiValue, Uint8Array, Uint32Array, Unknown, Utf16String,
 };
 use napi_derive::napi;
 
 use crate::bound::{Bound, bind};
 use crate::guard::guard;
+use crate::number;
+use crate::strings::TextBuffer;
 
 #[napi]
 pub struct Tokenizer {
@@ -40,7 +43,7 @@ impl Tokenizer {
         AsyncTask::new(Load::Tiktoken { ranks, pattern, specials })
     }
 
-    /// Resolves once the tokenizer runs at full speed on so many threads.
+    /// Takes the memory that tokenizing on so many threads needs.
     #[napi(ts_return_type = "Promise<void>")]
     pub fn warm_up(&self, threads: u32) -> AsyncTask<WarmUp> {
         AsyncTask::new(WarmUp { tokenizer: Arc::clone(&self.inner), threads: threads as usize })
@@ -52,21 +55,29 @@ impl Tokenizer {
         self.inner.fingerprint().into()
     }
 
-    /// The longest unseen text that may be tokenized on the event loop. It never shrinks.
+    /// The longest unseen text that may be tokenized on the event loop.
     #[napi(getter)]
     pub fn inline_length(&self) -> u32 {
-        self.inner.inline_units().try_into().unwrap_or(u32::MAX)
+        self.inner.bytes_per_millisecond().try_into().unwrap_or(u32::MAX)
     }
 
-    /// The function encodes on the calling thread. Special tokens are ordinary text unless `parseSpecials` is set.
-    #[napi(ts_return_type = "(text: string, parseSpecials?: boolean) => Uint32Array")]
-    pub fn bind_encode<'env>(&self, env: &'env Env) -> Result<Bound<'env>> {
+    /// The function encodes a text of at most `inlineLength` on the calling thread, with special tokens as ordinary text.
+    /// It writes the ids that fit into `ids` and gives how many there are, since making an array here would take a fifth
+    /// of the time of a message.
+    #[napi(ts_return_type = "(text: string) => number")]
+    pub fn bind_encode<'env>(&self, env: &'env Env, ids: Uint32Array) -> Result<Bound<'env>> {
         let tokenizer = Arc::clone(&self.inner);
+        let buffers = RefCell::new((TextBuffer::new(tokenizer.bytes_per_millisecond()), Vec::new(), ids));
         bind(env, "encode", move |call| {
-            let text: Utf16String = call.get(0)?;
-            let parse_specials = if call.length() > 1 { call.get(1)? } else { None };
-            // A copy costs less than the finalizer of an array that Node borrows.
-            Uint32ArraySlice::copy_from(call.env, encode(&tokenizer, &text, parse_specials)?)?.into_unknown(call.env)
+            let (text, made, ids) = &mut *buffers.borrow_mut();
+            let sent: Unknown = call.get(0)?;
+            made.clear();
+            guard(|| tokenizer.encode(text.read(*call.env, sent)?, Specials::AsText, made))?;
+            // SAFETY: JavaScript reads the array only between calls, on this thread.
+            if let Some(room) = unsafe { ids.as_mut() }.get_mut(..made.len()) {
+                room.copy_from_slice(made);
+            }
+            number(made.len()).into_unknown(call.env)
         })
     }
 
@@ -92,13 +103,6 @@ impl Tokenizer {
 
 fn offsets(cuts: impl IntoIterator<Item = usize>) -> Vec<u32> {
     cuts.into_iter().map_while(|cut| cut.try_into().ok()).collect()
-}
-
-fn encode(tokenizer: &core::Tokenizer, text: &[u16], parse_specials: Option<bool>) -> Result<Vec<u32>> {
-    let specials = if parse_specials == Some(true) { Specials::Parsed } else { Specials::AsText };
-    let mut ids = Vec::new();
-    guard(|| tokenizer.encode_utf16(text, specials, &mut ids))?;
-    Ok(ids)
 }
 
 pub enum Load {
@@ -134,7 +138,10 @@ impl Task for WarmUp {
     type JsValue = ();
 
     fn compute(&mut self) -> Result<()> {
-        guard(|| self.tokenizer.warm_up(self.threads))
+        guard(|| {
+            self.tokenizer.warm_up(self.threads);
+            Ok(())
+        })
     }
 
     fn resolve(&mut self, _: Env, (): ()) -> Result<()> {
@@ -153,7 +160,10 @@ impl Task for Encode {
     type JsValue = Uint32Array;
 
     fn compute(&mut self) -> Result<Vec<u32>> {
-        encode(&self.tokenizer, &self.text, self.parse_specials)
+        let specials = if self.parse_specials == Some(true) { Specials::Parsed } else { Specials::AsText };
+        let mut ids = Vec::new();
+        guard(|| self.tokenizer.encode_utf16(&self.text, specials, &mut ids))?;
+        Ok(ids)
     }
 
     fn resolve(&mut self, _: Env, ids: Vec<u32>) -> Result<Uint32Array> {

@@ -10,6 +10,8 @@ pub enum Error {
     InvalidTemplate(String),
     #[error("the chat template refused the request: {0}")]
     Render(String),
+    #[error("the chat template refused the request: it takes too much work to render")]
+    OutOfFuel,
     #[error("invalid JSON: {0}")]
     InvalidJson(String),
     #[error("JSON is nested more than {0} deep")]
@@ -27,7 +29,7 @@ impl Error {
             Self::InvalidTokenizer(_) => "invalid_tokenizer",
             Self::Tokenize(_) => "tokenize_failed",
             Self::InvalidTemplate(_) => "invalid_template",
-            Self::Render(_) => "template_refused",
+            Self::Render(_) | Self::OutOfFuel => "template_refused",
             Self::InvalidJson(_) => "invalid_json",
             Self::TooDeep(_) | Self::TooManyTokens(_) => "limit_exceeded",
             Self::InvalidArgument(_) => "internal",

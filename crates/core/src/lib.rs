@@ -7,7 +7,7 @@ mod key;
 pub mod plan;
 pub mod template;
 pub mod tokenizer;
-mod utf16;
+pub mod utf16;
 
 pub use error::{Error, Result};
 pub use key::Key;

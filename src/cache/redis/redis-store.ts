@@ -65,6 +65,12 @@ export class RedisStore implements Store {
     )
   }
 
+  /** While Redis is down, its entries live until they expire. */
+  async remove(scope: Scope, keys: Uint8Array): Promise<void> {
+    this.#own.remove(scope, keys)
+    if (this.link.up) await this.#remove(entryNames(this.digests.ofScope(scope), keys)).catch(() => {})
+  }
+
   /** Takes time in proportion to all the keys in Redis. While Redis is down it clears this node alone, and throws. */
   async clear({ model, tenant }: Partial<Scope>): Promise<void> {
     const scope: { model?: string; tenant?: string } = {}

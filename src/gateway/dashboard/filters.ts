@@ -1,6 +1,6 @@
+import { MISS_REASONS } from '../../billing/miss-reasons.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
 import type { ApiKey } from '../../ledger/types.ts'
-import { MISS_REASONS } from '../../misses/miss-reason.ts'
 import { reasonLabel } from './reasons.ts'
 import { link, RANGES, rangeOf, type Visit } from './visit.ts'
 

@@ -1,4 +1,4 @@
-import type { MissReason } from '../../misses/miss-reason.ts'
+import type { MissReason } from '../../billing/miss-reasons.ts'
 
 /** What each miss reason means, for someone who has not read the manual. */
 export const MEANINGS: Record<MissReason, string> = {
@@ -17,6 +17,9 @@ export const MEANINGS: Record<MissReason, string> = {
   beyond_lookback: 'The stored prefix lies too far before the marker to be found.',
   expired: 'The prefix had gone unused for longer than its lifetime.',
   evicted: 'The cache was full, and had dropped the prefix.',
+  template_changed:
+    "The model's chat template rendered earlier turns anew, as when it drops their reasoning or holds the date.",
+  upstream_miss: 'The prefix had been sent before, but the engine no longer held it.',
 }
 
 /** `history_edited` gives `History edited`. */

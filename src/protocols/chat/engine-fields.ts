@@ -5,11 +5,11 @@ import { listAt, optionalObjectAt } from '../fields.ts'
 
 /** Written from the conversation, or in another spelling. */
 const REWRITTEN = `model messages tools functions function_call tool_choice parallel_tool_calls stream stream_options
-  chat_template_kwargs reasoning_effort max_completion_tokens`
+  chat_template_kwargs reasoning_effort max_completion_tokens include_reasoning`
 
 /** They replace the template or the prompt, so that the engine would see something that was not metered. */
 const PROMPT = `chat_template chat_template_content_format prompt input_ids input_embeds prompt_embeds prompt_token_ids
-  system template raw truncate_prompt_tokens truncation_side add_special_tokens lora lora_path lora_request`
+  system template raw truncate_prompt_tokens truncation_side add_special_tokens lora lora_path lora_request mm_payload`
 
 /** They steer the engine's cache or scheduling, which all tenants share, or ask for its cache counts. */
 const ENGINE = `cache_salt extra_key cache_prompt cache_control id_slot slot_id n_keep n_discard n_cache_reuse keep_alive
@@ -24,13 +24,16 @@ const LEFT_OUT = new Set(`${REWRITTEN} ${PROMPT} ${ENGINE}`.split(/\s+/))
 /** Ollama reads keys without regard to case, so `Messages` would replace `messages` there. */
 const FIELD_NAME = /^[a-z][a-z0-9_]*$/
 
+/** llama.cpp takes its own name for `n` first. */
+const CHOICE_COUNTS = ['n_cmpl', 'n']
+
 /** A Chat request keeps the fields that are not known to be unsafe, since engines have many of their own. */
 export function chatFields(conversation: Conversation): EngineFields {
   const { body } = conversation
   const request = body.value
   if (listAt(request, 'documents', []).length > 0) throw unsupported(['documents'], 'text outside the messages')
   optionalObjectAt(request, 'stream_options', [])
-  countField(conversation, 'n', 1)
+  for (const key of CHOICE_COUNTS) countField(conversation, key, 1)
 
   const fields: EngineFields = {}
   for (const key in request) {
@@ -44,6 +47,20 @@ export function chatFields(conversation: Conversation): EngineFields {
     ? 'false'
     : flagAt(request, 'parallel_tool_calls', [])?.toString()
   return fields
+}
+
+export function choicesAsked({ endpoint, body }: Conversation): number {
+  return endpoint === 'chat' ? Math.max(...CHOICE_COUNTS.map((key) => Number(body.value[key]) || 1)) : 1
+}
+
+/** vLLM's switch. The reasoning is billed all the same, so it is asked for and kept from the client here. */
+export function hidesReasoning({ endpoint, body }: Conversation): boolean {
+  return endpoint === 'chat' && body.value.include_reasoning === false
+}
+
+/** To give the log probabilities of a prompt, vLLM computes all of it again. */
+export function asksForPromptLogprobs({ endpoint, body: { value } }: Conversation): boolean {
+  return endpoint === 'chat' && (value.prompt_logprobs != null || value.echo === true)
 }
 
 /** Whether the caller uses the older `functions` form, whose reply holds one `function_call`. */

@@ -1,8 +1,7 @@
 import type { RequestBody } from '../../prompt/body.ts'
 import type { Conversation, Role } from '../../prompt/conversation.ts'
-import type { JsonObject } from '../../prompt/json.ts'
+import { isObject, type JsonObject } from '../../prompt/json.ts'
 import type { Path } from '../../prompt/path.ts'
-import type { Recollection } from '../../prompt/recollection.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
 import { Reader, requireMessages, roleOf } from '../reader.ts'
@@ -10,19 +9,39 @@ import { customArguments, customTool, functionTool } from '../tools.ts'
 
 const FUNCTION_ARGUMENTS: Path = ['function', 'arguments']
 const ARGUMENTS: Path = ['arguments']
+/** Fields of one engine or another that are passed on, and change what it makes of the messages or their media. */
+const RENDERED_FIELDS = `enable_thinking think task mm_processor_kwargs media_io_kwargs images_config video_config
+  max_dynamic_patch min_dynamic_patch use_audio_in_video doc_split_options`.split(/\s+/)
 
-export function readChat(body: RequestBody, recollection?: Recollection): Conversation {
+export function readChat(body: RequestBody): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, recollection)
+  const reader = new Reader(body, readBlock)
   requireMessages(request)
-  reader.eachTool('tools', readTool)
-  reader.eachTool('functions', readBareFunction)
+  reader.each('tools', readTool)
+  reader.each('functions', readBareFunction)
   reader.each('messages', readMessage)
+  // The later spelling wins, as it does on SGLang and Ollama.
   reader.setting('effort', request.reasoning_effort, ['reasoning_effort'])
+  for (const key of ['reasoning', 'thinking']) {
+    const options = request[key]
+    if (isObject(options)) reader.setting('effort', options.effort, [key, 'effort'])
+  }
+  readRenderedFields(reader)
   reader.setting('outputFormat', request.response_format, ['response_format'])
   reader.toolChoice('function_call')
   reader.toolChoice('tool_choice')
   return reader.finish('chat')
+}
+
+function readRenderedFields(reader: Reader): void {
+  const request = reader.body.value
+  const keys = RENDERED_FIELDS.filter((key) => request[key] != null)
+  if (keys[0])
+    reader.setting(
+      'engineFields',
+      keys.map((key) => `${key} ${reader.body.json(request[key], [key])}`),
+      [keys[0]],
+    )
 }
 
 function readTool(reader: Reader, tool: JsonObject, path: Path): void {

@@ -15,7 +15,7 @@ import {
   type ReplyWriter,
   type ToolCall,
 } from '../reply.ts'
-import { usesFunctions } from './engine-fields.ts'
+import { hidesReasoning, usesFunctions } from './engine-fields.ts'
 import { chatUsage } from './usage.ts'
 
 /** Writes Chat Completions. Finish reasons wait for `end`, so that no client sees a success before it is billed. */
@@ -25,6 +25,7 @@ export class ChatWriter implements ReplyWriter {
   readonly #findTool: (name: string) => ToolPart | undefined
   readonly #askedForUsage: boolean
   readonly #legacy: boolean
+  readonly #hidesReasoning: boolean
   readonly #begun = new Set<Choice>()
   readonly #inputs = new Map<ToolCall, CustomInput>()
   /** What every chunk opens with, and what only the next one adds. */
@@ -37,6 +38,7 @@ export class ChatWriter implements ReplyWriter {
     this.#findTool = toolFinder(context.conversation)
     this.#askedForUsage = isObject(options) && options.include_usage === true
     this.#legacy = usesFunctions(context.conversation)
+    this.#hidesReasoning = hidesReasoning(context.conversation)
   }
 
   whole({ choices, extras }: Reply, tokens: TokenCounts): string {
@@ -65,7 +67,8 @@ export class ChatWriter implements ReplyWriter {
   }
 
   delta(delta: Delta): string {
-    const { choice, reasoning, text, refusal, calls, extras } = delta
+    const { choice, text, refusal, calls, extras } = delta
+    const reasoning = this.#hidesReasoning ? '' : delta.reasoning
     const opening = this.#begun.has(choice) ? '' : this.#begin(choice)
     if (!reasoning && !text && !refusal && calls.length + delta.logprobs.length === 0 && !extras) return opening
     const written: JsonObject = text ? { content: text } : {}
@@ -125,7 +128,7 @@ export class ChatWriter implements ReplyWriter {
   #message({ text, reasoning, refusal, calls }: Choice): JsonObject {
     const content = text || (calls.length > 0 || refusal ? null : '')
     const message: JsonObject = { role: 'assistant', content, refusal: refusal || null, annotations: [] }
-    if (reasoning) message.reasoning_content = message.reasoning = reasoning
+    if (reasoning && !this.#hidesReasoning) message.reasoning_content = message.reasoning = reasoning
     if (calls.length === 0) return message
     const written = calls.map(({ id, name, arguments: sent }) =>
       this.#findTool(name)?.custom

@@ -2,7 +2,6 @@ import type { RequestBody } from '../../prompt/body.ts'
 import type { Conversation, MediaSource, Role } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject, stringify } from '../../prompt/json.ts'
 import type { Path } from '../../prompt/path.ts'
-import type { Recollection } from '../../prompt/recollection.ts'
 import { objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { urlSource } from '../media.ts'
 import { Reader, requireMessages, roleOf } from '../reader.ts'
@@ -10,13 +9,13 @@ import { functionTool } from '../tools.ts'
 
 const INPUT: Path = ['input']
 
-export function readMessages(body: RequestBody, recollection?: Recollection): Conversation {
+export function readMessages(body: RequestBody): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, recollection)
+  const reader = new Reader(body, readBlock)
   requireMessages(request)
   if (isObject(request.thread) && request.thread.previous_message_id != null) reader.history('thread')
-  reader.eachTool('tools', readTool)
-  reader.eachTool('mcp_servers', readHostedTool)
+  reader.each('tools', readTool)
+  reader.each('mcp_servers', readHostedTool)
   reader.content('system', request, 'system', [])
   reader.each('messages', readMessage)
 

@@ -2,7 +2,6 @@ import type { RequestBody } from '../../prompt/body.ts'
 import type { Conversation, Role, ToolPart } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { invalid, type Path } from '../../prompt/path.ts'
-import type { Recollection } from '../../prompt/recollection.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
 import { Reader, roleOf } from '../reader.ts'
@@ -11,11 +10,11 @@ import { customArguments, customTool, functionTool, namespacedName } from '../to
 const HISTORY_KEYS = ['previous_response_id', 'conversation', 'prompt']
 const ARGUMENTS: Path = ['arguments']
 
-export function readResponses(body: RequestBody, recollection?: Recollection): Conversation {
+export function readResponses(body: RequestBody): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, recollection)
+  const reader = new Reader(body, readBlock)
   for (const key of HISTORY_KEYS) reader.history(key)
-  reader.eachTool('tools', readTool)
+  reader.each('tools', readTool)
   reader.text('system', textAt(request, 'instructions', []), ['instructions'])
 
   const { input } = request

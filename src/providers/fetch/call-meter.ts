@@ -3,6 +3,7 @@ import type { MeteredCall } from '../../meter/call.ts'
 import type { CacheMeter } from '../../meter/meter.ts'
 import { ANY_MODEL } from '../../meter/models.ts'
 import type { MissFinder } from '../../misses/finder.ts'
+import { RequestBody } from '../../prompt/body.ts'
 import type { Endpoint } from '../../prompt/conversation.ts'
 import { NOTHING_REPORTED, readUsage } from '../../protocols/usage.ts'
 import { type ListPrices, loadListPrices } from '../list-prices.ts'
@@ -51,7 +52,7 @@ export class CallMeter {
     this.#opening ??= this.#open()
     const { meter } = await this.#opening
     this.#url = url
-    return meter.begin({ endpoint, body: request, tenant, at })
+    return meter.begin({ endpoint, body: RequestBody.from(request), tenant, at })
   }
 
   async settle(
@@ -60,20 +61,22 @@ export class CallMeter {
     report: (fault: unknown) => void,
   ): Promise<{ receipt: Receipt; details: CallDetails }> {
     const { model } = call.context
+    const { meter, prices } = await (this.#opening as Promise<{ meter: CacheMeter; prices: ListPrices }>)
     const reported = orReport(() => readUsage(reply.usage), report) ?? NOTHING_REPORTED
     const guessed = !reply.final || reported.output === null
     const output = guessed ? Math.max(reported.output ?? 0, await countOutput(call, reply)) : reported.output
     const receipt = await call.settleWith({ ...reported, output }, guessed)
 
     const listed = model.configuredAs === ANY_MODEL && !this.#options.models?.[ANY_MODEL]?.price
-    const assumed = listed ? ((await this.#opening)?.prices.assumption(model.name) ?? null) : null
-    const withheld = receipt.predicted.cacheRead > 0 && receipt.reported.cacheRead === 0
-    const reason = withheld ? 'provider_miss' : receipt.missReason
+    const assumed = listed ? prices.assumption(model.name) : null
+    const reason =
+      receipt.missReason === 'upstream_miss' && receipt.reported.cacheRead === 0 ? 'provider_miss' : receipt.missReason
     // Loaded here, so that importing the library does not wait for it.
     const finder =
       this.#finder ?? new (await import('../../misses/finder.ts')).MissFinder(Math.floor(this.#maxBytes / 2))
     this.#finder = finder
-    const misses = orReport(() => finder.add(call.context, receipt).misses, report) ?? []
+    const itemized = await meter.itemize(call)
+    const misses = orReport(() => finder.add(itemized, receipt).misses, report) ?? []
     // The finder keeps the receipt, and a callback may change its own.
     return { receipt: structuredClone(receipt), details: { reason, misses, assumed } }
   }

@@ -1,9 +1,9 @@
 import * as v from 'valibot'
+import type { MissReason } from '../../billing/miss-reasons.ts'
 import type { Receipt } from '../../billing/receipt.ts'
 import type { MeterOptions } from '../../meter/options.ts'
 import { checkSettings, meterEntries, modelEntries, nonEmptyText } from '../../meter/schema.ts'
 import type { Miss } from '../../misses/miss.ts'
-import type { MissReason } from '../../misses/miss-reason.ts'
 import type { Assumption } from '../list-prices.ts'
 
 /** What `meterFetch` knows of a call beyond its receipt. */

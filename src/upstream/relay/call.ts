@@ -1,22 +1,31 @@
+import type { CachedFrom } from '../../billing/counts.ts'
 import type { Receipt } from '../../billing/receipt.ts'
 import type { CacheKeys } from '../../cache/cache-keys.ts'
-import type { Model } from '../../meter/models.ts'
+import type { Policy } from '../../cache/policy.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
-import type { TokenCounts } from '../../prompt/counts.ts'
+import type { ReportedCounts, TokenCounts } from '../../prompt/counts.ts'
+import type { LoadedTokenizer } from '../../tokenizer/index.ts'
+import type { EngineProfile } from '../profile.ts'
 
-/** What forwarding needs of a `MeteredCall`, which imports this folder for its own methods. */
+/** What relaying needs of the meter's call. */
 export interface ForwardedCall {
   readonly id: string
-  readonly cacheSalt: string
+  readonly promptTokens: number
+  readonly settled: boolean
   readonly context: {
     readonly at: number
     readonly conversation: Conversation
-    readonly model: Model
     readonly cacheKeys: CacheKeys
+    readonly model: {
+      readonly policy: Policy
+      readonly cachedFrom: CachedFrom
+      readonly tokenizer: LoadedTokenizer
+      readonly engine: EngineProfile
+    }
   }
-  forwarded: boolean
   commit(): Promise<void>
   predictUsage(input: number): Promise<TokenCounts | undefined>
-  settle(usage: object | null, options: { estimated: boolean }): Promise<Receipt>
+  settle(): Promise<Receipt>
+  settleWith(reported: Readonly<ReportedCounts>, estimated: boolean, answered: boolean): Promise<Receipt>
   abort(): void
 }

@@ -13,7 +13,7 @@ import { ReplyReader } from '../reply/reader.ts'
 import { StreamReader } from '../reply/stream-reader.ts'
 import type { ForwardedCall } from './call.ts'
 import { Outbox, type ReplyStream } from './outbox.ts'
-import { settleReply } from './settle.ts'
+import { type Progress, settleReply } from './settle.ts'
 import { type EngineReply, type Source, sourceOf } from './source.ts'
 import { CLIENT_LEFT, clientLeft, drain, transportError } from './transport.ts'
 
@@ -40,6 +40,14 @@ export interface RelayOptions {
   onEnd?: ((outcome: RelayOutcome) => void) | undefined
 }
 
+/** What the gateway's own transport adds. */
+export interface RawRelayOptions extends RelayOptions {
+  /** Told the listener to call when the client leaves, where `signal` has no events. */
+  watchClient?: ((listener: () => void) => void) | undefined
+  /** Closes the connection to the engine, whether or not its reply has begun. */
+  hangUp?: (() => void) | undefined
+}
+
 /** A reply for the client, before any server's own type is made of it. */
 export interface RawReply extends Omit<PlainReply, 'body'> {
   readonly body: string | ReplyStream
@@ -47,20 +55,26 @@ export interface RawReply extends Omit<PlainReply, 'body'> {
 
 const WRITERS = { chat: ChatWriter, responses: ResponsesWriter, messages: MessagesWriter }
 const DEFAULT_PING_MS = 15_000
+/** An engine refuses a prompt before it works on it, so one that has been silent for this long has taken it. */
+const REFUSAL_MS = 2000
 
 /** One call, from the engine's reply to the receipt and the client's last byte. */
 export class Exchange {
   readonly #call: ForwardedCall
-  readonly #options: RelayOptions
+  readonly #options: RawRelayOptions
   readonly #reader: ReplyReader
   readonly #writer: ReplyWriter
   #source: Source | undefined
   #outbox: Outbox | undefined
-  /** Whether the engine's reply has begun. From then on the call is billed, however it ends. */
-  #begun = false
+  /** Set once the engine's reply has begun. From then on the call is billed, however it ends. */
+  #progress: Progress | undefined
   #cancelled = false
+  readonly #sentAt = performance.now()
+  #waiting: NodeJS.Timeout | undefined
+  #hungUp = false
+  #over = false
 
-  constructor(call: ForwardedCall, options: RelayOptions) {
+  constructor(call: ForwardedCall, options: RawRelayOptions) {
     const { conversation, at } = call.context
     const { previousResponseId } = options
     const created = Math.floor(at / 1000)
@@ -86,10 +100,20 @@ export class Exchange {
     })
   }
 
+  /** The engine is first given the time to refuse, since a prompt that it refuses is not billed. */
   readonly #leave = (): void => {
+    if (this.#cancelled || this.#over) return
     this.#cancelled = true
-    this.#source?.cancel()
+    const wait = this.#progress ? 0 : this.#sentAt + REFUSAL_MS - performance.now()
+    if (wait > 0) this.#waiting = setTimeout(this.#hangUp, wait)
+    else this.#hangUp()
     this.#outbox?.cancel()
+  }
+
+  readonly #hangUp = (): void => {
+    this.#hungUp = true
+    this.#source?.cancel()
+    this.#options.hangUp?.()
   }
 
   get #left(): boolean {
@@ -97,9 +121,10 @@ export class Exchange {
   }
 
   async #run(reply: EngineReply | PromiseLike<EngineReply>): Promise<PlainReply> {
-    const { signal, onResponse, onEnd } = this.#options
+    const { signal, watchClient, onResponse, onEnd } = this.#options
     const events = signal && 'addEventListener' in signal ? signal : undefined
     events?.addEventListener('abort', this.#leave)
+    watchClient?.(this.#leave)
     let error: CachemeterError | undefined
     let receipt: Receipt | undefined
     let refused = false
@@ -110,18 +135,22 @@ export class Exchange {
       this.#source = source
       refused = source.status < 200 || source.status > 299
       if (refused) throw statusError(source.status, await source.text(), source.header('retry-after'))
-      if (this.#left) throw clientLeft()
+      if (this.#left) this.#leave()
+      if (this.#hungUp) throw clientLeft()
       await this.#receive(source)
     } catch (cause) {
       this.#source?.cancel()
+      refused ||= !this.#progress && !this.#hungUp && cause instanceof CachemeterError && cause.status !== CLIENT_LEFT
       error = this.#left && !refused ? clientLeft() : transportError(cause)
     }
+    this.#over = true
+    clearTimeout(this.#waiting)
 
     const left = this.#left
     let last = ''
     try {
-      const working = !refused && (this.#source !== undefined || !neverSent)
-      if (this.#begun || (left && working)) receipt = await settleReply(this.#call, this.#reader)
+      const progress = this.#progress ?? (left && !refused && this.#wasTaken(neverSent) ? 'worked' : undefined)
+      if (progress) receipt = await settleReply(this.#call, this.#reader, progress)
       else this.#call.abort()
       if (receipt && !error) last = this.#succeed(receipt.tokens)
     } catch (cause) {
@@ -144,6 +173,15 @@ export class Exchange {
     return { status: 200, headers: { 'content-type': 'application/json' }, body: last }
   }
 
+  /** Whether the engine was at work on a prompt whose client left before any answer. */
+  #wasTaken(neverSent: boolean): boolean {
+    const { promptTokens, context } = this.#call
+    if (promptTokens > (context.model.engine.contextTokens ?? Infinity)) return false
+    return (
+      this.#source !== undefined || (!neverSent && (this.#hungUp || performance.now() - this.#sentAt >= REFUSAL_MS))
+    )
+  }
+
   #succeed(tokens: TokenCounts): string {
     const reply: Reply = isWarmUp(this.#call.context.conversation)
       ? { choices: [{ ...emptyChoice(0), finish: 'length' }], extras: undefined }
@@ -158,8 +196,8 @@ export class Exchange {
     else {
       const deltas = this.#reader.read(await source.text())
       this.#reader.checkWhole()
-      if (this.#outbox) await this.#send(deltas)
-      this.#begun = true
+      if (this.#outbox || this.#left) await this.#send(deltas)
+      this.#progress = 'served'
     }
   }
 
@@ -173,7 +211,7 @@ export class Exchange {
       } catch (cause) {
         broken = cause
       }
-      if (this.#left) throw clientLeft()
+      if (this.#left && (this.#progress || this.#hungUp || !bytes)) throw clientLeft()
       open = bytes !== undefined
       const deltas = bytes ? stream.feed(bytes) : stream.flush()
       if (deltas.length > 0) await this.#send(deltas)
@@ -192,10 +230,9 @@ export class Exchange {
   async #send(deltas: readonly Delta[]): Promise<void> {
     const outbox = this.#outbox
     let events = ''
-    if (!this.#begun) {
-      this.#begun = true
-      // The request will not be written again, and its text is half of what an open stream would hold.
-      this.#call.context.conversation.body.text = undefined
+    if (!this.#progress) {
+      this.#progress = this.#left ? 'answered' : 'served'
+      if (this.#left) throw clientLeft()
       await this.#call.commit()
       if (outbox) events = this.#writer.start(this.#reader, await this.#knownCounts())
     }

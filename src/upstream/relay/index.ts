@@ -1,17 +1,16 @@
 import type { ForwardedCall } from './call.ts'
-import { Exchange, type RawReply, type RelayOptions } from './exchange.ts'
+import { Exchange, type RawRelayOptions, type RawReply, type RelayOptions } from './exchange.ts'
 import type { EngineReply } from './source.ts'
 
 export type { ResponseObject } from '../../protocols/responses/response.ts'
 export type { RawReply, RelayOptions, RelayOutcome } from './exchange.ts'
 export type { ReplyStream } from './outbox.ts'
-export { type EngineOptions, type EngineRequest, engineBody, engineRequest } from './request.ts'
 export type { EngineReply, RawEngineReply } from './source.ts'
 
 type Pending = EngineReply | PromiseLike<EngineReply>
 
 /** `relay` without the cost of a `Response` and its web stream. */
-export function relayRaw(call: ForwardedCall, reply: Pending, options: RelayOptions = {}): Promise<RawReply> {
+export function relayRaw(call: ForwardedCall, reply: Pending, options: RawRelayOptions = {}): Promise<RawReply> {
   return new Exchange(call, options).relay(reply)
 }
 

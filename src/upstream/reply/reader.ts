@@ -5,6 +5,7 @@ import type { ReportedCounts } from '../../prompt/counts.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { prefillOf } from '../../prompt/messages.ts'
 import type { Path } from '../../prompt/path.ts'
+import { choicesAsked } from '../../protocols/chat/engine-fields.ts'
 import {
   type CallDelta,
   type Choice,
@@ -41,6 +42,12 @@ export class ReplyReader implements Reply {
   counts: Readonly<ReportedCounts> = NOTHING_REPORTED
   /** Whether output has come since the engine last counted it. */
   uncounted = false
+  /** Whether the latest count of the output came apart from any one choice. */
+  hasTotal = false
+  #hasTimings = false
+  /** With several choices, the count that last came with each. */
+  readonly #choiceCounts = new Map<Choice, number>()
+  #latest: Choice | undefined
   readonly #byIndex = new Map<number, { choice: Choice; assembler: CallAssembler }>()
 
   /** How many choices were asked for. */
@@ -48,7 +55,7 @@ export class ReplyReader implements Reply {
   #prefill: string
 
   constructor(conversation: Conversation) {
-    this.#expected = (conversation.endpoint === 'chat' && Number(conversation.body.value.n)) || 1
+    this.#expected = choicesAsked(conversation)
     this.#prefill = prefillOf(conversation)
   }
 
@@ -68,8 +75,24 @@ export class ReplyReader implements Reply {
     }
     const counts = countsOf(chunk)
     if (counts) this.counts = overlay(this.counts, counts)
-    if (counts?.output) this.uncounted = false
+    this.#hasTimings ||= chunk.timings != null
+    this.#latest = deltas[0]?.choice ?? this.#latest
+    if (counts?.output) {
+      this.uncounted = false
+      this.hasTotal = deltas.length !== 1
+      // llama.cpp's count is for the first choice of a whole reply, and in a stream for the one that came last.
+      const isOwn = deltas.length > 0 || this.isLlamaCpp
+      if (this.#expected > 1 && this.#latest && isOwn) this.#choiceCounts.set(this.#latest, counts.output)
+    }
     return deltas
+  }
+
+  get isLlamaCpp(): boolean {
+    return this.#hasTimings || LLAMA_BUILD.test(textOf(this.extras?.system_fingerprint))
+  }
+
+  countOf(choice: Choice): number | undefined {
+    return this.#choiceCounts.get(choice)
   }
 
   /** Whether each choice has its finish reason. */
@@ -125,7 +148,7 @@ export class ReplyReader implements Reply {
     const prefill = this.#prefill
     if (prefill === '' || text === '') return text
     this.#prefill = ''
-    const repeats = LLAMA_BUILD.test(textOf(this.extras?.system_fingerprint)) && text.startsWith(prefill)
+    const repeats = this.isLlamaCpp && text.startsWith(prefill)
     return repeats ? text.slice(prefill.length) : text
   }
 

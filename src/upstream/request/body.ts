@@ -1,20 +1,43 @@
 import type { Conversation, Endpoint } from '../../prompt/conversation.ts'
 import { jsonObject, stringify } from '../../prompt/json.ts'
-import {
-  engineMessages,
-  engineTools,
-  isPrefill,
-  type LaterSystem,
-  type Literal,
-  templateKwargs,
-} from '../../prompt/messages.ts'
+import { isPrefill } from '../../prompt/messages.ts'
 import { invalid } from '../../prompt/path.ts'
 import { chatFields } from '../../protocols/chat/engine-fields.ts'
 import { type EngineFields, flagAt, isWarmUp } from '../../protocols/engine-fields.ts'
 import { messagesFields } from '../../protocols/messages/engine-fields.ts'
+import { LIST_KEYS } from '../../protocols/read.ts'
 import { responsesFields } from '../../protocols/responses/engine-fields.ts'
-import { checkForwardable } from './forwardable.ts'
-import { writeMessages } from './messages.ts'
+import type { EngineProfile } from '../profile.ts'
+import { type EnginePrompt, requestChunks } from './engine-prompt.ts'
+import { type TagPlaces, withTag } from './tenant-tag.ts'
+
+export interface EngineOptions {
+  /** The engine's name for the model. Left out: the caller's. */
+  model?: string | undefined
+  /**
+   * True says that the engine honours `cache_salt`, so that tenants need no tag. False is for a host that refuses fields
+   * it does not know, such as that one. Left out: both the salt and the tag are sent.
+   */
+  cacheSalt?: boolean | undefined
+}
+
+/** A Chat Completions request. */
+export interface EngineRequest {
+  model: string
+  messages: Record<string, unknown>[]
+  tools?: Record<string, unknown>[]
+  stream?: true
+  cache_salt?: string
+  [field: string]: unknown
+}
+
+export interface BodyOptions {
+  readonly model: string
+  readonly engine: EngineProfile
+  /** Left out for a host that refuses fields it does not know. */
+  readonly cacheSalt?: string | undefined
+  readonly tag?: { readonly text: string; readonly places: TagPlaces } | undefined
+}
 
 const FIELDS: Record<Endpoint, (conversation: Conversation) => EngineFields> = {
   chat: chatFields,
@@ -23,46 +46,41 @@ const FIELDS: Record<Endpoint, (conversation: Conversation) => EngineFields> = {
 }
 
 const FINAL_USAGE = ',"stream":true,"stream_options":{"include_usage":true}'
-/** vLLM and SGLang know the first switch, and llama.cpp the second. */
+/** So that a stream that is cut has the engine's counts. vLLM and SGLang know the first switch, and llama.cpp the second. */
 const RUNNING_USAGE =
   ',"stream":true,"stream_options":{"include_usage":true,"continuous_usage_stats":true},"timings_per_token":true'
 
-export interface EngineRequestOptions {
-  /** The engine's name for the model. */
-  readonly model: string
-  readonly laterSystem: LaterSystem
-  readonly cacheSalt?: string | undefined
-  /** Asks for the prompt's count from the first chunk on. */
-  readonly runningUsage?: boolean | undefined
-  readonly literal?: Literal | undefined
+/**
+ * The Chat Completions request for a conversation from any endpoint, in pieces that are not copied. It is written from
+ * what was read, so a key that the body held twice reaches the engine once, with the value that was metered.
+ */
+export function bodyChunks(conversation: Conversation, prompt: EnginePrompt, options: BodyOptions): Buffer[] {
+  if (prompt.system.length + prompt.messages.length === 0) {
+    throw invalid([LIST_KEYS[conversation.endpoint]], 'must hold a message')
+  }
+  const { tag } = options
+  const { messages, tools } = tag
+    ? withTag(prompt, tag.text, tag.places)
+    : { messages: [prompt.system, ...prompt.messages.from(0)], tools: [prompt.tools] }
+  const closing = otherMembers(conversation, prompt.tools.length > 0, options)
+  return requestChunks(`"model":${stringify(options.model)},`, messages, tools, closing)
 }
 
-/**
- * The JSON of the Chat Completions request for a conversation from any endpoint. It is written from what was read,
- * never passed on whole, so a key that the body held twice reaches the engine once, with the value that was metered.
- */
-export function engineRequestJson(conversation: Conversation, options: EngineRequestOptions): string {
-  checkForwardable(conversation)
-  const messages = engineMessages(conversation, options.laterSystem)
-  if (messages.length === 0) {
-    throw invalid([conversation.endpoint === 'responses' ? 'input' : 'messages'], 'must hold a message')
-  }
+function otherMembers(conversation: Conversation, hasTools: boolean, { engine, cacheSalt }: BodyOptions): string {
   const streams = flagAt(conversation.body.value, 'stream', [])
-  const { literal = stringify } = options
-  const tools = engineTools(conversation, literal)
-  const kwargs = jsonObject(templateKwargs(conversation))
-
   const fields = FIELDS[conversation.endpoint](conversation)
-  if (tools === undefined) fields.parallel_tool_calls = undefined
+  if (!hasTools) fields.parallel_tool_calls = undefined
   if (isWarmUp(conversation)) fields.max_tokens = '1'
-  if (isPrefill(conversation)) Object.assign(fields, { add_generation_prompt: 'false', continue_final_message: 'true' })
+  if (isPrefill(conversation)) {
+    // vLLM refuses to continue a message without this, and SGLang with it.
+    fields.add_generation_prompt = engine.kind === 'sglang' ? undefined : 'false'
+    fields.continue_final_message = 'true'
+  }
   fields.reasoning_effort = conversation.settings.effort?.json
-  if (kwargs !== '{}') fields.chat_template_kwargs = kwargs
-  if (options.cacheSalt !== undefined) fields.cache_salt = stringify(options.cacheSalt)
+  if (conversation.templateKwargs) fields.chat_template_kwargs = jsonObject(conversation.templateKwargs)
+  if (cacheSalt !== undefined) fields.cache_salt = `"${cacheSalt}"`
 
-  let json = `{"model":${stringify(options.model)},"messages":${writeMessages(messages, literal)}`
-  if (tools !== undefined) json += `,"tools":${tools}`
+  let json = ''
   for (const key in fields) if (fields[key] !== undefined) json += `,"${key}":${fields[key]}`
-  if (streams) json += options.runningUsage ? RUNNING_USAGE : FINAL_USAGE
-  return `${json}}`
+  return streams ? json + (cacheSalt === undefined ? FINAL_USAGE : RUNNING_USAGE) : json
 }

@@ -1,4 +1,4 @@
-import type { Conversation, OtherPart, Part } from '../../prompt/conversation.ts'
+import { type Conversation, isMedia, type Part } from '../../prompt/conversation.ts'
 import { TOOL_REFERENCE } from '../../prompt/messages.ts'
 import { unsupported } from '../../prompt/path.ts'
 import { unknownHistory, WireError } from '../../protocols/errors.ts'
@@ -27,24 +27,25 @@ export function checkForwardable(conversation: Conversation): void {
     if (tool.path[0] === 'mcp_servers') throw unsupported(tool.path, 'a remote MCP server')
     if (REQUIRED_TOOL.test(tool.type)) throw unsupported(tool.path, `a tool of type ${tool.type}`)
   }
-  for (const part of conversation.system) checkPart(conversation, part)
-  for (const part of conversation.messages) checkPart(conversation, part)
+  const refused = firstRefused(conversation)
+  if (refused) throw refusal(conversation, refused)
 }
 
-function checkPart(conversation: Conversation, part: Part): void {
-  if (part.kind === 'other') checkOther(conversation, part)
-  else if (part.kind === 'file') throw unsupported(part.path, 'a file or PDF document')
-  else if ((part.kind === 'image' || part.kind === 'audio') && part.source.type === 'id') {
-    throw unsupported(part.path, `${part.kind} given by id`)
+/** The first part that no engine can be given. */
+export function firstRefused({ endpoint, system, messages }: Conversation): Part | undefined {
+  const isRefused = (part: Part): boolean => {
+    if (isMedia(part)) return part.kind === 'file' || part.source.type === 'id'
+    // A Chat content block may be one that this engine knows, such as `video_url`.
+    return part.kind === 'other' && part.type !== TOOL_REFERENCE && !(endpoint === 'chat' && part.path[2] === 'content')
   }
+  return system.find(isRefused) ?? messages.find(isRefused)
 }
 
-function checkOther({ endpoint }: Conversation, { type, json, path }: OtherPart): void {
-  if (type === TOOL_REFERENCE) return
-  // A Chat content block may be one that this engine knows, such as `video_url`.
-  if (endpoint === 'chat' && path[2] === 'content') return
-  if (endpoint === 'responses' && path.length === 2 && (type === 'item_reference' || type === 'untyped')) {
-    throw unknownHistory(path, JSON.parse(json).id)
+function refusal({ endpoint }: Conversation, part: Part): Error {
+  const { kind, path } = part
+  if (kind !== 'other') return unsupported(path, kind === 'file' ? 'a file or PDF document' : `${kind} given by id`)
+  if (endpoint === 'responses' && path.length === 2 && (part.type === 'item_reference' || part.type === 'untyped')) {
+    return unknownHistory(path, JSON.parse(part.json).id)
   }
-  throw unsupported(path, `content of type ${type.slice(0, 100)}`)
+  return unsupported(path, `content of type ${part.type.slice(0, 100)}`)
 }

@@ -1,55 +1,69 @@
-import type { MediaPart, OtherPart, ToolCallPart } from '../../prompt/conversation.ts'
-import { isObject, jsonObject, stringify } from '../../prompt/json.ts'
-import { canonicalArguments, type EngineMessage, type Literal, textOf } from '../../prompt/messages.ts'
+import type { Conversation, MediaPart, OtherPart, ToolCallPart, ToolPart } from '../../prompt/conversation.ts'
+import { canonicalJson, jsonObject, stringify } from '../../prompt/json.ts'
+import { type EngineMessage, isText, textOf } from '../../prompt/messages.ts'
+import { functionTools } from '../../protocols/engine-fields.ts'
 import { sourceUrl } from '../../protocols/media.ts'
+import type { EngineKind } from '../profile.ts'
 
 /** Markers are the meter's, and vLLM's `uuid` would name an entry in its cache of media, which tenants share. */
 const NOT_CONTENT = new Set(['cache_control', 'prompt_cache_breakpoint', 'uuid'])
 
-/** The JSON of the engine's `messages`. */
-export function writeMessages(messages: readonly EngineMessage[], literal: Literal): string {
-  let json = ''
-  for (const { role, first, content, reasoning, calls } of messages) {
-    json += `${json ? ',' : ''}{"role":"${role}"`
-    if (first.kind === 'tool_result') json += `,"tool_call_id":${stringify(first.callId)}`
-    if (reasoning.length > 0) {
-      // llama.cpp and SGLang read the first name, vLLM and Ollama the second.
-      const thought = literal(textOf(reasoning))
-      json += `,"reasoning_content":${thought},"reasoning":${thought}`
-    }
-    json += `,"content":${writeContent(content, literal)}`
-    json += calls.length > 0 ? `,"tool_calls":[${calls.map((call) => writeCall(call, literal)).join(',')}]}` : '}'
+export function messageJson({ role, first, content, reasoning, calls }: EngineMessage): string {
+  let json = `{"role":"${role}"`
+  if (first.kind === 'tool_result') json += `,"tool_call_id":${stringify(first.callId)}`
+  if (reasoning.length > 0) {
+    // llama.cpp and SGLang read the first name, vLLM and Ollama the second.
+    const thought = stringify(textOf(reasoning))
+    json += `,"reasoning_content":${thought},"reasoning":${thought}`
   }
-  return `[${json}]`
+  json += `,"content":${contentJson(content)}`
+  return calls.length > 0 ? `${json},"tool_calls":[${calls.map(callJson).join(',')}]}` : `${json}}`
 }
 
-function writeCall(call: ToolCallPart, literal: Literal): string {
-  const called = `{"name":${stringify(call.name)},"arguments":${literal(canonicalArguments(call))}}`
-  return `{"id":${stringify(call.id)},"type":"function","function":${called}}`
+/** Its arguments have one spelling, so that they compare by value. */
+function callJson({ id, name, arguments: sent }: ToolCallPart): string {
+  const called = `{"name":${stringify(name)},"arguments":${stringify(canonicalJson(sent) ?? sent)}}`
+  return `{"id":${stringify(id)},"type":"function","function":${called}}`
 }
 
-function writeContent(content: EngineMessage['content'], literal: Literal): string {
-  if (content.every((block) => typeof block === 'string')) return literal(textOf(content))
+function contentJson(content: EngineMessage['content']): string {
+  if (content.every(isText)) return stringify(textOf(content))
   const blocks = content.map((block) => {
-    if (typeof block === 'string') return `{"type":"text","text":${literal(block)}}`
-    return block.kind === 'other' ? writeOther(block) : writeMedia(block, literal)
+    if (isText(block)) return `{"type":"text","text":${stringify(block.text)}}`
+    return block.kind === 'other' ? otherJson(block) : mediaJson(block)
   })
   return `[${blocks.join(',')}]`
 }
 
-function writeMedia({ kind, source, block }: MediaPart, literal: Literal): string {
+function mediaJson({ kind, source, detail }: MediaPart): string {
   if (kind === 'audio' && source.type === 'base64') {
     const format = source.mediaType.replace(/^audio\//, '').replace(/^mpeg$/, 'mp3')
-    return `{"type":"input_audio","input_audio":{"data":${literal(source.data)},"format":${stringify(format)}}}`
+    return `{"type":"input_audio","input_audio":{"data":${stringify(source.data)},"format":${stringify(format)}}}`
   }
-  const { detail } = isObject(block.image_url) ? block.image_url : block
-  const setting = detail === 'low' || detail === 'high' ? `,"detail":"${detail}"` : ''
-  return `{"type":"${kind}_url","${kind}_url":{"url":${literal(sourceUrl(source))}${setting}}}`
+  const setting = detail ? `,"detail":"${detail}"` : ''
+  return `{"type":"${kind}_url","${kind}_url":{"url":${stringify(sourceUrl(source))}${setting}}}`
 }
 
-function writeOther({ json }: OtherPart): string {
+function otherJson({ json }: OtherPart): string {
   const members = Object.entries(JSON.parse(json))
   if (!members.some(([key]) => NOT_CONTENT.has(key))) return json
   const kept = members.filter(([key]) => !NOT_CONTENT.has(key))
   return jsonObject(Object.fromEntries(kept.map(([key, value]) => [key, stringify(value)])))
+}
+
+/** The function tools, between commas. With a `kind`, as that engine writes them again for its template. */
+export function toolsJson(tools: Conversation['tools'], kind?: EngineKind): string {
+  return functionTools(tools)
+    .map((tool) => toolJson(tool, kind))
+    .join(',')
+}
+
+const NO_DESCRIPTION: Partial<Record<EngineKind, string>> = { vllm: 'null', 'llama.cpp': '""' }
+
+function toolJson({ name, description, schema, strict }: ToolPart, kind: EngineKind | undefined): string {
+  const described = description ? stringify(description) : kind && NO_DESCRIPTION[kind]
+  let json = `"name":${stringify(name)}${described ? `,"description":${described}` : ''},"parameters":${schema}`
+  if (strict && kind !== 'llama.cpp') json += ',"strict":true'
+  if (!described && kind === 'sglang') json += ',"description":null'
+  return `{"type":"function","function":{${json}}}`
 }

@@ -1,7 +1,4 @@
 import { CachemeterError } from '../../errors.ts'
-import type { Call } from '../../meter/call.ts'
-import type { Meter } from '../../meter/meter.ts'
-import { createRouter, type Router } from '../../meter/router.ts'
 import type { RouteReason } from './choose.ts'
 import { Health, type HealthOptions } from './health.ts'
 import type { Route } from './replica-set.ts'
@@ -21,6 +18,11 @@ export interface Sent<R extends Reply> {
   release(): void
 }
 
+/** Chooses among the replicas that it was made for. */
+export interface CallRouter<Call> {
+  route(call: Call, options: { exclude: readonly string[] }): Promise<Route>
+}
+
 /** The engine is starting, stopping or unreachable behind its proxy. */
 const DOWN_STATUSES = new Set([502, 503])
 /** It may serve the next call, so it stays in the set: a request that crashes engines must not take them all out. */
@@ -29,14 +31,19 @@ const MAX_ATTEMPTS = 3
 const nothing = (): void => {}
 
 /** One model's engines: routes each call, and tries another replica when one fails before its reply begins. */
-export class Replicas {
+export class Replicas<Call> {
   readonly #urls: readonly string[]
-  readonly #many: { router: Router; health: Health } | undefined
+  readonly #router: CallRouter<Call> | undefined
+  readonly #health: Health
 
-  constructor(meter: Meter, urls: readonly string[], options: HealthOptions) {
+  constructor(
+    routerFor: (urls: readonly string[]) => CallRouter<Call>,
+    urls: readonly string[],
+    options: HealthOptions,
+  ) {
     this.#urls = [...new Set(urls)]
-    if (this.#urls.length === 1) return
-    this.#many = { router: createRouter(meter, { replicas: this.#urls }), health: new Health(this.#urls, options) }
+    this.#router = this.#urls.length > 1 ? routerFor(this.#urls) : undefined
+    this.#health = new Health(this.#urls, options)
   }
 
   /** The replicas that are in use: the healthy ones, or all when none is, since a health check can be wrong. */
@@ -46,7 +53,11 @@ export class Replicas {
   }
 
   isHealthy(url: string): boolean {
-    return this.#many?.health.isUp(url) ?? true
+    return this.#health.isUp(url)
+  }
+
+  suspect(url: string): void {
+    this.#health.suspect(url)
   }
 
   /** Gives the first reply that is not worth a retry, or else the last attempt's reply or error. */
@@ -55,11 +66,16 @@ export class Replicas {
     attempt: (url: string) => Promise<R>,
     signal?: { readonly aborted: boolean },
   ): Promise<Sent<R>> {
-    if (!this.#many) {
+    const [router, health] = [this.#router, this.#health]
+    if (!router) {
       const url = this.#urls[0] as string
-      return { reply: await attempt(url), url, release: nothing }
+      try {
+        return { reply: await attempt(url), url, release: nothing }
+      } catch (error) {
+        if (!signal?.aborted) health.suspect(url)
+        throw error
+      }
     }
-    const { router, health } = this.#many
     const tried: string[] = []
     for (;;) {
       const route = await router.route(call, { exclude: this.#excluded(tried) })
@@ -85,7 +101,7 @@ export class Replicas {
 
   /** Stops the health checks. Calls in progress go on. */
   close(): void {
-    this.#many?.health.close()
+    this.#health.close()
   }
 
   #excluded(tried: readonly string[]): readonly string[] {

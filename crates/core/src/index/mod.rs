@@ -143,6 +143,14 @@ impl PrefixIndex {
         }
     }
 
+    pub fn remove_keys(&mut self, keys: &[RawKey]) {
+        for &key in keys {
+            if let Some(slot) = self.table.find(Key(key)) {
+                self.remove(slot);
+            }
+        }
+    }
+
     /// Removes the entries of a model, of a tenant, of both together, or all. Takes O(entries).
     pub fn clear(&mut self, model: Option<&str>, tenant: Option<&str>) {
         if model.is_none() && tenant.is_none() {

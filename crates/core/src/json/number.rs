@@ -1,6 +1,6 @@
 /// Past these many zeros an exponent is used, so that a short number cannot spell a long one.
-const MOST_TRAILING_ZEROS: usize = 24;
-const MOST_LEADING_ZEROS: usize = 5;
+const MAX_TRAILING_ZEROS: usize = 24;
+const MAX_LEADING_ZEROS: usize = 5;
 
 /// The one spelling of a JSON number's exact value, or `None` if its exponent is absurd.
 pub fn canonical(number: &str) -> Option<String> {
@@ -18,11 +18,11 @@ pub fn canonical(number: &str) -> Option<String> {
     let length = |text: &str| i64::try_from(text.len()).ok();
     let point = i64::from(exponent.parse::<i32>().ok()?) + length(significant)? - length(fraction)?;
     let places = usize::try_from(point.unsigned_abs()).ok()?;
-    Some(if point <= 0 && places <= MOST_LEADING_ZEROS {
+    Some(if point <= 0 && places <= MAX_LEADING_ZEROS {
         format!("{sign}0.{}{digits}", "0".repeat(places))
     } else if point > 0 && places < digits.len() {
         format!("{sign}{}.{}", &digits[..places], &digits[places..])
-    } else if point > 0 && places - digits.len() <= MOST_TRAILING_ZEROS {
+    } else if point > 0 && places - digits.len() <= MAX_TRAILING_ZEROS {
         format!("{sign}{digits}{}", "0".repeat(places - digits.len()))
     } else {
         let (first, rest) = digits.split_at(1);

@@ -11,7 +11,7 @@ pub enum Form {
 
 const MARKER_KEYS: [&str; 2] = ["cache_control", "prompt_cache_breakpoint"];
 /// No prose or identifier runs this long in the base64 alphabet alone.
-const SHORTEST_PAYLOAD: usize = 256;
+const MIN_PAYLOAD: usize = 256;
 /// 128 bits.
 const DIGEST_DIGITS: usize = 32;
 
@@ -62,7 +62,7 @@ fn is_payload(key: &str, text: &str) -> bool {
     key.starts_with("encrypted_")
         || key.ends_with("signature")
         || text.starts_with("data:") && text.split_once(',').is_some_and(|(head, _)| head.ends_with(";base64"))
-        || text.len() >= SHORTEST_PAYLOAD && text.bytes().all(is_base64)
+        || text.len() >= MIN_PAYLOAD && text.bytes().all(is_base64)
 }
 
 /// Escapes just what `JSON.stringify` does.

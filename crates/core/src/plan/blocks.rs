@@ -1,84 +1,149 @@
 //! Chained block keys.
 //!
-//! A block's key is the keyed BLAKE3 hash of its parent's key and its tokens, four bytes each with the lowest first.
-//! The first block's parent is the root key. A part without tokens, which is a setting, adds its digest where it stands.
+//! A block's key is the keyed BLAKE3 hash of its tokens, four bytes each with the lowest first, then its parent's key,
+//! then each salt that stands within it. The first block's parent is the root key.
 
-use super::part::{PADDING, Part, token_bytes};
-use crate::Key;
+use bytemuck::{Pod, Zeroable};
 
-/// Takes a prompt's tokens in order, and makes the keys that it was not given.
-pub struct Blocks<'a> {
-    secret: &'a [u8; 32],
-    /// Zero for no blocks.
-    size: usize,
-    keys: Vec<Key>,
-    /// How many tokens have been added. It may lag behind `keys`.
-    position: usize,
-    /// The input of the next key so far. BLAKE3 hashes many chunks side by side only when it is given them at once.
-    open: Vec<u8>,
+use super::part::{PADDING, token_bytes};
+use super::words::{Reader, push_list};
+use crate::{Error, Key, Result};
+
+/// Twice what the largest body can spell. Only the weights of media reach it.
+const MAX_TOKENS: usize = 1 << 26;
+/// A prompt that is rewritten further back than this is hashed again from its start.
+const MAX_RECENT_TOKENS: usize = 1 << 18;
+
+/// A setting: it takes no tokens, and changes the key of every block from its position on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+struct Salt {
+    position: u32,
+    digest: Key,
 }
 
-impl<'a> Blocks<'a> {
-    /// The tokens that are added first stand at `position`, which `keys` must reach.
-    pub fn new(secret: &'a [u8; 32], size: usize, root: Key, keys: Vec<Key>, position: usize) -> Self {
-        let mut open = Vec::with_capacity(Key::BYTES + size.min(4096) * size_of::<u32>());
-        open.extend(keys.last().unwrap_or(&root).0);
-        Self { secret, size, keys, position, open }
+/// The keys of a run of tokens, and enough of its end to go on from it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blocks {
+    pub keys: Vec<Key>,
+    length: usize,
+    salts: Vec<Salt>,
+    /// The last tokens, from the start of a block.
+    recent: Vec<u32>,
+}
+
+impl Blocks {
+    pub fn tokens(&self) -> usize {
+        self.length
     }
 
-    pub fn keys(&self) -> &[Key] {
-        &self.keys
+    pub(super) fn ends_with(&self, tokens: &[u32]) -> bool {
+        self.recent.ends_with(tokens)
     }
 
-    pub fn into_keys(self) -> Vec<Key> {
-        self.keys
-    }
-
-    /// Takes the next keys as known, so that their tokens are skipped when they come.
-    pub fn adopt(&mut self, keys: &[Key]) {
-        for &key in keys {
-            self.push(key);
+    /// The first `length` tokens with the first `salts` salts. `None` if the block that is then open is not held.
+    pub(super) fn truncated(mut self, size: usize, length: usize, salts: usize) -> Option<Self> {
+        let dropped = self.length.checked_sub(length)?;
+        if size > 0 {
+            self.recent.truncate(self.recent.len().checked_sub(dropped)?);
+            self.keys.truncate(length / size);
         }
+        self.salts.truncate(salts);
+        Some(Self { length, ..self })
+    }
+
+    pub(super) fn salts_before(&self, position: usize) -> usize {
+        self.salts.partition_point(|salt| salt.position as usize <= position)
+    }
+
+    pub(super) fn write(&self, words: &mut Vec<u32>) {
+        words.push(position(self.length));
+        push_list(words, &self.keys);
+        push_list(words, &self.salts);
+        push_list(words, &self.recent);
+    }
+
+    pub(super) fn read(words: &mut Reader) -> Result<Self> {
+        Ok(Self { length: words.word()? as usize, keys: words.list()?, salts: words.list()?, recent: words.list()? })
+    }
+}
+
+/// Positions are held to [`MAX_TOKENS`].
+pub fn position(tokens: usize) -> u32 {
+    u32::try_from(tokens).unwrap_or(u32::MAX)
+}
+
+/// Takes a prompt's tokens in order, and makes the key of each block that they fill.
+pub struct BlockHasher<'a> {
+    secret: &'a [u8; 32],
+    root: Key,
+    /// Zero for no blocks.
+    size: usize,
+    blocks: Blocks,
+    /// Tokens are kept from the block in which this position stands.
+    keep_from: usize,
+}
+
+impl<'a> BlockHasher<'a> {
+    pub fn new(secret: &'a [u8; 32], root: Key, size: usize, blocks: Blocks) -> Self {
+        Self { secret, root, size, blocks, keep_from: usize::MAX }
+    }
+
+    pub fn length(&self) -> usize {
+        self.blocks.length
+    }
+
+    /// Says that the next request may rewrite the prompt from this position on.
+    pub fn keep_from(&mut self, position: usize) {
+        self.keep_from = position;
+    }
+
+    pub fn finish(mut self) -> Blocks {
+        self.drop_hashed_tokens();
+        self.blocks
     }
 
     pub fn add_tokens(&mut self, tokens: &[u32]) {
+        self.blocks.length += tokens.len();
         if self.size == 0 {
             return;
         }
-        let skipped = (self.keys.len() * self.size).saturating_sub(self.position).min(tokens.len());
-        let mut rest = &tokens[skipped..];
-        self.position += skipped;
-        while !rest.is_empty() {
-            let room = (self.keys.len() + 1) * self.size - self.position;
-            let taken;
-            (taken, rest) = rest.split_at(room.min(rest.len()));
-            self.open.extend_from_slice(token_bytes(taken));
-            self.position += taken.len();
-            if taken.len() == room {
-                self.push(blake3::keyed_hash(self.secret, &self.open).into());
+        let Blocks { keys, length, salts, recent } = &mut self.blocks;
+        recent.extend_from_slice(tokens);
+        let recent_start = *length - recent.len();
+        for start in (keys.len()..*length / self.size).map(|block| block * self.size) {
+            let mut hasher = blake3::Hasher::new_keyed(self.secret);
+            hasher.update(token_bytes(&recent[start - recent_start..][..self.size]));
+            hasher.update(&keys.last().unwrap_or(&self.root).0);
+            for salt in salts.iter().filter(|salt| (start..start + self.size).contains(&(salt.position as usize))) {
+                hasher.update(bytemuck::bytes_of(salt));
             }
+            keys.push(hasher.finalize().into());
+        }
+        if self.keep_from == usize::MAX || recent.len() > 2 * MAX_RECENT_TOKENS.max(self.size) {
+            self.drop_hashed_tokens();
         }
     }
 
-    /// Adds what follows the spelled tokens of a part that is `length` long in all.
-    pub fn end_part(&mut self, length: usize, padding: u32, digest: Key) {
+    /// Adds what follows the spelled tokens of a part that is `length` long in all. A part of no length is a salt.
+    pub fn end_part(&mut self, length: usize, padding: u32, digest: Key) -> Result<()> {
         static PADDINGS: [u32; 256] = [PADDING; 256];
+        if self.blocks.length + padding as usize > MAX_TOKENS {
+            return Err(Error::TooManyTokens(MAX_TOKENS));
+        }
         for added in (0..padding as usize).step_by(PADDINGS.len()) {
             self.add_tokens(&PADDINGS[..PADDINGS.len().min(padding as usize - added)]);
         }
-        if length == 0 && self.size > 0 {
-            self.open.extend(digest.0);
+        if length == 0 {
+            self.blocks.salts.push(Salt { position: position(self.blocks.length), digest });
         }
+        Ok(())
     }
 
-    pub fn add_part(&mut self, part: &Part) {
-        self.add_tokens(&part.tokens);
-        self.end_part(part.len(), part.padding, part.digest);
-    }
-
-    fn push(&mut self, key: Key) {
-        self.keys.push(key);
-        self.open.clear();
-        self.open.extend(key.0);
+    fn drop_hashed_tokens(&mut self) {
+        let Blocks { length, recent, .. } = &mut self.blocks;
+        let from = self.keep_from.clamp(length.saturating_sub(MAX_RECENT_TOKENS), *length);
+        let kept = *length - from + from.checked_rem(self.size).unwrap_or(0);
+        recent.drain(..recent.len().saturating_sub(kept));
     }
 }

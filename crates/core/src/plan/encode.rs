@@ -1,6 +1,6 @@
 //! Turns the records of unseen parts into tokens and digests.
 
-use super::blocks::Blocks;
+use super::blocks::BlockHasher;
 use super::parallel;
 use super::part::{Mark, Owner, Part, RESERVED, token_bytes};
 use super::record::{self, Encoding};
@@ -36,7 +36,7 @@ impl Encoded {
 }
 
 /// Encodes the next unseen part, and adds it to the blocks.
-pub type EncodeNext<'a> = dyn FnMut(&mut Blocks) -> Result<Encoded> + 'a;
+pub type EncodeNext<'a> = dyn FnMut(&mut BlockHasher) -> Result<Encoded> + 'a;
 type AppendTokens<'a> = dyn FnMut(&Text, &mut Vec<u32>) -> Result<()> + 'a;
 
 pub struct Encoder<'a> {
@@ -87,7 +87,7 @@ impl Encoder<'_> {
         record: &[u16],
         runs: &[Run],
         append: &mut AppendTokens,
-        blocks: &mut Blocks,
+        blocks: &mut BlockHasher,
     ) -> Result<Encoded> {
         let (mut tokens, mut marks) = (Vec::with_capacity(record.len() / 3 + 8), Vec::new());
         let mut hasher = blake3::Hasher::new_keyed(self.secret);
@@ -132,7 +132,7 @@ impl Encoder<'_> {
         }
         let digest = Key::from(hasher.update(&padding.to_le_bytes()).finalize());
         let encoded = Encoded { tokens, marks, padding, digest };
-        blocks.end_part(encoded.len(), padding, digest);
+        blocks.end_part(encoded.len(), padding, digest)?;
         Ok(encoded)
     }
 }

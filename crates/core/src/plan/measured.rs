@@ -1,9 +1,8 @@
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Error, Key, Result};
-
-/// Room for these spares a follow-up a second copy of its history.
-const USUAL_NEW_PARTS: usize = 8;
+use super::blocks::Blocks;
+use super::words::{Reader, push_list};
+use crate::{Key, Result};
 
 /// A part in its place in a prompt. `plan.ts` reads this layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -11,8 +10,8 @@ const USUAL_NEW_PARTS: usize = 8;
 pub struct MeasuredPart {
     /// The token position at which it ends.
     pub end: u32,
-    /// The halves of a hash of the part as sent, alike under every tokenizer but not from one planner to the next.
-    pub content_hash: [u32; 2],
+    /// A hash of the part as sent, alike under every tokenizer but not from one planner to the next.
+    pub content_hash: u32,
     /// Covers the tenant and this part alone.
     pub digest: Key,
     /// Covers the root and all parts up to this one.
@@ -23,35 +22,32 @@ pub struct MeasuredPart {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub parts: Vec<MeasuredPart>,
-    pub blocks: Vec<Key>,
+    pub blocks: Blocks,
 }
 
 impl Plan {
     pub fn tokens(&self) -> usize {
-        self.parts.last().map_or(0, |part| part.end as usize)
+        self.blocks.tokens()
     }
 
-    /// The number of parts, the parts, and the blocks.
-    pub fn to_words(&self) -> Vec<u32> {
-        let mut words = vec![u32::try_from(self.parts.len()).unwrap_or(u32::MAX)];
-        words.reserve_exact((size_of_val(&*self.parts) + size_of_val(&*self.blocks)) / size_of::<u32>());
-        words.extend_from_slice(bytemuck::cast_slice(&self.parts));
-        words.extend(self.blocks.iter().flat_map(|&key| bytemuck::cast::<Key, [u32; 4]>(key)));
-        words
+    pub fn write(&self, words: &mut Vec<u32>) {
+        push_list(words, &self.parts);
+        self.blocks.write(words);
     }
 
-    /// The first `parts` parts of the plan that [`Self::to_words`] wrote, with the blocks that they fill.
-    pub fn start_of(words: &[u32], parts: usize, block_tokens: usize) -> Result<Self> {
-        let read = || {
-            let (&count, rest) = words.split_first()?;
-            let (all_parts, all_blocks) = rest.split_at_checked(count as usize * size_of::<MeasuredPart>() / 4)?;
-            let mut start =
-                Self { parts: Vec::with_capacity(parts.min(words.len()) + USUAL_NEW_PARTS), blocks: Vec::new() };
-            start.parts.extend_from_slice(bytemuck::cast_slice(all_parts).get(..parts)?);
-            let blocks = start.tokens().checked_div(block_tokens).unwrap_or(0);
-            start.blocks = bytemuck::try_cast_slice(all_blocks).ok()?.get(..blocks)?.into();
-            Some(start)
-        };
-        read().ok_or(Error::InvalidArgument("the earlier plan is shorter than what is taken from it"))
+    /// The first `count` parts of a plan that [`Self::write`] wrote. `None` if it has dropped tokens that the next block
+    /// needs.
+    pub fn start_of(words: &[u32], count: usize, block_tokens: usize) -> Result<Option<Self>> {
+        if count == 0 {
+            return Ok(Some(Self::default()));
+        }
+        let mut words = Reader(words);
+        let (mut parts, blocks) = (words.list::<MeasuredPart>()?, Blocks::read(&mut words)?);
+        let Some(last) = parts.get(count - 1).copied() else { return Ok(None) };
+        // The settings that follow the last part stand at its end too.
+        let dropped_salts = parts[count..].iter().take_while(|part| part.end == last.end).count();
+        let salts = blocks.salts_before(last.end as usize) - dropped_salts;
+        parts.truncate(count);
+        Ok(blocks.truncated(block_tokens, last.end as usize, salts).map(|blocks| Self { parts, blocks }))
     }
 }

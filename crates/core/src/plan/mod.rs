@@ -1,8 +1,8 @@
-//! From a prompt's parts to their positions and keys, doing work only for what is new.
+//! From a prompt to its positions and keys, doing work only for what is new.
 //!
 //! A [`Draft`] first recognises the parts that are known, which takes a comparison each. [`Draft::plan`] then tokenizes
 //! and hashes the rest, on any thread. A follow-up turn can go on from the plan of the turn before, and then needs
-//! none of the history's text.
+//! none of the history's text. A [`RenderJob`] does the same for the text that a chat template makes.
 
 mod blocks;
 mod draft;
@@ -11,36 +11,38 @@ mod measured;
 mod parallel;
 mod part;
 mod record;
+mod rendered;
 mod reuse;
 mod runs;
 mod store;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::Key;
-use crate::Result;
 use crate::tokenizer::Tokenizer;
 pub use draft::Draft;
 pub use measured::{MeasuredPart, Plan};
 use part::Owner;
 pub use record::{Descriptor, RecordBuffer};
+pub use rendered::{Extent, RenderJob, Rendering};
 use store::TextStore;
 
 /// Changes whenever the same prompt would get other tokens or keys, so that no shared store gives a false hit.
-const KEY_FORMAT: &str = "cachemeter keys 1";
+const KEY_FORMAT: &str = "cachemeter keys 2";
 
-/// What a prompt's keys are rooted in, beside the secret and the key format.
-pub struct Root<'a> {
-    pub tokenizer: &'a Arc<Tokenizer>,
-    /// The model and its policy.
-    pub space: &'a str,
-    pub tenant: &'a str,
+/// What a prompt's keys are rooted in.
+#[derive(Clone)]
+pub struct Root {
+    tokenizer: Arc<Tokenizer>,
+    owner: Owner,
+    key: Key,
     /// Zero for no blocks.
-    pub block_tokens: usize,
+    block_tokens: usize,
 }
 
 pub struct Planner {
@@ -55,41 +57,13 @@ impl Planner {
         Arc::new(Self { secret, max_threads, store: Mutex::new(TextStore::new(max_bytes)) })
     }
 
-    /// Reads a prompt: `next_part` fills the buffer with each part in turn, and says false when there is none left.
-    ///
-    /// The parts follow those of `start`, which an earlier plan with the same root began with. `None`, which an empty
-    /// `start` never gives, says that too little of it is still held to go on from it.
-    pub fn draft(
-        self: &Arc<Self>,
-        root: &Root,
-        start: Plan,
-        buffer: &mut RecordBuffer,
-        next_part: impl FnMut(&mut RecordBuffer) -> Result<bool>,
-    ) -> Result<Option<Draft>> {
-        let fingerprint = root.tokenizer.fingerprint();
-        let size = (root.block_tokens as u64).to_le_bytes();
-        let owner = Owner { tenant: self.tenant_key(root.tenant), tokenizer: blake3::Hash::from(fingerprint).into() };
-        let key = Key::of_fields(&self.secret, &[&fingerprint, &size, root.space.as_bytes(), &owner.tenant.0]);
-        let mut draft = Draft::new(Arc::clone(self), root, owner, key);
-        if !draft.follow(start) {
-            return Ok(None);
-        }
-        let read = draft.read(buffer, next_part);
-        buffer.trim();
-        read.map(|()| Some(draft))
-    }
-
-    /// The number of tokens in a rendered template. Its pieces between special tokens go through the store.
-    pub fn count(self: &Arc<Self>, tokenizer: &Arc<Tokenizer>, tenant: &str, rendered: &str) -> Result<usize> {
-        let mut ends = tokenizer.special_cuts(rendered).into_iter().chain([rendered.len()]);
-        let mut start = 0;
-        let root = Root { tokenizer, space: "", tenant, block_tokens: 0 };
-        let draft = self.draft(&root, Plan::default(), &mut RecordBuffer::default(), |buffer| {
-            let Some(end) = ends.next() else { return Ok(false) };
-            buffer.push_field(Descriptor::RENDERED, &rendered[std::mem::replace(&mut start, end)..end])?;
-            Ok(true)
-        })?;
-        Ok(draft.map(Draft::plan).transpose()?.map_or(0, |plan| plan.tokens()))
+    /// `space` names the model and its policy.
+    pub fn root(&self, tokenizer: &Arc<Tokenizer>, space: &str, tenant: &str, block_tokens: usize) -> Root {
+        let fingerprint = tokenizer.fingerprint();
+        let size = (block_tokens as u64).to_le_bytes();
+        let owner = Owner { tenant: self.tenant_key(tenant), tokenizer: blake3::Hash::from(fingerprint).into() };
+        let key = Key::of_fields(&self.secret, &[&fingerprint, &size, space.as_bytes(), &owner.tenant.0]);
+        Root { tokenizer: Arc::clone(tokenizer), owner, key, block_tokens }
     }
 
     /// Drops a tenant's tokenized text, or everyone's.
@@ -103,5 +77,13 @@ impl Planner {
 
     fn tenant_key(&self, tenant: &str) -> Key {
         blake3::keyed_hash(&self.secret, tenant.as_bytes()).into()
+    }
+
+    /// The extra byte keeps it apart from any block's key, whose input is a whole number of words.
+    fn chain(&self, prefix: Key, digest: Key) -> Key {
+        let mut input = [0; 2 * Key::BYTES + 1];
+        input[..Key::BYTES].copy_from_slice(&prefix.0);
+        input[Key::BYTES..2 * Key::BYTES].copy_from_slice(&digest.0);
+        blake3::keyed_hash(&self.secret, &input).into()
     }
 }

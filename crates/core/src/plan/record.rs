@@ -8,7 +8,7 @@ use crate::{Error, Result};
 /// The descriptor and the length, each as two units.
 const HEADER_UNITS: usize = 4;
 /// A longer record takes the buffer with it.
-const MOST_KEPT_UNITS: usize = 1 << 19;
+const MAX_KEPT_UNITS: usize = 1 << 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -32,6 +32,11 @@ pub struct Descriptor(pub u32);
 impl Descriptor {
     const LAST: u32 = 1 << 3;
     pub(super) const RENDERED: Self = Self(Self::LAST | 5);
+    pub(super) const SALT: Self = Self(Self::LAST | 4);
+
+    pub(super) fn media(weight: u32) -> Self {
+        Self(Self::LAST | 3 | weight.min((1 << 20) - 1) << 12)
+    }
 
     pub fn ends_part(self) -> bool {
         self.0 & Self::LAST != 0
@@ -98,7 +103,7 @@ impl RecordBuffer {
 
     /// The record, to keep. A large one takes the buffer with it and is not copied.
     pub(super) fn take(&mut self) -> Box<[u16]> {
-        if self.units.len() <= MOST_KEPT_UNITS { self.record().into() } else { std::mem::take(&mut self.units).into() }
+        if self.units.len() <= MAX_KEPT_UNITS { self.record().into() } else { std::mem::take(&mut self.units).into() }
     }
 
     pub fn clear(&mut self) {
@@ -107,7 +112,7 @@ impl RecordBuffer {
 
     /// Gives back the memory that a large part took.
     pub fn trim(&mut self) {
-        if self.units.capacity() > 2 * MOST_KEPT_UNITS {
+        if self.units.capacity() > 2 * MAX_KEPT_UNITS {
             *self = Self::default();
         }
     }

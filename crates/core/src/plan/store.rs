@@ -1,4 +1,4 @@
-//! What has been tokenized and hashed already. Losing any of it costs time and never changes a result.
+//! What has been tokenized already. Losing any of it costs time and never changes a result.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -6,30 +6,11 @@ use std::sync::Arc;
 use ahash::RandomState;
 use hashlink::LruCache;
 
-use super::MeasuredPart;
 use super::part::{Owner, Part};
 use crate::Key;
 
 /// How much of each end of a long field finds an earlier field like it.
 const END_UNITS: usize = 128;
-
-/// What followed a prefix last time. It lets an unchanged history be compared instead of hashed.
-pub struct Link {
-    pub part_hash: u64,
-    pub part_digest: Key,
-    /// The key of the prefix with that part.
-    pub next: Key,
-    /// The keys of the blocks that end within that part.
-    pub blocks: Box<[Key]>,
-}
-
-impl Link {
-    const OVERHEAD_BYTES: usize = size_of::<Key>() + size_of::<Self>() + 16 + 2 * 24 + 40;
-
-    fn bytes(&self) -> usize {
-        Self::OVERHEAD_BYTES + size_of_val(&*self.blocks)
-    }
-}
 
 /// A least-recently-used map that is bounded in bytes.
 struct Bounded<K, V> {
@@ -68,7 +49,6 @@ impl<K: Eq + Hash, V> Bounded<K, V> {
 pub struct TextStore {
     hasher: RandomState,
     parts: Bounded<u64, Arc<Part>>,
-    links: Bounded<Key, Link>,
     /// From the hash of either end of a long field to its part's hash.
     ends: Bounded<u64, u64>,
 }
@@ -78,14 +58,13 @@ impl TextStore {
         let share = max_bytes / 32;
         Self {
             hasher: RandomState::new(),
-            parts: Bounded::new(26 * share, |part| part.bytes()),
-            links: Bounded::new(5 * share, Link::bytes),
+            parts: Bounded::new(31 * share, |part| part.bytes()),
             ends: Bounded::new(share, |_| 96),
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.parts.bytes + self.links.bytes + self.ends.bytes
+        self.parts.bytes + self.ends.bytes
     }
 
     pub fn hash(&self, owner: &Owner, units: &[u16]) -> u64 {
@@ -97,19 +76,6 @@ impl TextStore {
 
     pub fn find(&mut self, hash: u64, owner: &Owner, record: &[u16]) -> Option<Arc<Part>> {
         self.parts.map.get(&hash).filter(|part| part.is(owner, record)).cloned()
-    }
-
-    /// The tokens of a part of an earlier plan. Its digest decides that they are the same.
-    pub fn find_measured(&mut self, owner: &Owner, measured: &MeasuredPart) -> Option<Arc<Part>> {
-        let part = self.parts.map.get(&owner.store_hash(measured.content_hash))?;
-        (part.digest == measured.digest).then(|| Arc::clone(part))
-    }
-
-    /// The part and its link, if `record` is what followed `prefix` last time.
-    pub fn follow(&mut self, prefix: Key, owner: &Owner, record: &[u16]) -> Option<(&Arc<Part>, &Link)> {
-        let link = self.links.map.get(&prefix)?;
-        let part = self.parts.map.get(&link.part_hash)?;
-        (part.digest == link.part_digest && part.is(owner, record)).then_some((part, link))
     }
 
     /// An earlier part whose last field begins or ends as `field` does, and has marks to take tokens from.
@@ -129,15 +95,10 @@ impl TextStore {
         self.parts.insert(part.hash, part);
     }
 
-    pub fn add_link(&mut self, prefix: Key, link: Link) {
-        self.links.insert(prefix, link);
-    }
-
-    /// Drops a tenant's text, or everything. Links hold only hashes, and are harmless without their parts.
+    /// Drops a tenant's text, or everything. `ends` holds only hashes, which are harmless without their parts.
     pub fn forget(&mut self, tenant: Option<Key>) {
         self.parts.retain(|part| tenant.is_some_and(|tenant| part.owner.tenant != tenant));
         if tenant.is_none() {
-            self.links.retain(|_| false);
             self.ends.retain(|_| false);
         }
     }

@@ -9,19 +9,19 @@ use crate::tokenizer::Specials;
 static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Arc::new(Tokenizer::embedded().unwrap()));
 const TEXT: Descriptor = Descriptor(1 << 3);
 
-fn draft_after(planner: &Arc<Planner>, root: &Root, start: Plan, texts: &[String]) -> Option<Draft> {
-    let mut texts = texts[start.parts.len()..].iter();
-    let next =
-        |buffer: &mut RecordBuffer| Ok(texts.next().map(|text| buffer.push_field(TEXT, text)).transpose()?.is_some());
-    planner.draft(root, start, &mut RecordBuffer::default(), next).unwrap()
-}
-
-fn root(tenant: &str, block_tokens: usize) -> Root<'_> {
-    Root { tokenizer: &TOKENIZER, space: "model", tenant, block_tokens }
+fn draft_after(planner: &Arc<Planner>, tenant: &str, block_tokens: usize, start: Plan, texts: &[String]) -> Draft {
+    let known = start.parts.len();
+    let mut draft = Draft::new(planner, planner.root(&TOKENIZER, "model", tenant, block_tokens), start);
+    let mut buffer = RecordBuffer::default();
+    for text in &texts[known..] {
+        buffer.push_field(TEXT, text).unwrap();
+        draft.add(&mut buffer);
+    }
+    draft
 }
 
 fn draft(planner: &Arc<Planner>, tenant: &str, block_tokens: usize, texts: &[String]) -> Draft {
-    draft_after(planner, &root(tenant, block_tokens), Plan::default(), texts).unwrap()
+    draft_after(planner, tenant, block_tokens, Plan::default(), texts)
 }
 
 fn plain_blocks(planner: &Planner, size: usize, texts: &[String]) -> (usize, Vec<Key>) {
@@ -80,10 +80,10 @@ fn a_warm_planner_agrees_with_the_plain_way() {
         let mut texts = vec![random.text(9000)];
         for _ in 0..120 {
             random.change(&mut texts);
-            let plan = draft(&planner, "t", block_tokens, &texts).plan().unwrap();
+            let plan = draft(&planner, "t", block_tokens, &texts).plan(0).unwrap();
             let (length, blocks) = plain_blocks(&planner, block_tokens, &texts);
-            assert_eq!((plan.tokens(), &plan.blocks), (length, &blocks));
-            let cold = draft(&Planner::new("secret", 0, 1), "t", block_tokens, &texts).plan().unwrap();
+            assert_eq!((plan.tokens(), &plan.blocks.keys), (length, &blocks));
+            let cold = draft(&Planner::new("secret", 0, 1), "t", block_tokens, &texts).plan(0).unwrap();
             let keys = |plan: Plan| plan.parts.into_iter().map(|part| (part.end, part.digest, part.prefix));
             assert!(keys(plan).eq(keys(cold)));
             assert!(planner.bytes() <= max_bytes);
@@ -92,49 +92,42 @@ fn a_warm_planner_agrees_with_the_plain_way() {
 }
 
 #[test]
-fn going_on_from_any_part_gives_the_same_plan_or_says_that_it_cannot() {
+fn going_on_from_a_part_gives_the_same_plan_or_says_that_it_cannot() {
     let mut random = Random(blake3::Hasher::new().update(&[8]).finalize_xof());
     let texts: Vec<_> = (0..60).map(|part| random.text([0, 1, 3, 40, 300][part % 5])).collect();
     for block_tokens in [0, 1, 4, 64, 1568] {
-        let (planner, root) = (Planner::new("secret", 1 << 26, 1), root("t", block_tokens));
-        let whole = draft(&planner, "t", block_tokens, &texts).plan().unwrap();
-        let start = |parts| Plan::start_of(&whole.to_words(), parts, block_tokens).unwrap();
+        let planner = Planner::new("secret", 0, 1);
+        let whole = draft(&planner, "t", block_tokens, &texts).plan(40).unwrap();
+        let mut words = Vec::new();
+        whole.write(&mut words);
         for parts in 0..=texts.len() {
-            assert_eq!(draft_after(&planner, &root, start(parts), &texts).unwrap().plan().unwrap(), whole);
+            let Some(start) = Plan::start_of(&words, parts, block_tokens).unwrap() else {
+                assert!(parts < 40 && block_tokens > 1);
+                continue;
+            };
+            let resumed = draft_after(&planner, "t", block_tokens, start, &texts).plan(40).unwrap();
+            assert_eq!((&resumed.parts, &resumed.blocks.keys), (&whole.parts, &whole.blocks.keys));
         }
-        planner.forget(None);
-        assert_eq!(draft_after(&planner, &root, start(9), &texts).is_some(), block_tokens == 0);
     }
-}
-
-#[test]
-fn the_embedded_tokenizer_waits_for_its_tables_off_the_event_loop() {
-    let tokenizer = Arc::new(Tokenizer::embedded().unwrap());
-    let root = Root { tokenizer: &tokenizer, ..root("t", 16) };
-    let is_quick =
-        |text: String| draft_after(&Planner::new("secret", 0, 1), &root, Plan::default(), &[text]).unwrap().is_quick();
-    assert!(is_quick("的".repeat(600)) && !is_quick("的".repeat(700)));
-    tokenizer.warm_up(1).unwrap();
-    assert!(is_quick("的".repeat(700)));
 }
 
 #[test]
 fn several_threads_give_the_same_plan() {
     let texts = [Random(blake3::Hasher::new().finalize_xof()).text(400_000)];
     let planner = Planner::new("secret", 0, 4);
-    assert_eq!(draft(&planner, "t", 1568, &texts).plan().unwrap().blocks, plain_blocks(&planner, 1568, &texts).1);
+    assert_eq!(draft(&planner, "t", 1568, &texts).plan(0).unwrap().blocks.keys, plain_blocks(&planner, 1568, &texts).1);
 }
 
 #[test]
 fn known_text_is_no_work_for_its_tenant_alone() {
     let texts = ["many words ".repeat(100_000)];
     let planner = Planner::new("secret", 1 << 26, 1);
-    let first = draft(&planner, "a", 16, &texts).plan().unwrap();
+    let first = draft(&planner, "a", 16, &texts).plan(0).unwrap();
     assert!(draft(&planner, "a", 16, &texts).is_quick());
 
     let other = draft(&planner, "b", 16, &texts);
     assert!(!other.is_quick());
-    assert_ne!(other.plan().unwrap().blocks[0], first.blocks[0]);
+    assert_ne!(other.plan(0).unwrap().blocks.keys[0], first.blocks.keys[0]);
 
     planner.forget(Some("a"));
     assert!(!draft(&planner, "a", 16, &texts).is_quick());
@@ -144,6 +137,6 @@ fn known_text_is_no_work_for_its_tenant_alone() {
 #[test]
 fn keys_depend_on_the_secret() {
     let texts = ["some words".to_owned()];
-    let plan = |secret| draft(&Planner::new(secret, 0, 1), "t", 4, &texts).plan().unwrap();
+    let plan = |secret| draft(&Planner::new(secret, 0, 1), "t", 4, &texts).plan(0).unwrap();
     assert_ne!(plan("one").blocks, plan("two").blocks);
 }

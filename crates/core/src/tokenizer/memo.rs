@@ -11,19 +11,19 @@ use tokenizers::pipeline::Span;
 
 const SLOTS: usize = 1 << u16::BITS;
 const BATCH: usize = 128;
-const MOST_IDS: usize = 4;
+const MAX_IDS: usize = 4;
 /// A key's last byte holds the word's length in its lower half. In a slot, its upper half counts the ids.
-const LONGEST_WORD: usize = 15;
+const MAX_WORD: usize = 15;
 const COUNT_SHIFT: u32 = 124;
 /// Stands for a longer word. No slot holds it, since a key of no length has no bytes.
 const TOO_LONG: u128 = 1;
 
 /// For each length, and then for any longer word: the bits of the text that the key keeps, and those that it adds.
-static KEY_BITS: [(u128, u128); LONGEST_WORD + 2] = {
-    let mut bits = [(0, TOO_LONG); LONGEST_WORD + 2];
+static KEY_BITS: [(u128, u128); MAX_WORD + 2] = {
+    let mut bits = [(0, TOO_LONG); MAX_WORD + 2];
     let mut length = 0;
-    while length <= LONGEST_WORD {
-        bits[length] = ((1 << (8 * length)) - 1, (length as u128) << (8 * LONGEST_WORD));
+    while length <= MAX_WORD {
+        bits[length] = ((1 << (8 * length)) - 1, (length as u128) << (8 * MAX_WORD));
         length += 1;
     }
     bits
@@ -34,12 +34,12 @@ static KEY_BITS: [(u128, u128); LONGEST_WORD + 2] = {
 #[repr(C, align(32))]
 struct Slot {
     key_and_count: u128,
-    ids: [u32; MOST_IDS],
+    ids: [u32; MAX_IDS],
 }
 
 impl Slot {
     fn keep(&mut self, key: u128, ids: &[u32]) {
-        if key != TOO_LONG && ids.len() <= MOST_IDS {
+        if key != TOO_LONG && ids.len() <= MAX_IDS {
             self.key_and_count = key | (ids.len() as u128) << COUNT_SHIFT;
             self.ids = std::array::from_fn(|index| ids.get(index).copied().unwrap_or_default());
         }
@@ -68,7 +68,7 @@ impl Memo {
         mut merge: impl FnMut(&str, &mut Vec<u32>) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut keys = [(0, 0); BATCH];
-        let mut hits = [0; BATCH * MOST_IDS];
+        let mut hits = [0; BATCH * MAX_IDS];
         for batch in words.chunks(BATCH) {
             for ((key, place), &word) in keys.iter_mut().zip(batch) {
                 *key = key_of(text.as_bytes(), word);
@@ -80,7 +80,7 @@ impl Memo {
                 let slot = &mut self.0[usize::from(place)];
                 if (slot.key_and_count ^ key) << (u128::BITS - COUNT_SHIFT) == 0 {
                     // Copying all the ids and counting some takes no branch.
-                    hits[held..held + MOST_IDS].copy_from_slice(&slot.ids);
+                    hits[held..held + MAX_IDS].copy_from_slice(&slot.ids);
                     held += (slot.key_and_count >> COUNT_SHIFT) as usize;
                 } else {
                     out.extend_from_slice(&hits[..std::mem::take(&mut held)]);
@@ -102,7 +102,7 @@ fn key_of(text: &[u8], word: Span) -> u128 {
         padded[..rest.len()].copy_from_slice(rest);
         padded
     });
-    let (kept, added) = KEY_BITS[((word.end - word.start) as usize).min(LONGEST_WORD + 1)];
+    let (kept, added) = KEY_BITS[((word.end - word.start) as usize).min(MAX_WORD + 1)];
     u128::from_le_bytes(bytes) & kept | added
 }
 

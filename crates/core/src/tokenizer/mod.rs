@@ -1,6 +1,7 @@
 //! Text to token ids, exactly as the model's own tokenizer gives them.
 
 mod alphabet;
+mod bpe;
 mod cuts;
 mod embedded;
 mod json;
@@ -9,10 +10,11 @@ mod merges;
 mod pipeline;
 mod pool;
 mod ranks;
-mod seams;
+mod split_points;
 mod stages;
 
 use crate::Result;
+use pipeline::Pipeline;
 
 /// What the spelling of a special token, such as `<|endoftext|>`, means in a text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,18 +23,6 @@ pub enum Specials {
     AsText,
     /// The token, as in a rendered chat template.
     Parsed,
-}
-
-/// A tokenizing library, set up for one vocabulary. The methods are those of [`Tokenizer`].
-trait Backend: Send + Sync {
-    fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()>;
-    fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize>;
-    fn special_cuts(&self, rendered: &str) -> Vec<usize>;
-    fn bytes_per_millisecond(&self) -> usize;
-    fn inline_units(&self) -> usize {
-        self.bytes_per_millisecond()
-    }
-    fn warm_up(&self, threads: usize) -> Result<()>;
 }
 
 /// A loaded tokenizer, usable from several threads at once.
@@ -46,14 +36,14 @@ trait Backend: Send + Sync {
 /// # Ok::<(), cachemeter_core::Error>(())
 /// ```
 pub struct Tokenizer {
-    backend: Box<dyn Backend>,
+    pipeline: Pipeline,
     fingerprint: [u8; 32],
 }
 
 impl Tokenizer {
     /// The o200k vocabulary, which is part of the binary.
     pub fn embedded() -> Result<Self> {
-        Ok(Self { backend: Box::new(embedded::Embedded::load()?), fingerprint: *embedded::DIGEST })
+        Ok(Self { pipeline: embedded::load()?.prepared(), fingerprint: *embedded::DIGEST })
     }
 
     /// Reads a `tokenizer.json`. Its truncation and padding are ignored.
@@ -65,19 +55,18 @@ impl Tokenizer {
     /// order. transformers applies those on top of the file's own.
     pub fn from_json_with_added(json: &[u8], added: &str) -> Result<Self> {
         let (pipeline, fingerprint) = json::load(&decode(json), added)?;
-        Ok(Self { backend: Box::new(pipeline.prepared()), fingerprint })
+        Ok(Self { pipeline: pipeline.prepared(), fingerprint })
     }
 
     /// Reads a tiktoken rank file: a token in base64 and its rank on each line.
     pub fn from_tiktoken(ranks: &[u8], pattern: &str, specials: &[(String, u32)]) -> Result<Self> {
         let (pipeline, fingerprint) = ranks::load(&decode(ranks), pattern, specials)?;
-        Ok(Self { backend: Box::new(pipeline.prepared()), fingerprint })
+        Ok(Self { pipeline: pipeline.prepared(), fingerprint })
     }
 
-    /// Blocks until the tokenizer runs at full speed on so many threads. It otherwise gets there by itself: each thread
-    /// at its first text, and the embedded tokenizer once it has seen enough.
-    pub fn warm_up(&self, threads: usize) -> Result<()> {
-        self.backend.warm_up(threads)
+    /// Takes now the memory that tokenizing on so many threads needs. Each thread otherwise does so at its first text.
+    pub fn warm_up(&self, threads: usize) {
+        self.pipeline.warm_up(threads);
     }
 
     /// BLAKE3 of what defines the tokenizer, equal on every platform.
@@ -87,7 +76,7 @@ impl Tokenizer {
 
     /// Appends the ids of `text`, each below 2^31, in near-linear time. Never adds BOS or EOS.
     pub fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()> {
-        self.backend.encode(text, specials, out)
+        self.pipeline.encode(text, specials, out)
     }
 
     /// [`Self::encode`] for a JavaScript string. Half a surrogate pair reads as U+FFFD.
@@ -100,23 +89,18 @@ impl Tokenizer {
     ///
     /// `from` need not be a character boundary. A pipeline not known to have such points gives `None`.
     pub fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize> {
-        self.backend.next_safe_cut(text, from)
+        self.pipeline.next_safe_cut(text, from)
     }
 
     /// Ascending offsets, each just before a special token and strictly inside `rendered`, where it can be cut so
     /// that the [`Specials::Parsed`] encodings of the pieces join to that of the whole.
     pub fn special_cuts(&self, rendered: &str) -> Vec<usize> {
-        self.backend.special_cuts(rendered)
+        self.pipeline.special_cuts(rendered)
     }
 
     /// About how many bytes of unseen text take a millisecond.
     pub fn bytes_per_millisecond(&self) -> usize {
-        self.backend.bytes_per_millisecond()
-    }
-
-    /// How many UTF-16 units of unseen text may be tokenized on an event loop. It never shrinks.
-    pub fn inline_units(&self) -> usize {
-        self.backend.inline_units()
+        self.pipeline.bytes_per_millisecond()
     }
 }
 

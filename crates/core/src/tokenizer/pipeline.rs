@@ -1,16 +1,17 @@
-//! The backend on the `tokenizers` crate.
+//! A tokenizer on the `tokenizers` crate.
 
 use std::fmt::Display;
 
 use ahash::AHashSet;
 use tokenizers::{
     EncodeOptions,
-    pipeline::{PatternMatcher, PreTokenizer},
+    pipeline::PatternMatcher,
 };
 
-use super::seams::{self, Seams};
+use super::bpe::Bpe;
+use super::split_points::{self, SplitPoints};
 use super::{
-    Backend, Specials,
+    Specials,
     cuts::{Layout, SafeCuts},
     stages::{Split, Stages, as_tokens},
 };
@@ -42,7 +43,7 @@ pub enum Merging {
 pub struct Pipeline {
     library: tokenizers::Tokenizer,
     cuts: Option<SafeCuts>,
-    seams: Option<Seams>,
+    split_points: Option<SplitPoints>,
     stages: Stages,
     /// The special tokens that a rendered template may be cut before.
     cut_before: AHashSet<u32>,
@@ -61,8 +62,8 @@ impl Pipeline {
             added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect()
         };
         let cuts = SafeCuts::of(&library, &added, merging == Merging::ByteFallback);
-        let seams = if merging == Merging::Plain { Seams::of(&library) } else { None };
-        Ok(Self { library, cuts, seams, stages: Stages::new(&added), cut_before })
+        let split_points = if merging == Merging::Plain { SplitPoints::of(&library) } else { None };
+        Ok(Self { library, cuts, split_points, stages: Stages::new(&added), cut_before })
     }
 
     /// Takes now the memory that encoding on one thread needs.
@@ -71,12 +72,15 @@ impl Pipeline {
         self
     }
 
-    pub fn pre_tokenizer(&self) -> &PreTokenizer {
-        self.library.get_pre_tokenizer()
+    /// Words are then merged by `bpe`, and not by the library's model.
+    pub fn merging_with(mut self, bpe: Bpe) -> Self {
+        self.split_points = Some(SplitPoints::from_tokens(bpe.tokens(), |word, out| bpe.encode(word.as_bytes(), out)));
+        self.stages.own_model = Some(bpe);
+        self
     }
 
     /// `text` in pieces that encode independently.
-    pub fn pieces<'a>(&self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
+    fn pieces<'a>(&self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
         std::iter::from_fn(move || {
             let piece;
             (piece, text) = text.split_at(self.next_safe_cut(text, WINDOW).unwrap_or(text.len()));
@@ -89,8 +93,8 @@ impl Pipeline {
             let options = EncodeOptions::no_specials().with_encode_special_tokens(specials == Specials::AsText);
             return as_tokens(out, |out| self.library.encode_into(piece, &options, out));
         }
-        let splitter: Option<&dyn Split> = match (&self.seams, &self.cuts) {
-            (Some(seams), _) if seams::pays_off(piece) => Some(seams),
+        let splitter: Option<&dyn Split> = match (&self.split_points, &self.cuts) {
+            (Some(points), _) if split_points::pays_off(piece) => Some(points),
             (_, Some(cuts)) if cuts.layout == Layout::MarkedSpaces => Some(cuts),
             _ => None,
         };
@@ -98,28 +102,26 @@ impl Pipeline {
     }
 
     /// The added tokens in `text`, as the library itself finds them in one of its two passes.
-    pub fn added_tokens(&self, text: &str, normalized: bool) -> impl Iterator<Item = ((usize, usize), u32)> {
+    fn added_tokens(&self, text: &str, normalized: bool) -> impl Iterator<Item = ((usize, usize), u32)> {
         let find = move |from| self.library.get_added_vocabulary().extract_next(text, from, normalized, false);
         std::iter::successors(find(0), move |((_, end), _)| find(*end))
     }
-}
 
-impl Backend for Pipeline {
-    fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()> {
+    pub fn encode(&self, text: &str, specials: Specials, out: &mut Vec<u32>) -> Result<()> {
         // Room for typical text, so that the list does not grow step by step.
         out.reserve(text.len() / 3);
         let encoded = self.pieces(text).try_for_each(|piece| self.encode_piece(piece, specials, out));
         encoded.map_err(|error| Error::Tokenize(error.to_string()))
     }
 
-    fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize> {
+    pub fn next_safe_cut(&self, text: &str, from: usize) -> Option<usize> {
         self.cuts.as_ref()?.next(text, from)
     }
 
     /// The library encodes the stretches between added tokens one by one, and treats only the one at offset 0
     /// differently (Metaspace's "first"). A piece that opens with a token, and with the white space that the token
     /// strips, has no such stretch.
-    fn special_cuts(&self, rendered: &str) -> Vec<usize> {
+    pub fn special_cuts(&self, rendered: &str) -> Vec<usize> {
         let mut cuts = Vec::new();
         let mut keep = |offset: usize, id: u32| {
             if offset > 0 && self.cut_before.contains(&id) {
@@ -140,7 +142,7 @@ impl Backend for Pipeline {
         cuts
     }
 
-    fn bytes_per_millisecond(&self) -> usize {
+    pub fn bytes_per_millisecond(&self) -> usize {
         match self.cuts.as_ref().map(|cuts| cuts.layout) {
             Some(Layout::Words) => 30_000,
             Some(Layout::MarkedSpaces) => 10_000,
@@ -148,8 +150,7 @@ impl Backend for Pipeline {
         }
     }
 
-    fn warm_up(&self, threads: usize) -> Result<()> {
+    pub fn warm_up(&self, threads: usize) {
         self.stages.prepare(&self.library, threads);
-        Ok(())
     }
 }

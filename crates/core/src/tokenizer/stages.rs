@@ -9,7 +9,7 @@ use tokenizers::{
     vocab::AddedToken,
 };
 
-use super::{Specials, memo::Memo, pool::Pool};
+use super::{Specials, bpe::Bpe, memo::Memo, pool::Pool};
 
 /// Splits a word where no merge could join it.
 pub trait Split {
@@ -18,7 +18,7 @@ pub trait Split {
 }
 
 /// Buffers grow to tens of bytes for each byte of a word. After a longer text than this they are freed, not kept.
-const LONGEST_KEPT: usize = 256 * 1024;
+const MAX_KEPT: usize = 256 * 1024;
 
 struct Scratch {
     model: <BPE as Tokenize>::Scratch,
@@ -39,11 +39,13 @@ pub struct Stages {
     scratches: Pool<Scratch>,
     /// Whether every added token is special, so that none can match in plain text.
     only_special: bool,
+    pub own_model: Option<Bpe>,
 }
 
 impl Stages {
     pub fn new(added: &[(u32, AddedToken)]) -> Self {
-        Self { scratches: Pool::default(), only_special: added.iter().all(|(_, token)| token.special) }
+        let only_special = added.iter().all(|(_, token)| token.special);
+        Self { scratches: Pool::default(), only_special, own_model: None }
     }
 
     pub fn can_run(library: &tokenizers::Tokenizer) -> bool {
@@ -86,10 +88,16 @@ impl Stages {
                     }
                     pieces
                 });
-                memo.encode(text, words, out, |word, out| as_tokens(out, |out| bpe.tokenize(word, model, out)))
+                memo.encode(text, words, out, |word, out| match &self.own_model {
+                    Some(own) => {
+                        own.encode(word.as_bytes(), out);
+                        Ok(())
+                    }
+                    None => as_tokens(out, |out| bpe.tokenize(word, model, out)),
+                })
             })
         })?;
-        if text.len() <= LONGEST_KEPT {
+        if text.len() <= MAX_KEPT {
             self.scratches.put_back(scratch);
         }
         Ok(())

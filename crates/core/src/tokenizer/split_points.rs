@@ -1,19 +1,19 @@
 //! Splits runs of Chinese, Japanese and Korean characters before they are merged.
 //!
 //! The split patterns leave a whole clause as one word, which never repeats and goes through the library's slowest
-//! merge. Yet most neighbours in it are joined by no token. Split at those seams, it is mostly single tokens.
+//! merge. Yet most neighbours in it are joined by no token. Split at those split points, it is mostly single tokens.
 //!
 //! # Invariant
 //!
-//! No token of the vocabulary can lie across a seam, so no merge crosses one, and each side merges as it would in the
+//! No token of the vocabulary can lie across a split point, so no merge crosses one, and each side merges as it would in the
 //! whole. One rule looks at a piece as a whole: with `ignore_merges`, a word that spells a token becomes that token
-//! even if no merges lead to it. So there is no seam before the first or after the last character of such a token.
+//! even if no merges lead to it. So there is no split point before the first or after the last character of such a token.
 
 use tokenizers::pipeline::{Model, Span, Tokenize};
 
 use super::{
     alphabet::Alphabet,
-    stages::{Split, Stages},
+    stages::{Split, Stages, as_tokens},
 };
 
 /// The characters from U+3000 to U+FFFF, all of three bytes, start with these.
@@ -28,7 +28,7 @@ pub fn pays_off(text: &str) -> bool {
     !text.is_ascii() && text.as_bytes().chunks(128).map(count).sum::<usize>() * 32 > text.len()
 }
 
-/// A set that may claim keys that it was never given, which only costs a seam.
+/// A set that may claim keys that it was never given, which only costs a split point.
 struct Filter<const BITS: u32>(Box<[u64]>);
 
 impl<const BITS: u32> Filter<BITS> {
@@ -54,14 +54,14 @@ impl<const BITS: u32> Filter<BITS> {
     }
 }
 
-pub struct Seams {
+pub struct SplitPoints {
     /// Neighbours that some token holds whole.
     joined: Filter<21>,
     /// The few where a token holds part of a character, which is then known by its byte nearest the boundary.
     partly_joined: Filter<17>,
 }
 
-impl Seams {
+impl SplitPoints {
     /// For a model that is plain BPE; `None` unless it is also byte-level.
     pub fn of(library: &tokenizers::Tokenizer) -> Option<Self> {
         let Model::BPE(bpe) = library.get_model() else { return None };
@@ -71,23 +71,29 @@ impl Seams {
         if !bpe.is_byte_level() || !Stages::can_run(library) || !(0x80..=0xBF).chain(0xE3..=0xEF).all(is_known) {
             return None;
         }
-        let mut seams = Self { joined: Filter::new(), partly_joined: Filter::new() };
-        let (mut scratch, mut merged) = (bpe.init_scratch(), Vec::new());
-        for (spelling, id) in library.get_vocab(false) {
-            let Some(token) = alphabet.read(&spelling).filter(|token| token.iter().copied().any(is_lead)) else {
-                continue;
-            };
-            seams.join(&token);
-            if let Ok(text) = str::from_utf8(&token) {
+        let tokens = library.get_vocab(false).filter_map(|(spelling, id)| Some((alphabet.read(&spelling)?, id)));
+        let mut scratch = bpe.init_scratch();
+        Some(Self::from_tokens(tokens, |word, out| _ = as_tokens(out, |out| bpe.tokenize(word, &mut scratch, out))))
+    }
+
+    /// `merge` appends the ids of a word.
+    pub fn from_tokens(
+        tokens: impl Iterator<Item = (impl AsRef<[u8]>, u32)>,
+        mut merge: impl FnMut(&str, &mut Vec<u32>),
+    ) -> Self {
+        let (mut points, mut merged) = (Self { joined: Filter::new(), partly_joined: Filter::new() }, Vec::new());
+        for (token, id) in tokens.filter(|(token, _)| token.as_ref().iter().copied().any(is_lead)) {
+            points.join(token.as_ref());
+            if let Ok(text) = str::from_utf8(token.as_ref()) {
                 // With a NUL after it, the token is not a whole word and has to be merged.
                 merged.clear();
-                bpe.tokenize(&format!("{text}\0"), &mut scratch, &mut merged).ok()?;
+                merge(&format!("{text}\0"), &mut merged);
                 if merged.len() != 2 || merged[0] != id {
-                    seams.fence(&token);
+                    points.fence(token.as_ref());
                 }
             }
         }
-        Some(seams)
+        points
     }
 
     fn join(&mut self, token: &[u8]) {
@@ -102,14 +108,14 @@ impl Seams {
         }
     }
 
-    /// Rules out every seam that could make `token`, whole characters, a piece of its own.
+    /// Rules out every split point that could make `token`, whole characters, a piece of its own.
     fn fence(&mut self, token: &[u8]) {
         (0x80..=0xBF).for_each(|last| self.partly_joined.insert(&[last], &token[..3]));
         (0xE3..=0xEF).for_each(|lead| self.partly_joined.insert(&token[token.len() - 3..], &[lead]));
     }
 
     /// `|` and not `||`, since no processor could predict a branch on these.
-    fn is_seam(&self, left: &[u8], right: &[u8]) -> bool {
+    fn is_split_point(&self, left: &[u8], right: &[u8]) -> bool {
         let partly = &self.partly_joined;
         !(self.joined.contains(left, right)
             | partly.contains(&left[2..], right)
@@ -118,7 +124,7 @@ impl Seams {
     }
 }
 
-impl Split for Seams {
+impl Split for SplitPoints {
     fn split(&self, text: &str, word: Span, pieces: &mut Vec<Span>) {
         let text = &text.as_bytes()[..word.range().end];
         let (mut start, mut at, mut count) = (word.start, word.start, pieces.len());
@@ -127,10 +133,10 @@ impl Split for Seams {
             at += if is_lead(a) { 3 } else { 1 };
             if is_lead(a) && is_lead(d) {
                 // Writing every piece and counting some needs no branch either.
-                let is_seam = self.is_seam(&[a, b, c], &[d, e, f]);
+                let is_split_point = self.is_split_point(&[a, b, c], &[d, e, f]);
                 pieces[count] = Span::new(start, at);
-                count += usize::from(is_seam);
-                start = std::hint::select_unpredictable(is_seam, at, start);
+                count += usize::from(is_split_point);
+                start = std::hint::select_unpredictable(is_split_point, at, start);
             }
         }
         pieces[count] = Span::new(start, word.end);

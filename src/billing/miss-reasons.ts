@@ -1,0 +1,26 @@
+/** Why a call read less from the cache than an earlier call might have let it. */
+export const MISS_REASONS = [
+  /** Nothing was missed. */
+  'none',
+  /** No earlier request looks like this one. */
+  'first_seen',
+  'model_changed',
+  'setting_changed',
+  'tools_reordered',
+  'tools_changed',
+  'system_changed',
+  'history_edited',
+  'history_trimmed',
+  'below_minimum',
+  'no_marker',
+  'marker_on_varying_part',
+  'beyond_lookback',
+  'expired',
+  /** The prefix was stored and had not expired, but the index has dropped it. */
+  'evicted',
+  /** The request only grew, but the chat template renders its earlier part anew. */
+  'template_changed',
+  /** The index matched, and the engine or the provider reused less. */
+  'upstream_miss',
+] as const
+export type MissReason = (typeof MISS_REASONS)[number]

@@ -1,0 +1,46 @@
+import { Command } from 'commander'
+import type { Check } from '../gateway/diagnosis.ts'
+import type { EngineReport } from '../gateway/doctor.ts'
+import { addEngineFlags, type EngineFlags, readEngineSettings } from './engine-flags.ts'
+import { EXIT_FAILED_CHECK, print, printable, printError, printJson } from './output.ts'
+
+const TITLES: Record<Check['name'], string> = {
+  answers: 'It answers',
+  cache: 'Its cache is on',
+  counts: 'It reports counts',
+  isolation: 'Tenants are apart',
+  tokens: 'Our count is its own',
+}
+
+export function command(): Command {
+  const doctor = new Command('doctor')
+    .summary('check that an engine can be billed exactly')
+    .description(
+      "Sends a few real calls to each engine, and checks its cache, its counts, tenants' isolation and our count.",
+    )
+  return addEngineFlags(doctor, 'a JSON file of settings')
+    .option('--json', 'print one JSON document')
+    .addHelpText('after', '\nExample:\n  cachemeter doctor --upstream http://127.0.0.1:8000/v1')
+    .action(run)
+}
+
+async function run(flags: EngineFlags & { json?: boolean }): Promise<void> {
+  const { models, upstream } = await readEngineSettings(flags)
+  const { examine } = await import('../gateway/doctor.ts')
+  const warn = (fields: object, message: string): void => printError(`${message} ${JSON.stringify(fields)}`)
+  const engines = await examine({ models, upstream }, { debug() {}, info() {}, warn, error: warn })
+  const ok = engines.every((engine) => engine.ok)
+  if (!ok) process.exitCode = EXIT_FAILED_CHECK
+  if (flags.json) printJson({ ok, engines })
+  else print(engines.map(describe).join('\n\n'))
+}
+
+function describe({ url, model, kind, version, checks }: EngineReport): string {
+  const lines = checks.flatMap(({ name, ok, found, fix }) => [
+    `  ${ok ? 'yes' : 'NO '}  ${TITLES[name]}: ${found}.`,
+    ...(fix ? [`       ${fix}`] : []),
+  ])
+  return [`${model} at ${url} (${kind ? `${kind} ${version ?? ''}`.trim() : 'an unknown engine'})`, ...lines]
+    .map(printable)
+    .join('\n')
+}

@@ -1,0 +1,82 @@
+import type { TokenCount } from '../meter/measure.ts'
+import type { EngineKind, EngineProfile } from '../upstream/profile.ts'
+import type { UpstreamOptions } from './settings.ts'
+
+/** One call of an examination. The counts are the engine's, without the tenant's tag. */
+export interface Observation {
+  readonly ms: number
+  readonly input: number | null
+  readonly cacheRead: number | null
+  readonly ownCount: TokenCount
+}
+
+export interface Check {
+  readonly name: 'answers' | 'cache' | 'counts' | 'isolation' | 'tokens'
+  readonly ok: boolean
+  readonly found: string
+  /** The flag or setting that mends a problem. */
+  readonly fix?: string | undefined
+}
+
+type ByKind = Readonly<Record<EngineKind | 'unknown', string>>
+
+const CACHE_FIXES: ByKind = {
+  vllm: 'Start vLLM with --enable-prefix-caching.',
+  sglang: 'Start SGLang without --disable-radix-cache.',
+  'llama.cpp': 'Start llama-server without --no-cache-prompt. A model with a sliding window also needs --swa-full.',
+  ollama: 'Keep the model loaded with OLLAMA_KEEP_ALIVE, and give it room for the prompt with OLLAMA_CONTEXT_LENGTH.',
+  unknown: 'Turn on the engine\'s prefix cache, or set the model\'s `cache` to "none".',
+}
+const COUNT_FIXES: ByKind = {
+  vllm: 'Start vLLM with --enable-prompt-tokens-details.',
+  sglang: 'Start SGLang with --enable-cache-report.',
+  'llama.cpp': 'Upgrade llama.cpp to a build that reports `timings.cache_n`.',
+  ollama: "Upgrade Ollama past 0.33.2. Until then, set the model's `capacityTokens` to the size of its cache.",
+  unknown:
+    "Have it report `prompt_tokens_details.cached_tokens`, or set the model's `capacityTokens` to the size of its cache.",
+}
+/** The template's own opening may be shared. */
+const MAX_SHARED_TOKENS = 32
+
+/** `repeated` is the `cold` prompt again, and `otherTenant` that prompt from another tenant. */
+export function judge(
+  { cold, repeated, otherTenant }: Readonly<Record<'cold' | 'repeated' | 'otherTenant', Observation>>,
+  engine: EngineProfile,
+  upstream: UpstreamOptions,
+): Check[] {
+  const kind = engine.kind ?? 'unknown'
+  const counted = repeated.cacheRead !== null || engine.reportsCache === true
+  const check = (name: Check['name'], ok: boolean, found: string, fix: string): Check => ({
+    name,
+    ok,
+    found,
+    ...(!ok && { fix }),
+  })
+  const reuse = ({ cacheRead, input, ms }: Observation, whose: string): string =>
+    counted
+      ? `${whose} reused ${cacheRead ?? 0} of ${input} tokens`
+      : `${whose} took ${Math.round(ms)} ms, and the first ${Math.round(cold.ms)} ms`
+
+  const caches = counted
+    ? (repeated.cacheRead ?? 0) > MAX_SHARED_TOKENS
+    : engine.caches !== false && repeated.ms < cold.ms / 2
+  const shared = counted
+    ? (otherTenant.cacheRead ?? 0) > MAX_SHARED_TOKENS
+    : caches && otherTenant.ms < (cold.ms + repeated.ms) / 2
+  const isolationFix = upstream.cacheSalt
+    ? 'Take `cacheSalt: true` out of its `upstream`: the engine does not honour the salt.'
+    : engine.honoursCacheSalt
+      ? 'Set `cacheSalt` to false in its `upstream`, so that tenants get a tag: the salt does not reach the engine.'
+      : 'Start llama-server without --cache-reuse, or give each tenant an engine of its own.'
+  const { count, estimated } = cold.ownCount
+  const ours = `we count ${count} tokens${estimated ? ', as an estimate,' : ''} and the engine ${cold.input ?? 'none'}`
+  const tokensFix = estimated
+    ? "Set the model's `tokenizer` to its Hugging Face id or folder, and `chatTemplate` if the engine runs another template than that one's."
+    : "Set the model's `chatTemplate` to the template that the engine runs, and `tokenizer` to its own."
+  return [
+    check('cache', caches, reuse(repeated, 'a repeated prompt'), CACHE_FIXES[kind]),
+    check('counts', counted, `it reports ${counted ? 'its' : 'no'} cached tokens`, COUNT_FIXES[kind]),
+    check('isolation', !shared, reuse(otherTenant, "another tenant's same prompt"), isolationFix),
+    check('tokens', count === cold.input, ours, tokensFix),
+  ]
+}

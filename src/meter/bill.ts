@@ -1,0 +1,92 @@
+import { billedFrom, chooseCounts, type IndexResult, predictCounts } from '../billing/counts.ts'
+import type { Receipt } from '../billing/receipt.ts'
+import { aroundMedia, firstReaching, mediaTokensOf, proportional, type Scale } from '../billing/scale.ts'
+import { CachemeterError } from '../errors.ts'
+import { missedUpstream, missReasonOf } from '../misses/miss-reason.ts'
+import type { ReportedCounts } from '../prompt/counts.ts'
+import { asksForPromptLogprobs } from '../protocols/chat/engine-fields.ts'
+import { writeUsage } from '../protocols/usage.ts'
+import { reusableTokens } from '../upstream/profile.ts'
+import type { CallContext, Services } from './context.ts'
+
+/** How a call ended. */
+export interface Settlement {
+  readonly id: string
+  readonly reported: Readonly<ReportedCounts>
+  readonly input: number
+  /** Whether the store took the prompt. Undefined if it was not asked to. */
+  readonly stored: boolean | undefined
+  /** Whether `reported` holds a count that is not the engine's. */
+  readonly guessed: boolean
+}
+
+/** A key, a count and their place in the map. */
+const BYTES_PER_MEDIA_COUNT = 160
+
+export function scaleOf({ promptTokens, media }: CallContext, input: number, { mediaCounts }: Services): Scale {
+  if (media.length === 0) return proportional(promptTokens, input)
+  return aroundMedia(promptTokens, input, media, (key) => mediaCounts.get(key))
+}
+
+/** No write is charged that was not stored, or that a store out of reach may have held already. */
+export function indexResultOf({ policy, cacheKeys, match }: CallContext, scale: Scale, stored: boolean): IndexResult {
+  const markers = stored && !match.degraded ? cacheKeys.markers : []
+  return { policy, scale, matchedTokens: cacheKeys.position(match.depth), markers }
+}
+
+/** The most that an engine which gave no count can have reused. */
+function presumedRead({ model, conversation, warmTokens }: CallContext, scale: Scale, input: number): number {
+  const { engine, policy } = model
+  const recomputes =
+    (engine.kind ?? 'vllm') === 'vllm' && policy.servedBy === 'engine' && asksForPromptLogprobs(conversation)
+  return recomputes ? 0 : reusableTokens(engine, scale(warmTokens), input)
+}
+
+export function bill(context: CallContext, services: Services, settlement: Settlement): Receipt {
+  const { at, tenant, labels, model, policy, match, conversation, measured, promptTokens, ownCount, media } = context
+  const { id, reported, input, stored, guessed } = settlement
+  const scale = scaleOf(context, input, services)
+  const found = indexResultOf(context, scale, stored === true)
+  const predicted = predictCounts(found)
+  const reused = reported.cacheRead ?? Math.min(predicted.cacheRead, presumedRead(context, scale, input))
+  const engineCounts = reused === reported.cacheRead ? reported : { ...reported, cacheRead: reused }
+  const { cacheRead, cacheWrite, cacheWriteByTtl } = chooseCounts(
+    model.cachedFrom,
+    found,
+    predicted,
+    engineCounts,
+    input,
+  )
+
+  const output = reported.output ?? reported.reasoning ?? 0
+  const reasoning = Math.min(reported.reasoning ?? 0, output)
+  const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed: 0 }
+  const tariff = model.tariffFor?.({ at, input, request: conversation.body.value }) ?? model.tariff
+  tokens.billed = tariff.billedTokens(tokens)
+
+  const lastMedia = media.at(-1)
+  if (lastMedia)
+    services.mediaCounts.set(lastMedia.key, mediaTokensOf(promptTokens, input, media), BYTES_PER_MEDIA_COUNT)
+  const missed = missedUpstream(predicted.cacheRead, reused, !ownCount.estimated, model.engine.blockTokens)
+  return {
+    id,
+    time: at,
+    tenant,
+    model: model.name,
+    endpoint: conversation.endpoint,
+    labels,
+    promptTokens,
+    matchedTokens: found.matchedTokens,
+    tokens,
+    predicted: { cacheRead: predicted.cacheRead, cacheWrite: predicted.cacheWrite },
+    reported: { input: reported.input, cacheRead: reported.cacheRead, cacheWrite: reported.cacheWrite },
+    cachedFrom: billedFrom(model.cachedFrom, predicted.cacheRead, reported.cacheRead),
+    estimated:
+      guessed || measured.rendering instanceof CachemeterError || (reported.input === null && ownCount.estimated),
+    degraded: match.degraded === true || stored === false,
+    missReason: missed ? 'upstream_miss' : missReasonOf(context, firstReaching(scale, promptTokens, policy.minTokens)),
+    rates: tariff.rates,
+    cost: tariff.cost(tokens),
+    usage: writeUsage(conversation.endpoint, tokens),
+  }
+}

@@ -1,0 +1,57 @@
+import { cacheKeysFor } from '../cache/cache-keys.ts'
+import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
+import { KEY_BYTES, type Lookup, type Match, NO_MATCH } from '../cache/store.ts'
+import { Fingerprint } from '../misses/fingerprint.ts'
+import type { CallContext, Services } from './context.ts'
+import { countOf, type Measured, mediaOf, tokenizedOf } from './measure.ts'
+
+const NO_BREAKPOINTS: readonly Breakpoint[] = []
+
+/** Looks a measured request's prefix up. With the memory store that takes no wait. */
+export function lookUp(
+  { store, recent }: Services,
+  measured: Measured,
+  { tenant, at, labels }: Pick<CallContext, 'tenant' | 'at' | 'labels'>,
+): CallContext | Promise<CallContext> {
+  const { conversation, model, prompt, plan } = measured
+  const { policy, cacheName } = model
+  const breakpoints = policy.stores === 'markers' ? findBreakpoints(conversation, prompt.parts, policy) : NO_BREAKPOINTS
+  const tokenized = tokenizedOf(measured)
+  const cacheKeys = cacheKeysFor(policy, plan, prompt.parts, breakpoints, tokenized)
+  const { keys, rule } = cacheKeys
+  const lookup: Lookup = { scope: { model: cacheName, tenant }, keys, rule, at }
+
+  const contextOf = (match: Match, warm: Match): CallContext => {
+    const fingerprint = new Fingerprint(prompt, plan, tokenized, { tenant, model: cacheName, at })
+    fingerprint.hadMarkers = breakpoints.length > 0
+    // Only a miss needs explaining.
+    const missed = match.depth === 0 || match.depth * KEY_BYTES < keys.length
+    return {
+      at,
+      tenant,
+      labels,
+      conversation,
+      model,
+      policy,
+      measured,
+      promptTokens: tokenized.promptTokens,
+      ownCount: countOf(measured),
+      media: mediaOf(measured),
+      cacheKeys,
+      match,
+      warmTokens: cacheKeys.position(warm.depth),
+      fingerprint,
+      previous: missed ? recent.findPrevious(fingerprint, prompt, plan) : undefined,
+    }
+  }
+
+  // An entry that is live a lifetime after the engine went cold was stored since. That needs no clearing of the store.
+  const withWarmth = (match: Match): CallContext | Promise<CallContext> => {
+    const warmAt = (model.engine.coldSince?.(model.name) ?? 0) + match.ttlSeconds * 1000
+    if (match.depth === 0 || warmAt <= at || !model.engine.coldSince) return contextOf(match, match)
+    const warm = store.lookup({ ...lookup, at: warmAt })
+    return 'depth' in warm ? contextOf(match, warm) : warm.then((found) => contextOf(match, found))
+  }
+  const match = keys.length === 0 ? NO_MATCH : store.lookup(lookup)
+  return 'depth' in match ? withWarmth(match) : match.then(withWarmth)
+}

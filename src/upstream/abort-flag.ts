@@ -1,0 +1,16 @@
+/** An abort signal, at far less cost than an `AbortController`. */
+export class AbortFlag {
+  aborted = false
+  readonly #listeners: (() => void)[] = []
+
+  /** Calls `listener` at once if it is aborted already. */
+  onAbort(listener: () => void): void {
+    if (this.aborted) listener()
+    else this.#listeners.push(listener)
+  }
+
+  abort(): void {
+    this.aborted = true
+    for (const listener of this.#listeners.splice(0)) listener()
+  }
+}

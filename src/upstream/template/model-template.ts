@@ -1,0 +1,145 @@
+import type { ChatTemplate } from '#binding'
+import type { MediaTokens } from '../../cache/fields.ts'
+import { callNative, native } from '../../native/index.ts'
+import { onThreadPool } from '../../native/thread-pool.ts'
+import type { Conversation } from '../../prompt/conversation.ts'
+import { jsonObject, stringify } from '../../prompt/json.ts'
+import { isPrefill, type LaterSystem } from '../../prompt/messages.ts'
+import type { LoadedTokenizer, TemplateSources } from '../../tokenizer/index.ts'
+import type { EngineKind } from '../profile.ts'
+import { type EnginePrompt, requestChunks } from '../request/engine-prompt.ts'
+import { toolsJson } from '../request/messages.ts'
+import { samplePrompt, says } from '../request/samples.ts'
+
+export interface TemplateOptions {
+  readonly tokenizer: Pick<LoadedTokenizer, 'templateVariables'>
+  readonly kind: EngineKind | undefined
+  readonly mediaTokens: MediaTokens
+}
+
+/** The tools as a template gets them. */
+export interface TemplateTools {
+  readonly json: Buffer
+  /** The `tool_choice`, where an unknown engine may render other tools for it. */
+  readonly choice?: string | undefined
+}
+
+const NO_TOOLS: TemplateTools = { json: Buffer.alloc(0) }
+const PROBE = 'Probe text'
+
+/** A model's chat template, given what its engine would give it. */
+export class ModelTemplate {
+  readonly sources: readonly string[]
+  readonly #plain: ChatTemplate
+  readonly #withTools: ChatTemplate
+  readonly #kind: EngineKind | undefined
+  /** The variables of a request that sets none. */
+  readonly #usual: string
+  readonly #dialectTools = new WeakMap<Conversation['tools'], Buffer>()
+
+  private constructor(plain: string, withTools: string | undefined, options: TemplateOptions, contentAsList: boolean) {
+    const { kind, mediaTokens, tokenizer } = options
+    const dialect = {
+      contentAsList,
+      // The name that gpt-oss knows it by.
+      reasoningAsThinking: kind === 'llama.cpp' || kind === 'vllm',
+      imageTokens: mediaTokens.image,
+      audioTokens: mediaTokens.audio,
+      fileTokens: mediaTokens.file,
+    }
+    const compile = (source: string): ChatTemplate => callNative(() => new native.ChatTemplate(source, dialect))
+    this.sources = withTools === undefined ? [plain] : [plain, withTools]
+    this.#plain = compile(plain)
+    this.#withTools = withTools === undefined ? this.#plain : compile(withTools)
+    this.#kind = kind
+    const usual = { ...tokenizer.templateVariables, documents: null, add_generation_prompt: true }
+    this.#usual = `,${stringify(usual).slice(1, -1)}`
+  }
+
+  /** Engines give content as a list of blocks to a template that shows nothing of a string. */
+  static async load(
+    { default: plain, toolUse }: TemplateSources,
+    options: TemplateOptions,
+  ): Promise<ModelTemplate | undefined> {
+    if (plain === undefined) return undefined
+    const showsText = async (template: ModelTemplate): Promise<boolean> =>
+      (await template.renderSample([says('user', PROBE)]).catch(() => '')).includes(PROBE)
+    const forStrings = new ModelTemplate(plain, toolUse, options, false)
+    if (await showsText(forStrings)) return forStrings
+    const forLists = new ModelTemplate(plain, toolUse, options, true)
+    return (await showsText(forLists)) ? forLists : forStrings
+  }
+
+  compiled(tools: Buffer): ChatTemplate {
+    return tools.length > 0 ? this.#withTools : this.#plain
+  }
+
+  /** The members of the template's request beside the messages and tools. Of two with one name, the later counts. */
+  variables(conversation: Conversation): string {
+    const { endpoint, body, settings, templateKwargs } = conversation
+    const chat = endpoint === 'chat' ? body.value : undefined
+    let json = this.#usual
+    if (chat?.continue_final_message === true || isPrefill(conversation)) {
+      json += ',"add_generation_prompt":false,"continue_final_message":true'
+    } else if (chat?.add_generation_prompt === false) json += ',"add_generation_prompt":false'
+    if (settings.effort) {
+      const thinks = settings.effort.json !== '"none"'
+      json += `,"reasoning_effort":${settings.effort.json}`
+      if (this.#kind === 'vllm' || this.#kind === 'sglang') json += `,"enable_thinking":${thinks}`
+      if (this.#kind === 'sglang') json += `,"thinking":${thinks}`
+    }
+    return templateKwargs ? `${json},${jsonObject(templateKwargs).slice(1, -1)}` : json
+  }
+
+  /** SGLang renders no tools for a `tool_choice` of `none`, and only the named one for a name. */
+  tools({ tools, settings }: Conversation, prompt: EnginePrompt): TemplateTools {
+    if (prompt.tools.length === 0) return NO_TOOLS
+    const kind = this.#kind
+    const sent = settings.engineToolChoice?.json
+    const choice = sent === '"required"' ? undefined : sent
+    if (kind === undefined) return { json: prompt.tools, choice }
+    if (kind === 'sglang' && choice !== undefined) {
+      const name = JSON.parse(choice)?.function?.name
+      return {
+        json: Buffer.from(
+          toolsJson(
+            tools.filter((tool) => tool.kind === 'tool' && tool.name === name),
+            kind,
+          ),
+        ),
+      }
+    }
+    const json = this.#dialectTools.get(tools) ?? Buffer.from(toolsJson(tools, kind))
+    // Nearly always the engine changes nothing, and then there is no second copy to keep.
+    this.#dialectTools.set(tools, json.equals(prompt.tools) ? prompt.tools : json)
+    return { json }
+  }
+
+  /** The template's request, from messages and tools as `requestChunks` takes them. */
+  request(messages: readonly Buffer[], tools: readonly Buffer[], variables: string = this.#usual): Buffer {
+    const hasTools = tools.some(({ length }) => length > 0)
+    return Buffer.concat(requestChunks(hasTools ? '' : '"tools":null,', messages, tools, variables))
+  }
+
+  /** The rendered text, without media. */
+  render(messages: readonly Buffer[], tools: readonly Buffer[], variables?: string, at = Date.now()): Promise<string> {
+    const template = this.compiled(tools.at(-1) ?? NO_TOOLS.json)
+    const request = this.request(messages, tools, variables)
+    return onThreadPool(() => template.renderRequest(request, at))
+  }
+
+  renderSample(chatMessages: readonly object[]): Promise<string> {
+    const { system, messages } = samplePrompt(chatMessages)
+    return this.render([system, ...messages.from(0)], [])
+  }
+
+  /** Tries a system message in mid-conversation, to see how one keeps its place. */
+  async findLaterSystem(): Promise<LaterSystem> {
+    const keepsPlace = async (role: string): Promise<boolean> => {
+      const roles = ['system', 'user', 'assistant', role, 'user']
+      const text = await this.renderSample(roles.map((role, index) => says(role, `probe-${index}`))).catch(() => '')
+      return text.match(/probe-[1-4]/g)?.join() === 'probe-1,probe-2,probe-3,probe-4'
+    }
+    return (await keepsPlace('system')) ? 'system' : (await keepsPlace('user')) ? 'user' : 'joined'
+  }
+}
