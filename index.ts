@@ -7,7 +7,7 @@ export type { Cost, PricedCall } from './src/billing/tariff.ts'
 export type { Lifetime, Policy, PresetName } from './src/cache/policy.ts'
 export { CachemeterError, type ErrorCode } from './src/errors.ts'
 export type { Call, SettleOptions } from './src/meter/call.ts'
-export type { TokenCount } from './src/meter/measure.ts'
+export type { TokenCount } from './src/meter/measured.ts'
 export { createMeter, type Meter } from './src/meter/meter.ts'
 export type { ModelInfo } from './src/meter/models.ts'
 export type {

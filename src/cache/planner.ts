@@ -1,6 +1,6 @@
 import type { ChatTemplate, Planner as NativePlanner, PendingWords, Tokenizer } from '#binding'
 import { callNative, native } from '../native/index.ts'
-import { onThreadPool } from '../native/thread-pool.ts'
+import { onThreadPool, type Soon } from '../native/thread-pool.ts'
 import type { Prompt, PromptPart } from '../prompt/prompt.ts'
 import { LABEL_DESCRIPTOR, type MediaTokens, sameFields, toFields } from './fields.ts'
 import { Plan, Rendering } from './plan.ts'
@@ -39,7 +39,6 @@ const NO_BYTES = new Uint8Array()
 
 type NativePlan = ReturnType<NativePlanner['bindPlan']>
 type NativeRender = ReturnType<NativePlanner['bindRender']>
-type Soon<T> = T | Promise<T>
 
 /** Tokenizes what is new in a prompt and hashes it. A short job runs inline, a long one on the thread pool. */
 export class Planner {
@@ -73,7 +72,10 @@ export class Planner {
     const { policy, mediaTokens } = model
     const same = (one: PromptPart, other: PromptPart): boolean =>
       one === other ||
-      (one.kind === other.kind && sameFields(toFields(one, policy, mediaTokens), toFields(other, policy, mediaTokens)))
+      (one.kind === other.kind &&
+        !('elided' in one) &&
+        !('elided' in other) &&
+        sameFields(toFields(one, policy, mediaTokens), toFields(other, policy, mediaTokens)))
     const before = earlier.prompt.parts
     const most = Math.min(before.length, parts.length)
     let shared = 0

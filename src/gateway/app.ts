@@ -63,14 +63,13 @@ function countingRoutes({ auth, meter, engines, history }: CallServices): Hono {
   const count = async (c: Context, named?: Endpoint): Promise<Count> => {
     const client = new FetchClient(c.req.raw)
     const { tenant } = await auth.caller(client)
-    const body = RequestBody.from(await client.body())
+    const bytes = await client.body()
+    if (named === 'messages') return counting.request(named, bytes, tenant)
+    const body = RequestBody.from(bytes)
     const endpoint = named ?? (isWholeRequest(body) ? inferEndpoint(body.value) : undefined)
     if (!endpoint) return counting.text(body)
-    return counting.request(
-      endpoint,
-      endpoint === 'responses' ? (await history.expand(tenant, body)).body : body,
-      tenant,
-    )
+    const expanded = endpoint === 'responses' ? (await history.expand(tenant, bytes)).body : undefined
+    return counting.request(endpoint, RequestBody.from(expanded ?? body), tenant)
   }
   const inputTokens = ({ count, estimated }: Count): object => ({
     input_tokens: count,

@@ -4,7 +4,6 @@ import { CachemeterError } from '../errors.ts'
 import type { Ledger } from '../ledger/index.ts'
 import type { MeteredCall } from '../meter/call.ts'
 import type { CacheMeter } from '../meter/meter.ts'
-import { RequestBody } from '../prompt/body.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { errorReply } from '../protocols/errors.ts'
 import type { AbortFlag } from '../upstream/abort-flag.ts'
@@ -48,12 +47,6 @@ interface OpenCall {
 }
 
 const POLL_MS = 10
-/** What nothing reads once the engine's request is written. A Response object repeats the tools. */
-const ONLY_FORWARDED: Record<Endpoint, readonly string[]> = {
-  chat: ['messages', 'tools'],
-  responses: ['input'],
-  messages: ['messages', 'tools'],
-}
 
 export function shuttingDown(): CachemeterError {
   return new CachemeterError('unavailable', 'the gateway is shutting down')
@@ -94,8 +87,9 @@ export class Calls {
       if (!ledger.healthy) throw new CachemeterError('unavailable', 'the usage log cannot be written at the moment')
       const received = performance.now()
       const { tenant } = caller
-      if (endpoint === 'responses') expanded = await history.expand(tenant, RequestBody.from(bytes))
-      call = await meter.begin({ endpoint, body: expanded?.body ?? bytes, tenant })
+      call = await meter.begin({ endpoint, body: bytes, tenant })
+      if (endpoint === 'responses') expanded = await history.expand(tenant, bytes, call.context.conversation)
+      if (expanded?.body) call = await meter.begin({ endpoint, body: expanded.body, tenant })
       const { signal } = client
       if (signal.aborted) throw clientLeft()
       return this.#forward({ call, caller, signal, overheadMs: 0, sent: undefined }, received, expanded)
@@ -159,8 +153,6 @@ export class Calls {
     const remember = expanded?.remember
     const delivery = new Delivery(signal)
     const sending = engine.send(call, call.engineChunks(engine.options), delivery)
-    const { endpoint, body } = call.context.conversation
-    body.release(ONLY_FORWARDED[endpoint])
     open.overheadMs = performance.now() - received
     this.#open.add(call.id, open)
 

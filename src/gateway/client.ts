@@ -12,7 +12,7 @@ export interface HasHeaders {
 /** A request, from `node:http` or as a `Request`. */
 export interface Client extends HasHeaders {
   readonly signal: AbortFlag
-  body(): Promise<Uint8Array>
+  body(): Promise<Buffer>
 }
 
 export function headersOf({ headers }: Request): HasHeaders {
@@ -28,8 +28,8 @@ function checkBodyHeaders(client: HasHeaders): void {
   }
 }
 
-function join(chunks: readonly Uint8Array[], length: number): Uint8Array {
-  return chunks.length === 1 ? (chunks[0] as Uint8Array) : Buffer.concat(chunks, length)
+function join(chunks: readonly Uint8Array[], length: number): Buffer {
+  return chunks.length === 1 && chunks[0] instanceof Buffer ? chunks[0] : Buffer.concat(chunks, length)
 }
 
 export class FetchClient implements Client {
@@ -51,7 +51,7 @@ export class FetchClient implements Client {
     return this.headers.get(name) ?? undefined
   }
 
-  async body(): Promise<Uint8Array> {
+  async body(): Promise<Buffer> {
     checkBodyHeaders(this)
     const chunks: Uint8Array[] = []
     let length = 0
@@ -86,7 +86,7 @@ export class NodeClient implements Client {
     return this.#request.headers[name] as string | undefined
   }
 
-  body(): Promise<Uint8Array> {
+  body(): Promise<Buffer> {
     const request = this.#request
     return new Promise((resolve, reject) => {
       checkBodyHeaders(this)

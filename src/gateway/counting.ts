@@ -1,14 +1,15 @@
 import { toFields } from '../cache/fields.ts'
 import { CachemeterError } from '../errors.ts'
-import { countOf, type Measured } from '../meter/measure.ts'
+import { countOf, type Measured } from '../meter/measured.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import type { Model } from '../meter/models.ts'
 import { throwNative } from '../native/index.ts'
-import type { RequestBody } from '../prompt/body.ts'
+import type { BodyInput, RequestBody } from '../prompt/body.ts'
 import { type Endpoint, isMedia } from '../prompt/conversation.ts'
 import { invalid } from '../prompt/path.ts'
 import type { EngineCount } from '../upstream/counter.ts'
 import { bodyChunks } from '../upstream/request/body.ts'
+import { checkForwardable } from '../upstream/request/forwardable.ts'
 import type { Engines } from './engines.ts'
 
 export interface Count {
@@ -28,7 +29,8 @@ export class Counting {
     this.#engines = engines
   }
 
-  async request(endpoint: Endpoint, body: RequestBody, tenant: string): Promise<Count> {
+  /** `tokens` needs the prompt's text, which is let go of unless `body` is a parsed one. */
+  async request(endpoint: Endpoint, body: BodyInput, tenant: string): Promise<Count> {
     const measured = await this.#meter.measure({ endpoint, body, tenant })
     const { model, prompt, rendering } = measured
     const exact = model.template && !model.tokenizer.embedded
@@ -56,7 +58,7 @@ export class Counting {
     const { conversation, model } = measured
     const { options, counter } = this.#engines.upstreamOf(model)
     try {
-      measured.checkForwardable()
+      checkForwardable(conversation)
       const chunks = bodyChunks(conversation, measured.enginePrompt(), {
         model: options.model ?? model.name,
         engine: model.engine,

@@ -1,4 +1,4 @@
-import type { TokenCount } from '../meter/measure.ts'
+import type { TokenCount } from '../meter/measured.ts'
 import type { EngineKind, EngineProfile } from '../upstream/profile.ts'
 import type { UpstreamOptions } from './settings.ts'
 

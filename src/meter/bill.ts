@@ -61,7 +61,14 @@ export function bill(context: CallContext, services: Services, settlement: Settl
   const output = reported.output ?? reported.reasoning ?? 0
   const reasoning = Math.min(reported.reasoning ?? 0, output)
   const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed: 0 }
-  const tariff = model.tariffFor?.({ at, input, request: conversation.body.value }) ?? model.tariff
+  const tariff =
+    model.tariffFor?.({
+      at,
+      input,
+      get request() {
+        return measured.request()
+      },
+    }) ?? model.tariff
   tokens.billed = tariff.billedTokens(tokens)
 
   const lastMedia = media.at(-1)

@@ -8,6 +8,7 @@ import type { ReportedCounts, TokenCounts } from '../prompt/counts.ts'
 import { NOTHING_REPORTED, readUsage, type Usage, writeUsage } from '../protocols/usage.ts'
 import { type EngineReply, type RelayOptions, relay } from '../upstream/relay/index.ts'
 import { bodyChunks, type EngineOptions, type EngineRequest } from '../upstream/request/body.ts'
+import { checkForwardable } from '../upstream/request/forwardable.ts'
 import { type AddedTokens, addedTokens, withoutTag } from '../upstream/request/tenant-tag.ts'
 import { bill, indexResultOf, scaleOf } from './bill.ts'
 import { newCallId } from './call-id.ts'
@@ -119,7 +120,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   /** `engineBody` in pieces, which are views of what the meter keeps and must not be changed. */
   engineChunks({ model: name, cacheSalt }: EngineOptions = {}): Buffer[] {
     const { measured, model, conversation, tenant } = this.context
-    measured.checkForwardable()
+    checkForwardable(conversation)
     const prompt = measured.enginePrompt()
     const secrets = this.#services.secretsOf(tenant)
     const text = (cacheSalt ?? model.engine.honoursCacheSalt) ? undefined : secrets.tag

@@ -1,3 +1,4 @@
+import type { ConversationCache } from '../cache/conversations/conversation-cache.ts'
 import type { MediaSpan } from '../cache/plan.ts'
 import type { Planner } from '../cache/planner.ts'
 import type { Store } from '../cache/store.ts'
@@ -6,14 +7,16 @@ import type { Outcome } from '../misses/miss-reason.ts'
 import type { RecentRequests } from '../misses/recent-requests.ts'
 import type { Conversation } from '../prompt/conversation.ts'
 import type { TenantSecrets } from '../upstream/request/tenant-secrets.ts'
-import type { Measured, TokenCount } from './measure.ts'
+import type { Measured, TokenCount } from './measured.ts'
 import type { Model } from './models.ts'
 import type { MeterOptions } from './options.ts'
+import type { Turn } from './turn.ts'
 
 /** What all calls of a meter share. */
 export interface Services {
   readonly planner: Planner
   readonly store: Store
+  readonly conversations: ConversationCache<Turn>
   readonly recent: RecentRequests
   /** What engines have counted for a prompt's media, by the key of the last. */
   readonly mediaCounts: BoundedMap<string, number>

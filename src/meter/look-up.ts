@@ -3,7 +3,7 @@ import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import { KEY_BYTES, type Lookup, type Match, NO_MATCH } from '../cache/store.ts'
 import { Fingerprint } from '../misses/fingerprint.ts'
 import type { CallContext, Services } from './context.ts'
-import { countOf, type Measured, mediaOf, tokenizedOf } from './measure.ts'
+import { countOf, type Measured, mediaOf, tokenizedOf } from './measured.ts'
 
 const NO_BREAKPOINTS: readonly Breakpoint[] = []
 

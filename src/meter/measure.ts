@@ -1,111 +1,135 @@
-import type { MediaSpan, Plan, Rendering } from '../cache/plan.ts'
-import type { Planner } from '../cache/planner.ts'
+import type { Found } from '../cache/conversations/conversation-cache.ts'
+import type { ByteTranscript } from '../cache/conversations/incoming-bytes.ts'
+import type { Transcript } from '../cache/conversations/transcript.ts'
+import type { Plan } from '../cache/plan.ts'
+import type { Planned } from '../cache/planner.ts'
 import { CachemeterError } from '../errors.ts'
-import { type Conversation, isMedia } from '../prompt/conversation.ts'
-import { engineMessages } from '../prompt/messages.ts'
-import { assemblePrompt, messageParts, type Prompt, systemParts } from '../prompt/prompt.ts'
-import { type EnginePrompt, writePrompt } from '../upstream/request/engine-prompt.ts'
-import { checkForwardable } from '../upstream/request/forwardable.ts'
-import type { Model } from './models.ts'
+import { andThen, type Soon } from '../native/thread-pool.ts'
+import { type Conversation, ENDPOINTS, type Endpoint } from '../prompt/conversation.ts'
+import type { JsonObject } from '../prompt/json.ts'
+import { LIST_KEYS, readRequest } from '../protocols/read.ts'
+import { render } from '../upstream/template/render.ts'
+import { type Checkpoint, START } from './checkpoints.ts'
+import type { Services } from './context.ts'
+import type { Measured } from './measured.ts'
+import type { Model, Models } from './models.ts'
+import { Turn } from './turn.ts'
 
-export interface TokenCount {
-  count: number
-  /** Whether the count is not wholly from the model's own tokenizer and template. */
-  estimated: boolean
+export interface MeasureRequest {
+  readonly endpoint: Endpoint
+  readonly body: unknown
+  readonly tenant: string
+  readonly at: number
+  /** Whether a later turn may follow it up. */
+  readonly keeps: boolean
 }
 
-/** A request, normalized into what the engine will get, and tokenized. */
-export interface Measured {
+/** A request that has been read, and is on its way through the tokenizer. */
+interface Started {
   readonly conversation: Conversation
-  readonly model: Model
-  readonly prompt: Prompt
-  readonly plan: Plan
-  /** Set where the model has a template: what that made of the request, or why it refused. */
-  readonly rendering: Rendering | CachemeterError | undefined
-  enginePrompt(): EnginePrompt
-  /** Throws if no engine can be given the request. */
-  checkForwardable(): void
+  readonly turn: Turn
+  readonly plan: Soon<Plan>
+  readonly earlier?: Turn | undefined
+  readonly found?: Found<Turn>
+  readonly transcript?: Transcript | undefined
 }
 
-export async function measure(
-  planner: Planner,
-  conversation: Conversation,
-  model: Model,
-  tenant: string,
-  at: number,
-): Promise<Measured> {
-  const { policy, template } = model
-  const messages = engineMessages(conversation.messages, model.laterSystem)
-  const prompt = assemblePrompt(
-    conversation,
-    policy,
-    systemParts(conversation.system, policy),
-    messageParts(conversation.messages, messages, policy),
-  )
-  let written: EnginePrompt | undefined
-  const enginePrompt = (): EnginePrompt => (written ??= writePrompt(conversation, messages))
-  const plan = await planner.plan(prompt, model, tenant)
-  let rendering: Measured['rendering']
-  if (template) {
-    const { system, messages } = enginePrompt()
-    const [tools, variables] = [template.tools(conversation, enginePrompt()), template.variables(conversation)]
-    const json = template.request([system, ...messages.from(0)], [tools.json], variables)
-    const salt = [...conversation.history, conversation.settings.engineFields].map((part) => part?.json).join()
-    const choice =
-      tools.choice === undefined
-        ? undefined
-        : { json: tools.choice, withoutTools: template.request([system, ...messages.from(0)], [], variables) }
-    try {
-      rendering = await planner.render(
-        { template: template.compiled(tools.json), json, salt, at, openBytes: 0 },
-        model,
-        tenant,
-        choice,
-      )
-    } catch (error) {
-      if (!(error instanceof CachemeterError) || error.code !== 'template_refused') throw error
-      rendering = error
+/** Parses, normalizes, tokenizes and renders what is new in a request. A short job takes no wait. */
+export function measure(services: Services, models: Models, request: MeasureRequest): Soon<Measured> {
+  const started = followUp(services, models, request) ?? readWhole(services, models, request)
+  const { conversation, turn, earlier, found, transcript } = started
+  const { model, prompt } = turn
+  const { template } = model
+  const { planner, conversations } = services
+  const fromBytes = found !== undefined && !found.incoming.parsed
+  // A provider's rules may drop earlier reasoning, which takes the text of what follows it.
+  if (fromBytes && model.policy.servedBy === 'engine') turn.elide()
+  if (fromBytes) conversation.body.value[LIST_KEYS[conversation.endpoint]] = undefined
+  const { tenant, at } = request
+  const rendering =
+    template &&
+    render(
+      { planner, model, template, tenant, at },
+      conversation,
+      turn.enginePrompt(),
+      earlier?.model === model ? earlier.rendered : undefined,
+      turn.keptMessages,
+    )
+
+  const finish = (plan: Plan, rendered: Awaited<typeof rendering>): Measured => {
+    const refused = rendered instanceof CachemeterError
+    turn.plan = plan
+    turn.rendered = refused ? undefined : rendered
+    if (found && transcript && request.keeps && !services.closed) {
+      turn.weigh(conversation, fromBytes)
+      turn.onGrowth = conversations.keep(found, transcript, turn)
     }
+    const sent = fromBytes && model.tariffFor ? (transcript as ByteTranscript) : undefined
+    return measuredOf(conversation, turn, prompt, refused ? rendered : rendered?.rendering, sent)
   }
-  return {
-    conversation,
-    model,
-    prompt,
-    plan,
-    rendering,
-    enginePrompt,
-    checkForwardable: () => checkForwardable(conversation),
+  if (!(rendering instanceof Promise)) return andThen(started.plan, (plan) => finish(plan, rendering))
+  return Promise.all([started.plan, rendering]).then(([plan, rendered]) => finish(plan, rendered))
+}
+
+/** Apart from `measure`, so that an open call holds nothing of the request's bytes or of the turn before. */
+function measuredOf(
+  conversation: Conversation,
+  turn: Turn,
+  prompt: Measured['prompt'],
+  rendering: Measured['rendering'],
+  sent: ByteTranscript | undefined,
+): Measured {
+  const { endpoint, body } = conversation
+  const request = (): JsonObject => (sent ? { ...body.value, ...sent.parse(LIST_KEYS[endpoint]) } : body.value)
+  const enginePrompt = turn.enginePrompt.bind(turn)
+  return { conversation, model: turn.model, prompt, plan: turn.plan as Plan, rendering, enginePrompt, request }
+}
+
+function readWhole({ planner }: Services, models: Models, { endpoint, body, tenant }: MeasureRequest): Started {
+  const conversation = readRequest(endpoint, body)
+  const turn = new Turn(conversation, models.get(conversation.model))
+  return { conversation, turn, plan: planner.plan(turn.prompt, turn.model, tenant) }
+}
+
+/** Undefined on any doubt. A faulty request is read whole, so that its error does not depend on what was kept. */
+function followUp(services: Services, models: Models, request: MeasureRequest): Started | undefined {
+  if (!ENDPOINTS.includes(request.endpoint)) return undefined
+  try {
+    const found = services.conversations.find(request.tenant, request.endpoint, request.body)
+    if (!found) return undefined
+    const from = found.earlier?.value.made.checkpointFor(found.equalItems) ?? START
+    const started = readFrom(from, found, services, models, request)
+    return started || (from === START ? undefined : readFrom(START, found, services, models, request))
+  } catch (error) {
+    if (error instanceof CachemeterError) return undefined
+    throw error
   }
 }
 
-export function renderingOf({ rendering }: Measured): Rendering | undefined {
-  return rendering instanceof CachemeterError ? undefined : rendering
-}
+/** Undefined where the checkpoint cannot be used after all, as when the tools before it have changed. */
+function readFrom(
+  from: Checkpoint,
+  found: Found<Turn>,
+  { planner }: Services,
+  models: Models,
+  { endpoint, tenant }: MeasureRequest,
+): Started | undefined {
+  const { made: earlier, transcript: sent } = found.earlier?.value ?? {}
+  const abridged = found.incoming.abridge(sent, from.items)
+  if (!abridged) return undefined
+  const conversation = readRequest(endpoint, abridged.body, earlier?.alreadyRead(from, abridged.sameTools))
+  const model: Model = models.get(conversation.model)
+  const sameModel = earlier?.model === model
+  if (!sameModel && from.parts > 0) return undefined
 
-/** What blocks are cut from and positions counted in: the rendered ids, or with markers or no template the parts. */
-export function tokenizedOf(measured: Measured): Plan | Rendering {
-  return (measured.model.policy.stores !== 'markers' && renderingOf(measured)) || measured.plan
-}
-
-/** Our own count of a request. */
-export function countOf(measured: Measured): TokenCount {
-  const rendering = renderingOf(measured)
-  if (!rendering) return { count: measured.plan.promptTokens, estimated: true }
-  const { model, conversation } = measured
-  const estimated = model.tokenizer.embedded || rendering.hasMedia || conversation.history.length > 0
-  return { count: rendering.promptTokens, estimated }
-}
-
-/** The media among an engine's tokens. A provider's counts are only ever scaled. */
-export function mediaOf(measured: Measured): readonly MediaSpan[] {
-  const { prompt, plan, model } = measured
-  const tokenized = tokenizedOf(measured)
-  if (model.policy.servedBy === 'provider') return []
-  if ('media' in tokenized) return tokenized.media
-  const spans: MediaSpan[] = []
-  prompt.parts.forEach((part, index) => {
-    // A content block of an engine's own, such as a video.
-    if (isMedia(part) || (part.kind === 'other' && part.path[2] === 'content')) spans.push(plan.span(index))
-  })
-  return spans
+  const turn = new Turn(conversation, model, earlier, from)
+  const needed = earlier?.elided ? turn.keptParts : 0
+  if (needed > 0 && turn.firstMessagePart !== earlier?.firstMessagePart) return undefined
+  const { prompt, firstOpenPart } = turn
+  const resumed = sameModel
+    ? planner.resume(earlier as Planned, prompt, model, tenant, needed, firstOpenPart)
+    : undefined
+  if (!resumed && needed > 0) return undefined
+  const plan = resumed ?? planner.plan(prompt, model, tenant, firstOpenPart)
+  return { conversation, turn, plan, earlier, found, transcript: abridged.transcribe(turn.openingItems) }
 }

@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os'
 import type { Receipt } from '../billing/receipt.ts'
+import { ConversationCache } from '../cache/conversations/conversation-cache.ts'
 import { openStore } from '../cache/open-store.ts'
 import { Planner } from '../cache/planner.ts'
 import { CachemeterError } from '../errors.ts'
@@ -10,14 +11,14 @@ import type { Endpoint } from '../prompt/conversation.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, WIDEST_UNIT } from '../prompt/limits.ts'
 import { invalid } from '../prompt/path.ts'
 import { withBlocksApart } from '../prompt/prompt.ts'
-import { readRequest } from '../protocols/read.ts'
 import { readUsage } from '../protocols/usage.ts'
 import type { ServingEngine } from '../upstream/profile.ts'
 import { tenantSecrets } from '../upstream/request/tenant-secrets.ts'
 import { type Call, MeteredCall } from './call.ts'
 import type { Services } from './context.ts'
 import { lookUp } from './look-up.ts'
-import { countOf, type Measured, measure, type TokenCount } from './measure.ts'
+import { measure } from './measure.ts'
+import { countOf, type Measured, type TokenCount } from './measured.ts'
 import { ANY_MODEL, type Model, type ModelInfo, Models } from './models.ts'
 import type { MeterOptions, ModelSettings } from './options.ts'
 import {
@@ -29,6 +30,7 @@ import {
   type RecordRequest,
 } from './request.ts'
 import { checkSettings, optionsSchema, settingsSchema } from './schema.ts'
+import type { Turn } from './turn.ts'
 
 export interface Meter {
   /** Looks the request's prefix up. It stores nothing until the call commits. */
@@ -54,7 +56,8 @@ export interface Meter {
 const DEFAULT_MEMORY_BYTES = 256 * 1024 * 1024
 // What these leave is for the allocator's slack and the buffers that are reused.
 const INDEX_SHARE = 10 / 32
-const TEXT_SHARE = 18 / 32
+const TEXT_SHARE = 5 / 32
+const CONVERSATION_SHARE = 11 / 32
 const FINGERPRINT_SHARE = 3 / 64
 const MEDIA_SHARE = 1 / 64
 const MAX_DEFAULT_THREADS = 4
@@ -98,7 +101,8 @@ export class CacheMeter implements Meter {
     const recent = new RecentRequests(maxMemoryBytes * FINGERPRINT_SHARE)
     const mediaCounts = new BoundedMap<string, number>(maxMemoryBytes * MEDIA_SHARE)
     const secretsOf = tenantSecrets(secret)
-    const services = { planner, store, recent, mediaCounts, secret, secretsOf, onReceipt, closed: false }
+    const conversations = new ConversationCache<Turn>(maxMemoryBytes * CONVERSATION_SHARE)
+    const services = { planner, store, conversations, recent, mediaCounts, secret, secretsOf, onReceipt, closed: false }
     return new CacheMeter(services, models, secretLasts)
   }
 
@@ -117,15 +121,10 @@ export class CacheMeter implements Meter {
     const { endpoint, tenant, at = Date.now(), id } = request
     const labels = { ...request.labels }
     // Most requests need no wait at all, and each `await` would cost them a turn of the microtask queue.
-    const measuring = this.#measure(endpoint, request.body, tenant, at)
+    const measuring = measure(this.services, this.#models, { endpoint, body: request.body, tenant, at, keeps: true })
     const measured = measuring instanceof Promise ? await measuring : measuring
     const context = lookUp(this.services, measured, { tenant, at, labels })
     return new MeteredCall(this.services, context instanceof Promise ? await context : context, id)
-  }
-
-  #measure(endpoint: unknown, body: unknown, tenant: string, at: number): Measured | Promise<Measured> {
-    const conversation = readRequest(endpoint, body)
-    return measure(this.services.planner, conversation, this.model(conversation.model), tenant, at)
   }
 
   /** A call's request with each text block apart, for saying where two differ. Its body must have been a parsed one. */
@@ -151,7 +150,8 @@ export class CacheMeter implements Meter {
     this.#refuseIfClosed()
     checkArguments(request, '{ endpoint, body }')
     if (request.tenant !== undefined) checkTenant(request.tenant)
-    return this.#measure(request.endpoint, request.body, request.tenant ?? NO_TENANT, Date.now())
+    const { endpoint, body, tenant = NO_TENANT } = request
+    return measure(this.services, this.#models, { endpoint, body, tenant, at: Date.now(), keeps: false })
   }
 
   /** It is not `async`, which would cost a short text a tenth of its time. */
@@ -220,6 +220,7 @@ export class CacheMeter implements Meter {
 
   #forgetText(tenant: string | undefined): void {
     this.services.planner.forget(tenant)
+    this.services.conversations.forget(tenant)
   }
 
   #refuseIfClosed(): void {

@@ -20,3 +20,11 @@ export async function onThreadPool<T>(start: () => Promise<T>): Promise<T> {
     else running--
   }
 }
+
+/** The result of a job that runs inline when it is short, and on the thread pool when it is long. */
+export type Soon<T> = T | Promise<T>
+
+/** `then`, without a turn of the microtask queue for a result that is there already. */
+export function andThen<T, U>(result: Soon<T>, next: (value: T) => Soon<U>): Soon<U> {
+  return result instanceof Promise ? result.then(next) : next(result)
+}

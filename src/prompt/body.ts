@@ -34,14 +34,14 @@ class Source {
 /** A body within the limits, which can give any value in it with the digits and key order that were sent. */
 export class RequestBody {
   readonly value: JsonObject
-  /** The JSON text that `value` is the whole of, if it came as text or bytes. A relay drops it once it is sent. */
-  text: string | undefined
   readonly #source: Source | undefined
   readonly #base: Path
+  /** The list from which items were left out, and by how much the indexes of the others are therefore lower. */
+  #listKey: string | undefined
+  skipped = 0
 
-  private constructor(value: JsonObject, text?: string, source?: Source, base: Path = []) {
+  private constructor(value: JsonObject, source?: Source, base: Path = []) {
     this.value = value
-    this.text = text
     this.#source = source
     this.#base = base
   }
@@ -51,8 +51,21 @@ export class RequestBody {
     if (typeof input === 'string') return RequestBody.#parse(input, Buffer.byteLength(input))
     if (input instanceof Uint8Array || input instanceof ArrayBuffer) return RequestBody.#parse(input, input.byteLength)
     if (!isObject(input)) throw invalid(['body'], 'must be a JSON object, its text or its bytes')
-    if (checkLimits(input).size * WIDEST_UNIT > MAX_BODY_BYTES) checkLimits(input, 0, true)
-    return new RequestBody(input)
+    return RequestBody.ofSize(input, checkLimits(input).size)
+  }
+
+  /** For a value that `checkLimits` has passed, whole or piece by piece. */
+  static ofSize(value: JsonObject, size: number): RequestBody {
+    if (size * WIDEST_UNIT > MAX_BODY_BYTES) checkLimits(value, 0, true)
+    return new RequestBody(value)
+  }
+
+  /** A body whose list `listKey` lacks its first `skipped` items. Paths still count them. */
+  static abridged(json: Uint8Array, listKey: string, skipped: number): RequestBody {
+    const body = RequestBody.#parse(json, json.length)
+    body.#listKey = listKey
+    body.skipped = skipped
+    return body
   }
 
   static #parse(input: string | Uint8Array | ArrayBuffer, bytes: number): RequestBody {
@@ -72,7 +85,7 @@ export class RequestBody {
       throw new CachemeterError('invalid_json', `body is not valid JSON: ${messageOf(cause)}`, { param: 'body', cause })
     }
     if (!isObject(value)) throw invalid(['body'], 'must be a JSON object')
-    return new RequestBody(value, text, checkLimits(value).lossy ? new Source(text) : undefined)
+    return new RequestBody(value, checkLimits(value).lossy ? new Source(text) : undefined)
   }
 
   /** Whether `value` differs from the text that it came from, so that only `json` gives it exactly. */
@@ -82,23 +95,14 @@ export class RequestBody {
 
   /** The JSON of `value`, which stands at `path`, without spacing. */
   json(value: unknown, path: Path): string {
-    const exact = this.#source && checkLimits(value).lossy ? this.#source.at([...this.#base, ...path]) : null
-    return exact ?? stringify(value)
-  }
-
-  /**
-   * Lets go of the text and of these members of `value`, which is ours if it came as text. An open call would otherwise
-   * hold each message twice more, and the garbage collector would copy all of it.
-   */
-  release(keys: readonly string[]): void {
-    if (this.text === undefined) return
-    this.text = undefined
-    for (const key of keys) if (this.value[key] !== undefined) this.value[key] = undefined
+    if (!this.#source || !checkLimits(value).lossy) return stringify(value)
+    const place = path[0] === this.#listKey ? path.with(1, (path[1] as number) - this.skipped) : path
+    return this.#source.at([...this.#base, ...place]) ?? stringify(value)
   }
 
   /** The object at `path` as a body of its own, such as the request within a log line. */
   within(value: JsonObject, path: Path): RequestBody {
-    return new RequestBody(value, undefined, this.#source, [...this.#base, ...path])
+    return new RequestBody(value, this.#source, [...this.#base, ...path])
   }
 
   /** This body with an edited value in which all that remains keeps its path, such as one with fewer messages. */

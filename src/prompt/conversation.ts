@@ -23,6 +23,8 @@ interface Placed {
   readonly continues?: true
   /** Set where several text blocks were joined into this part. */
   readonly blocks?: readonly Part[]
+  /** Set where its content has been let go, once it was tokenized and written for the engine. */
+  readonly elided?: true
 }
 
 /** Empty text stands for a message with nothing in it. */
@@ -122,6 +124,8 @@ export interface Conversation {
   /** References to history held elsewhere, such as `previous_response_id`. */
   readonly history: readonly OtherPart[]
   readonly system: readonly Part[]
+  /** The parts of `system` that were items of the list, as they were sent. */
+  readonly openingItems: readonly Part[]
   readonly tools: readonly (ToolPart | OtherPart)[]
   readonly messages: readonly Part[]
   /** The engine's `chat_template_kwargs`, each as JSON. */

@@ -1,6 +1,6 @@
 import type { Conversation, Part, SettingName } from './conversation.ts'
 import { engineParts, engineTools } from './engine-parts.ts'
-import { type EngineMessage, engineMessages, type LaterSystem, systemMessage } from './messages.ts'
+import { engineMessages, type LaterSystem, systemMessage } from './messages.ts'
 import type { Path } from './path.ts'
 
 export const SECTIONS = ['system', 'tools', 'messages'] as const
@@ -44,7 +44,10 @@ const isNotEmpty = (part: Part): boolean => part.kind !== 'text' || part.text !=
 const isWebTool = (part: Part): boolean => part.kind === 'other' && /^web_(search|fetch)/.test(part.type)
 
 export function toPrompt(conversation: Conversation, rules: PromptRules, laterSystem: LaterSystem): Prompt {
-  const messages = messageParts(conversation.messages, engineMessages(conversation.messages, laterSystem), rules)
+  const messages =
+    rules.servedBy === 'engine'
+      ? engineParts(engineMessages(conversation.messages, laterSystem), rules.stores !== 'markers')
+      : providerParts(conversation.messages, rules)
   return assemblePrompt(conversation, rules, systemParts(conversation.system, rules), messages)
 }
 
@@ -54,9 +57,8 @@ export function systemParts(sent: readonly Part[], rules: PromptRules): readonly
   return message ? engineParts([message], rules.stores !== 'markers') : sent
 }
 
-/** `messages` are those that the engine gets for `sent`. */
-export function messageParts(sent: readonly Part[], messages: readonly EngineMessage[], rules: PromptRules): Part[] {
-  if (rules.servedBy === 'engine') return engineParts(messages, rules.stores !== 'markers')
+/** The messages' parts that a provider keeps. */
+export function providerParts(sent: readonly Part[], rules: PromptRules): Part[] {
   const newestUserTurn = rules.keepsReasoning ? -1 : sent.findLastIndex((part) => part.role === 'user')
   return sent.filter((part, index) => isNotEmpty(part) && (part.kind !== 'reasoning' || index > newestUserTurn))
 }

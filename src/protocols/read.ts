@@ -3,6 +3,7 @@ import { type Conversation, ENDPOINTS, type Endpoint } from '../prompt/conversat
 import { invalid } from '../prompt/path.ts'
 import { readChat } from './chat/read.ts'
 import { readMessages } from './messages/read.ts'
+import type { AlreadyRead } from './reader.ts'
 import { readResponses } from './responses/read.ts'
 
 /** The key of the list that grows from turn to turn. */
@@ -13,9 +14,9 @@ export const LIST_KEYS: Readonly<Record<Endpoint, string>> = {
 }
 
 /** Reads a request to any endpoint, or throws a `CachemeterError` that names the field at fault. */
-export function readRequest(endpoint: unknown, body: unknown): Conversation {
-  if (endpoint === 'chat') return readChat(RequestBody.from(body))
-  if (endpoint === 'responses') return readResponses(RequestBody.from(body))
-  if (endpoint === 'messages') return readMessages(RequestBody.from(body))
+export function readRequest(endpoint: unknown, body: unknown, known?: AlreadyRead): Conversation {
+  if (endpoint === 'chat') return readChat(RequestBody.from(body), known)
+  if (endpoint === 'responses') return readResponses(RequestBody.from(body), known)
+  if (endpoint === 'messages') return readMessages(RequestBody.from(body), known)
   throw invalid(['endpoint'], `must be one of ${ENDPOINTS.join(', ')}`)
 }

@@ -19,6 +19,7 @@ import { toolChoice } from './engine-fields.ts'
 import { asObject, listAt, optionalObjectAt, stringAt } from './fields.ts'
 import { THINKING_SWITCHES, templateKwargs } from './template-settings.ts'
 
+const MAX_NAME_LENGTH = 64
 const NO_PATH: Path = []
 const ATTRIBUTION_LINE = /^x-anthropic-billing-header:.*[\r\n]*/
 
@@ -27,17 +28,31 @@ export type BlockReader = (reader: Reader, role: Role, block: JsonObject, path: 
 
 type ItemReader = (reader: Reader, item: JsonObject, path: Path) => void
 
+/** What an earlier turn of the conversation made of the members that this request repeats. */
+export interface AlreadyRead {
+  readonly tools: Conversation['tools'] | undefined
+  /** How many of the list's first items, with their parts and the settings that they gave. */
+  readonly items: number
+  readonly parts: readonly Part[]
+  readonly settings: Conversation['settings']
+}
+
 /** Collects the parts that an endpoint finds in a request, and applies the rules that all three share. */
 export class Reader {
   readonly body: RequestBody
   readonly #readBlock: BlockReader
   readonly #history: OtherPart[] = []
-  readonly #tools: (ToolPart | OtherPart)[] = []
+  readonly #known: AlreadyRead | undefined
+  readonly #tools: (ToolPart | OtherPart)[]
   /** System and messages together: `finish` parts them. */
-  readonly #parts: Part[] = []
-  readonly #settings: Partial<Record<SettingName, Setting>> = {}
+  #parts: Part[] = []
+  /** Where the parts of the list's items begin. */
+  #firstListed = Infinity
+  #settings: Partial<Record<SettingName, Setting>> = {}
 
-  constructor(body: RequestBody, readBlock: BlockReader) {
+  constructor(body: RequestBody, readBlock: BlockReader, known?: AlreadyRead) {
+    this.#known = known
+    this.#tools = known?.tools?.slice() ?? []
     this.body = body
     this.#readBlock = readBlock
   }
@@ -94,7 +109,7 @@ export class Reader {
   }
 
   media(kind: MediaKind, role: Role, source: MediaSource, block: JsonObject, path: Path): void {
-    if (kind === 'image') this.#settings.images ??= { json: 'true', path }
+    if (kind === 'image') this.turnOn('images', path)
     const { detail } = isObject(block.image_url) ? block.image_url : block
     this.add({ kind, role, source, detail: detail === 'low' || detail === 'high' ? detail : undefined, path })
   }
@@ -138,12 +153,30 @@ export class Reader {
   }
 
   /** Calls `read` with each object in the request's list `key`. */
-  each(key: string, read: ItemReader): void {
+  each(key: string, read: ItemReader, from = 0, skipped = 0): void {
+    if (key === 'tools' && this.#known?.tools) return
     const items = listAt(this.body.value, key, NO_PATH)
-    for (let index = 0; index < items.length; index++) {
+    for (let index = from; index - skipped < items.length; index++) {
       const path = [key, index]
-      read(this, asObject(items[index], path), path)
+      read(this, asObject(items[index - skipped], path), path)
     }
+  }
+
+  /** `each` for the list that grows from turn to turn, from its first new item on. */
+  eachItem(key: string, read: ItemReader): void {
+    const known = this.#known
+    this.#firstListed = this.#parts.length
+    if (known) {
+      this.#parts = this.#parts.concat(known.parts)
+      this.#settings = { ...known.settings, ...this.#settings }
+      if (this.#parts.length + this.#tools.length > MAX_PARTS) throw tooManyParts(key)
+    }
+    this.each(key, read, known?.items, this.body.skipped)
+  }
+
+  /** A setting that any block may turn on. It stands at the first that does. */
+  turnOn(name: 'images' | 'citations', path: Path): void {
+    this.#settings[name] ??= { json: 'true', path }
   }
 
   /** Keeps a field that points to history held elsewhere. */
@@ -214,7 +247,8 @@ export class Reader {
       body: this.body,
       history: this.#history,
       system: withoutAttribution(this.#parts.slice(0, opening)),
-      tools: this.#tools,
+      openingItems: this.#parts.slice(this.#firstListed, opening),
+      tools: this.#known?.tools?.length === this.#tools.length ? this.#known.tools : this.#tools,
       messages: this.#parts.slice(opening),
       templateKwargs: kwargs,
       settings: this.#settings,
@@ -230,16 +264,25 @@ function childOf(path: Path, key: string): Path {
 }
 
 function markerOf(sent: JsonObject, path: Path): Marker | undefined {
-  if (sent.cache_control != null) return { value: sent.cache_control, path: [...path, 'cache_control'] }
-  if (sent.prompt_cache_breakpoint == null) return undefined
-  return { value: sent.prompt_cache_breakpoint, path: [...path, 'prompt_cache_breakpoint'] }
+  const key = sent.cache_control == null ? 'prompt_cache_breakpoint' : 'cache_control'
+  const value = sent[key]
+  if (value == null) return undefined
+  // Only what a policy reads is kept, and copied, since a part outlasts the caller's object.
+  const kept = isObject(value) && { type: nameIn(value.type), mode: nameIn(value.mode), ttl: nameIn(value.ttl) }
+  return { value: kept, path: [...path, key] }
+}
+
+/** Anything but a short string is as wrong as any other. */
+function nameIn(value: unknown): string | false | undefined {
+  return value == null ? undefined : typeof value === 'string' && value.length <= MAX_NAME_LENGTH && value
 }
 
 /** Only the line goes: a proxy may have joined the real system prompt to it. */
 function withoutAttribution(system: Part[]): Part[] {
   const first = system[0]
   if (first?.kind !== 'text' || !ATTRIBUTION_LINE.test(first.text)) return system
-  const text = first.text.replace(ATTRIBUTION_LINE, '')
+  // A copy, since a slice would keep the line alive.
+  const text = structuredClone(first.text.replace(ATTRIBUTION_LINE, ''))
   return text === '' ? system.slice(1) : system.with(0, { ...first, text })
 }
 

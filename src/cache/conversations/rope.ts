@@ -48,6 +48,7 @@ export class Rope {
 
   /** Its first `kept` bytes and then `added`, open from `openFrom` on or from where this one is. */
   replace(kept: number, added: Uint8Array, openFrom: number): Rope {
+    if (kept === 0 && this !== Rope.EMPTY) return Rope.EMPTY.replace(0, added, openFrom)
     const shared = Math.min(kept, this.settled.length)
     const length = kept + added.length
     const boundary = Math.min(Math.max(shared, openFrom), length)
@@ -71,6 +72,12 @@ export class Rope {
     place(added, kept)
     return new Rope(arena, arena.bytes.subarray(0, boundary), open)
   }
+}
+
+export function copyOf(bytes: Uint8Array): Buffer {
+  const copy = allocate(bytes.length)
+  copy.set(bytes)
+  return copy
 }
 
 /** Outside Node's pool, where a few bytes would keep a whole page of it alive. */

@@ -1,6 +1,8 @@
 import { CachemeterError } from '../../errors.ts'
 import { RequestBody } from '../../prompt/body.ts'
+import type { Conversation, Part } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject, jsonObject, stringify } from '../../prompt/json.ts'
+import { itemTexts } from '../../prompt/json-spans.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, MAX_PARTS, tooManyParts } from '../../prompt/limits.ts'
 import { invalid } from '../../prompt/path.ts'
 import { unknownHistory } from '../../protocols/errors.ts'
@@ -8,7 +10,8 @@ import type { HistoryEntry, HistoryStore } from './store.ts'
 
 /** A Responses request with all that it refers to written out. */
 export interface Expanded {
-  readonly body: RequestBody
+  /** Absent where it refers to nothing. */
+  readonly body: string | undefined
   readonly previousId: string | undefined
   /** How many items of earlier turns now stand before the request's own. */
   readonly earlierItems: number
@@ -52,6 +55,20 @@ function referenceOf(item: unknown): string | undefined {
   return item.type === 'item_reference' || (item.type == null && item.role === undefined) ? item.id : undefined
 }
 
+function refersToHistory({ body, messages }: Conversation): boolean {
+  const isReference = (part: Part): boolean =>
+    part.kind === 'other' && (part.type === 'item_reference' || part.type === 'untyped')
+  return body.value[PREVIOUS] != null || messages.some(isReference)
+}
+
+/** The JSON of each item of a request's input. A line break within JSON can only be spacing. */
+function inputTexts(bytes: Buffer): string[] {
+  const texts = itemTexts(bytes, 'input')
+  if (texts) return texts.map((text) => text.replaceAll('\n', ' '))
+  const sent = RequestBody.from(bytes)
+  return inputOf(sent.value).map((item, index) => sent.json(item, ['input', index]))
+}
+
 /** What `previous_response_id` and `item_reference` stand for, by tenant. */
 export class History {
   readonly #store: HistoryStore
@@ -60,7 +77,22 @@ export class History {
     this.#store = store
   }
 
-  async expand(tenant: string, sent: RequestBody): Promise<Expanded> {
+  /** `read` is what the meter made of the request. One that refers to nothing is not parsed again. */
+  async expand(tenant: string, bytes: Buffer, read?: Conversation): Promise<Expanded> {
+    if (read && !refersToHistory(read)) {
+      const remember = async (response: StoredResponse): Promise<void> =>
+        this.#remember(tenant, response, [], inputTexts(bytes))
+      return {
+        body: undefined,
+        previousId: undefined,
+        earlierItems: 0,
+        remember: read.body.value.store === false ? undefined : remember,
+      }
+    }
+    return this.#expand(tenant, RequestBody.from(bytes))
+  }
+
+  async #expand(tenant: string, sent: RequestBody): Promise<Expanded> {
     const previousId = sent.value[PREVIOUS] ?? undefined
     if (previousId !== undefined && typeof previousId !== 'string') throw invalid([PREVIOUS], 'must be a string')
     const input = inputOf(sent.value)
@@ -75,7 +107,7 @@ export class History {
     const remember = async (response: StoredResponse): Promise<void> =>
       this.#remember(tenant, response, ancestors.slice(-NAMED_ANCESTORS), ownItems())
     return {
-      body: unchanged ? sent : withInput(sent, [...earlier, ...ownItems()]),
+      body: unchanged ? undefined : withInput(sent, [...earlier, ...ownItems()]),
       previousId,
       earlierItems: earlier.length,
       remember: sent.value.store === false ? undefined : remember,
@@ -153,12 +185,12 @@ function inputOf({ input }: JsonObject): readonly unknown[] {
   return input ?? []
 }
 
-function withInput(sent: RequestBody, items: readonly string[]): RequestBody {
+function withInput(sent: RequestBody, items: readonly string[]): string {
   // A short request can refer to one long item many times.
   if (items.reduce((length, item) => length + item.length, 0) > MAX_BODY_BYTES) throw bodyTooLarge('input')
   const { [PREVIOUS]: _, input: __, ...rest } = sent.value
   const members = Object.fromEntries(Object.entries(rest).map(([key, value]) => [key, sent.json(value, [key])]))
-  return RequestBody.from(jsonObject({ ...members, input: `[${items.join(',')}]` }))
+  return jsonObject({ ...members, input: `[${items.join(',')}]` })
 }
 
 /** An error about the expanded input, with the index that the caller gave the item. */

@@ -4,7 +4,7 @@ import { isObject, type JsonObject } from '../../prompt/json.ts'
 import type { Path } from '../../prompt/path.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
-import { Reader, requireMessages, roleOf } from '../reader.ts'
+import { type AlreadyRead, Reader, requireMessages, roleOf } from '../reader.ts'
 import { customArguments, customTool, functionTool } from '../tools.ts'
 
 const FUNCTION_ARGUMENTS: Path = ['function', 'arguments']
@@ -13,13 +13,13 @@ const ARGUMENTS: Path = ['arguments']
 const RENDERED_FIELDS = `enable_thinking think task mm_processor_kwargs media_io_kwargs images_config video_config
   max_dynamic_patch min_dynamic_patch use_audio_in_video doc_split_options`.split(/\s+/)
 
-export function readChat(body: RequestBody): Conversation {
+export function readChat(body: RequestBody, known?: AlreadyRead): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock)
+  const reader = new Reader(body, readBlock, known)
   requireMessages(request)
   reader.each('tools', readTool)
   reader.each('functions', readBareFunction)
-  reader.each('messages', readMessage)
+  reader.eachItem('messages', readMessage)
   // The later spelling wins, as it does on SGLang and Ollama.
   reader.setting('effort', request.reasoning_effort, ['reasoning_effort'])
   for (const key of ['reasoning', 'thinking']) {

@@ -4,20 +4,20 @@ import { isObject, type JsonObject, stringify } from '../../prompt/json.ts'
 import type { Path } from '../../prompt/path.ts'
 import { objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { urlSource } from '../media.ts'
-import { Reader, requireMessages, roleOf } from '../reader.ts'
+import { type AlreadyRead, Reader, requireMessages, roleOf } from '../reader.ts'
 import { functionTool } from '../tools.ts'
 
 const INPUT: Path = ['input']
 
-export function readMessages(body: RequestBody): Conversation {
+export function readMessages(body: RequestBody, known?: AlreadyRead): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock)
+  const reader = new Reader(body, readBlock, known)
   requireMessages(request)
   if (isObject(request.thread) && request.thread.previous_message_id != null) reader.history('thread')
   reader.each('tools', readTool)
   reader.each('mcp_servers', readHostedTool)
   reader.content('system', request, 'system', [])
-  reader.each('messages', readMessage)
+  reader.eachItem('messages', readMessage)
 
   const output = optionalObjectAt(request, 'output_config', [])
   reader.setting('effort', output?.effort, ['output_config', 'effort'])
@@ -76,7 +76,7 @@ function readBlock(reader: Reader, role: Role, block: JsonObject, path: Path): v
 function readAttachment(reader: Reader, role: Role, block: JsonObject, path: Path): void {
   const source = objectAt(block, 'source', path)
   const sourcePath = [...path, 'source']
-  if (isObject(block.citations) && block.citations.enabled) reader.setting('citations', true, [...path, 'citations'])
+  if (isObject(block.citations) && block.citations.enabled) reader.turnOn('citations', [...path, 'citations'])
   const media = mediaSource(source, sourcePath)
   if (media) reader.media(block.type === 'image' ? 'image' : 'file', role, media, block, path)
   else if (source.type === 'text' || source.type === 'content') {

@@ -4,22 +4,22 @@ import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { invalid, type Path } from '../../prompt/path.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
-import { Reader, roleOf } from '../reader.ts'
+import { type AlreadyRead, Reader, roleOf } from '../reader.ts'
 import { customArguments, customTool, functionTool, namespacedName } from '../tools.ts'
 
 const HISTORY_KEYS = ['previous_response_id', 'conversation', 'prompt']
 const ARGUMENTS: Path = ['arguments']
 
-export function readResponses(body: RequestBody): Conversation {
+export function readResponses(body: RequestBody, known?: AlreadyRead): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock)
+  const reader = new Reader(body, readBlock, known)
   for (const key of HISTORY_KEYS) reader.history(key)
   reader.each('tools', readTool)
   reader.text('system', textAt(request, 'instructions', []), ['instructions'])
 
   const { input } = request
   if (typeof input === 'string') reader.add({ kind: 'text', role: 'user', text: input, path: ['input'] })
-  else if (Array.isArray(input)) reader.each('input', readItem)
+  else if (Array.isArray(input)) reader.eachItem('input', readItem)
   else if (input != null || HISTORY_KEYS.every((key) => request[key] == null)) {
     throw invalid(['input'], 'must be a string or an array of items')
   }

@@ -11,6 +11,8 @@ export interface EnginePrompt {
   /** The other messages, each with a comma after it, and the offset at which each ends. */
   readonly messages: Rope
   readonly ends: readonly number[]
+  /** A letter for each of those: `s`ystem, `u`ser, `t`ool, and for an assistant `c`alls or `a`nswer. */
+  readonly roles: string
   /** The tools between commas, or nothing. */
   readonly tools: Buffer
 }
@@ -50,7 +52,9 @@ export function writePrompt(
     ends.push(start + length)
   }
   const messages = (earlier?.messages ?? Rope.EMPTY).replace(start, buffer.subarray(0, length), ends[openFrom - 1] ?? 0)
-  return { system: once(system, systemJson), messages, ends, tools: once(tools, toolsJson) }
+  const letters = added.map(({ role, calls }) => (calls.length > 0 ? 'c' : role[0]))
+  const roles = (earlier?.roles.slice(0, kept) ?? '') + letters.join('')
+  return { system: once(system, systemJson), messages, ends, roles, tools: once(tools, toolsJson) }
 }
 
 function systemJson(parts: readonly Part[]): string {

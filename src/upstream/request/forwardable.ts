@@ -32,7 +32,7 @@ export function checkForwardable(conversation: Conversation): void {
 }
 
 /** The first part that no engine can be given. */
-export function firstRefused({ endpoint, system, messages }: Conversation): Part | undefined {
+function firstRefused({ endpoint, system, messages }: Conversation): Part | undefined {
   const isRefused = (part: Part): boolean => {
     if (isMedia(part)) return part.kind === 'file' || part.source.type === 'id'
     // A Chat content block may be one that this engine knows, such as `video_url`.

@@ -5,12 +5,13 @@ import { type EnginePrompt, writePrompt } from './engine-prompt.ts'
 
 export const says = (role: string, content: unknown): object => ({ role, content })
 
-export function sampleTool(name: string): object {
-  const properties = {
-    city: { type: 'string', description: 'Where' },
-    days: { type: 'integer', description: 'How long' },
-  }
-  const parameters = { type: 'object', properties, required: ['city'] }
+const FORECAST = {
+  type: 'object',
+  properties: { city: { type: 'string', description: 'Where' }, days: { type: 'integer', description: 'How long' } },
+  required: ['city'],
+}
+
+export function sampleTool(name: string, parameters: object = FORECAST): object {
   return { type: 'function', function: { name, description: 'Gives the weather.', parameters } }
 }
 

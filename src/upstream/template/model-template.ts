@@ -1,7 +1,8 @@
+import { LRUCache } from 'lru-cache'
 import type { ChatTemplate } from '#binding'
 import type { MediaTokens } from '../../cache/fields.ts'
 import { callNative, native } from '../../native/index.ts'
-import { onThreadPool } from '../../native/thread-pool.ts'
+import { onThreadPool, type Soon } from '../../native/thread-pool.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
 import { jsonObject, stringify } from '../../prompt/json.ts'
 import { isPrefill, type LaterSystem } from '../../prompt/messages.ts'
@@ -10,6 +11,7 @@ import type { EngineKind } from '../profile.ts'
 import { type EnginePrompt, requestChunks } from '../request/engine-prompt.ts'
 import { toolsJson } from '../request/messages.ts'
 import { samplePrompt, says } from '../request/samples.ts'
+import { countsFar, testedMarkup, windowsHold } from './window-probe.ts'
 
 export interface TemplateOptions {
   readonly tokenizer: Pick<LoadedTokenizer, 'templateVariables'>
@@ -25,6 +27,9 @@ export interface TemplateTools {
 }
 
 const NO_TOOLS: TemplateTools = { json: Buffer.alloc(0) }
+/** Callers choose the variables, so only so many sets of them, and only short ones, are probed. */
+const MAX_PROBED = 64
+const MAX_PROBED_LENGTH = 1024
 const PROBE = 'Probe text'
 
 /** A model's chat template, given what its engine would give it. */
@@ -35,6 +40,10 @@ export class ModelTemplate {
   readonly #kind: EngineKind | undefined
   /** The variables of a request that sets none. */
   readonly #usual: string
+  readonly #markup: readonly Buffer[]
+  readonly #countsFar: boolean
+  readonly #takesWindows = new LRUCache<string, Soon<boolean>>({ max: MAX_PROBED })
+  readonly #systemsWithMarkup = new WeakMap<Buffer, boolean>()
   readonly #dialectTools = new WeakMap<Conversation['tools'], Buffer>()
 
   private constructor(plain: string, withTools: string | undefined, options: TemplateOptions, contentAsList: boolean) {
@@ -52,6 +61,8 @@ export class ModelTemplate {
     this.#plain = compile(plain)
     this.#withTools = withTools === undefined ? this.#plain : compile(withTools)
     this.#kind = kind
+    this.#markup = this.sources.flatMap(testedMarkup).map((text) => Buffer.from(text))
+    this.#countsFar = this.sources.some(countsFar)
     const usual = { ...tokenizer.templateVariables, documents: null, add_generation_prompt: true }
     this.#usual = `,${stringify(usual).slice(1, -1)}`
   }
@@ -131,6 +142,36 @@ export class ModelTemplate {
   renderSample(chatMessages: readonly object[]): Promise<string> {
     const { system, messages } = samplePrompt(chatMessages)
     return this.render([system, ...messages.from(0)], [])
+  }
+
+  /** Whether a follow-up with these variables needs only its end rendered. The first to ask waits for a probe. */
+  takesWindows(variables: string): Soon<boolean> {
+    if (this.#countsFar || variables.length > this.#usual.length + MAX_PROBED_LENGTH) return false
+    const known = this.#takesWindows.get(variables)
+    if (known !== undefined) return known
+    const probing = windowsHold((messages, tools) => this.render(messages, tools, variables, 0)).then((holds) => {
+      this.#takesWindows.set(variables, holds)
+      return holds
+    })
+    this.#takesWindows.set(variables, probing)
+    return probing
+  }
+
+  hasMarkup(system: Buffer): boolean {
+    const has = this.#systemsWithMarkup.get(system) ?? this.#markup.some((markup) => system.includes(markup))
+    this.#systemsWithMarkup.set(system, has)
+    return has
+  }
+
+  /** The first message from `from` on with markup that the template looks for. A tool's result changes no other message. */
+  firstWithMarkup({ roles, ends, messages }: EnginePrompt, from: number): number {
+    for (let index = from; index < roles.length && this.#markup.length > 0; index++) {
+      if (roles[index] === 't') continue
+      const start = ends[index - 1] ?? 0
+      const message = messages.from(start)[0]?.subarray(0, (ends[index] as number) - start)
+      if (this.#markup.some((markup) => message?.includes(markup))) return index
+    }
+    return Infinity
   }
 
   /** Tries a system message in mid-conversation, to see how one keeps its place. */

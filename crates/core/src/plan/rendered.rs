@@ -64,7 +64,7 @@ pub enum Extent {
     Whole,
     /// All of it, with a setting in JSON that takes effect where the rendering diverges from that of `without`.
     Salted { setting: String, without: Vec<u8> },
-    /// A window, with the same window of the earlier request.
+    /// A window, with the same window of an earlier request that was not salted.
     Window { earlier: Rendering, earlier_request: Vec<u8> },
 }
 
@@ -119,12 +119,7 @@ impl RenderJob {
             return Ok(None);
         }
         let length = earlier.blocks.tokens() - removed.len();
-        let salts = earlier.blocks.salts_before(usize::MAX);
-        // A salt among the removed ids would have to be placed anew.
-        if earlier.blocks.salts_before(length) < salts {
-            return Ok(None);
-        }
-        let blocks = std::mem::take(&mut earlier.blocks).truncated(self.root.block_tokens, length, salts);
+        let blocks = std::mem::take(&mut earlier.blocks).truncated(self.root.block_tokens, length, 0);
         Ok(blocks.map(|blocks| Rendering { blocks, ..earlier }))
     }
 

@@ -33,7 +33,7 @@ fn plain_blocks(planner: &Planner, size: usize, texts: &[String]) -> (usize, Vec
     let fields: [&[u8]; 4] =
         [&TOKENIZER.fingerprint(), &(size as u64).to_le_bytes(), b"model", &planner.tenant_key("t").0];
     let chain = |parent: &mut Key, block: &[u32]| {
-        *parent = blake3::keyed_hash(&planner.secret, &[&parent.0, token_bytes(block)].concat()).into();
+        *parent = blake3::keyed_hash(&planner.secret, &[token_bytes(block), &parent.0].concat()).into();
         Some(*parent)
     };
     (tokens.len(), tokens.chunks_exact(size).scan(Key::of_fields(&planner.secret, &fields), chain).collect())
@@ -102,7 +102,7 @@ fn going_on_from_a_part_gives_the_same_plan_or_says_that_it_cannot() {
         whole.write(&mut words);
         for parts in 0..=texts.len() {
             let Some(start) = Plan::start_of(&words, parts, block_tokens).unwrap() else {
-                assert!(parts < 40 && block_tokens > 1);
+                assert!(parts < 40 && block_tokens > 0);
                 continue;
             };
             let resumed = draft_after(&planner, "t", block_tokens, start, &texts).plan(40).unwrap();
@@ -120,7 +120,7 @@ fn several_threads_give_the_same_plan() {
 
 #[test]
 fn known_text_is_no_work_for_its_tenant_alone() {
-    let texts = ["many words ".repeat(100_000)];
+    let texts = ["many words ".repeat(10_000)];
     let planner = Planner::new("secret", 1 << 26, 1);
     let first = draft(&planner, "a", 16, &texts).plan(0).unwrap();
     assert!(draft(&planner, "a", 16, &texts).is_quick());

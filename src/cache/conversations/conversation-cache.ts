@@ -1,0 +1,152 @@
+import type { Endpoint } from '../../prompt/conversation.ts'
+import { isObject } from '../../prompt/json.ts'
+import { MAX_BODY_BYTES } from '../../prompt/limits.ts'
+import { LIST_KEYS } from '../../protocols/read.ts'
+import { type ByteTranscript, IncomingBytes } from './incoming-bytes.ts'
+import { IncomingValue } from './incoming-value.ts'
+import { Leaf, RadixTree } from './radix-tree.ts'
+import { type Comparison, type Incoming, MIN_KEPT_BYTES, type Shared, type Transcript } from './transcript.ts'
+
+/** What was made of a request. */
+export interface Made {
+  readonly bytes: number
+  readonly shared: Shared
+  /** How many of its items are the opening system messages. */
+  readonly openingItems: number
+}
+
+/** A conversation's latest request. */
+export interface Entry<T extends Made> {
+  readonly transcript: Transcript
+  readonly made: T
+  readonly group: Group<T>
+  /** What it was counted as. */
+  bytes: number
+  symbolAt(position: number): unknown
+}
+
+/** One tenant's conversations on one endpoint, in bytes or parsed. */
+interface Group<T extends Made> {
+  readonly key: string
+  readonly tenant: string
+  readonly tree: RadixTree<Entry<T>>
+  latest: Leaf<Entry<T>> | undefined
+}
+
+/** A request, with the earlier one that has the most in common with it. */
+export interface Found<T extends Made> extends Comparison {
+  readonly incoming: Incoming
+  readonly earlier: Leaf<Entry<T>> | undefined
+  readonly key: string
+  readonly tenant: string
+}
+
+const NOTHING_EQUAL: Comparison = { position: 0, equalItems: 0 }
+/** An entry's own objects, buffers' headers and tree nodes. */
+const BYTES_PER_ENTRY = 3072
+/** A request that drops more of the items than this is a fork, and the earlier one may yet go on too. */
+const MAX_REWRITTEN_ITEMS = 2
+/** Dropping a sixteenth at a time spreads the cost of walking past the set's deleted entries. */
+const KEPT_SHARE = 15 / 16
+
+/** Each conversation's latest request, by tenant and within a number of bytes. Forgetting one costs only time. */
+export class ConversationCache<T extends Made> {
+  bytes = 0
+  readonly #maxBytes: number
+  readonly #groups = new Map<string, Group<T>>()
+  /** Oldest first. */
+  readonly #leaves = new Set<Leaf<Entry<T>>>()
+
+  constructor(maxBytes: number) {
+    this.#maxBytes = maxBytes
+  }
+
+  /** Undefined for a body that is short, or that only a parser can make sense of. */
+  find(tenant: string, endpoint: Endpoint, body: unknown): Found<T> | undefined {
+    const bytes = bytesOf(body)
+    const key = `${bytes ? 'b' : 'v'}${endpoint} ${tenant}`
+    const group = this.#groups.get(key)
+    const listKey = LIST_KEYS[endpoint]
+    let incoming: Incoming | undefined
+    if (bytes) incoming = IncomingBytes.open(bytes, listKey, group?.latest?.value.transcript as ByteTranscript)
+    else if (isObject(body)) incoming = IncomingValue.open(body, listKey)
+    if (!incoming) return undefined
+    const earlier = group?.tree.nearest(incoming)
+    const { position, equalItems } = earlier ? incoming.compare(earlier.value.transcript) : NOTHING_EQUAL
+    return { incoming, earlier, position, equalItems, key, tenant }
+  }
+
+  /** Keeps a request, in place of the one that it follows up. The function that it gives counts the entry again. */
+  keep(found: Found<T>, transcript: Transcript, made: T): (() => void) | undefined {
+    const { key, tenant, incoming } = found
+    const bytes = BYTES_PER_ENTRY + 2 * key.length + transcript.bytes + made.bytes
+    const shared = transcript.shared.reduce((sum, { bytes }) => sum + bytes, made.shared.bytes)
+    // It would push out most of the others.
+    if (bytes + shared > this.#maxBytes / 2) return undefined
+
+    const group = this.#groups.get(key) ?? { key, tenant, tree: new RadixTree(), latest: undefined }
+    const nearest = group.tree.nearest(transcript)
+    // Other requests may have been kept while this one was tokenized.
+    const { position, equalItems } =
+      nearest && nearest !== found.earlier ? incoming.compare(nearest.value.transcript) : found
+    const leaf = new Leaf<Entry<T>>({ transcript, made, group, bytes, symbolAt: transcript.symbolAt.bind(transcript) })
+    group.tree.insert(leaf, nearest, position)
+    group.latest = leaf
+    this.#groups.set(key, group)
+    this.#leaves.add(leaf)
+    this.#count(leaf.value, 1)
+
+    const dropped = (nearest?.value.transcript.items ?? Infinity) - equalItems
+    if (nearest && dropped <= Math.min(MAX_REWRITTEN_ITEMS, Math.max(0, equalItems - made.openingItems)))
+      this.#delete(nearest)
+    this.#makeRoom()
+    const counted = made.bytes
+    return () => this.#grow(leaf, made.bytes - counted)
+  }
+
+  /** Drops a tenant's conversations, or everyone's. */
+  forget(tenant?: string): void {
+    for (const leaf of this.#leaves) if (tenant === undefined || leaf.value.group.tenant === tenant) this.#delete(leaf)
+  }
+
+  #grow(leaf: Leaf<Entry<T>>, bytes: number): void {
+    if (!this.#leaves.has(leaf)) return
+    leaf.value.bytes += bytes
+    this.bytes += bytes
+    this.#makeRoom()
+  }
+
+  #makeRoom(): void {
+    if (this.bytes <= this.#maxBytes) return
+    for (const leaf of this.#leaves) {
+      if (this.bytes <= this.#maxBytes * KEPT_SHARE) return
+      this.#delete(leaf)
+    }
+  }
+
+  #delete(leaf: Leaf<Entry<T>>): void {
+    const { group } = leaf.value
+    group.tree.delete(leaf)
+    if (group.latest === leaf) group.latest = undefined
+    if (group.tree.isEmpty) this.#groups.delete(group.key)
+    this.#leaves.delete(leaf)
+    this.#count(leaf.value, -1)
+  }
+
+  #count({ transcript, made, bytes }: Entry<T>, change: 1 | -1): void {
+    this.bytes += change * bytes
+    for (const shared of [made.shared, ...transcript.shared]) {
+      shared.holders += change
+      if (shared.holders === (change === 1 ? 1 : 0)) this.bytes += change * shared.bytes
+    }
+  }
+}
+
+/** Half a surrogate pair has no UTF-8, so text that holds one is left to the parser. */
+function bytesOf(body: unknown): Buffer | undefined {
+  if (body instanceof Buffer) return body
+  if (body instanceof Uint8Array) return Buffer.from(body.buffer, body.byteOffset, body.length)
+  if (body instanceof ArrayBuffer) return Buffer.from(body)
+  const fits = typeof body === 'string' && body.length >= MIN_KEPT_BYTES && body.length <= MAX_BODY_BYTES
+  return fits && body.isWellFormed() ? Buffer.from(body) : undefined
+}

@@ -1,0 +1,43 @@
+import type { RequestBody } from '../../prompt/body.ts'
+import type { Sequence } from './radix-tree.ts'
+
+/** Memory that several conversations hold, such as their tools. It is counted once, while any of them is kept. */
+export interface Shared {
+  readonly bytes: number
+  holders: number
+}
+
+/** What is kept of a request as it was sent, to compare the next one with. It never changes. */
+export interface Transcript extends Sequence {
+  readonly items: number
+  /** The memory that is its own. */
+  readonly bytes: number
+  readonly shared: readonly Shared[]
+}
+
+export interface Comparison {
+  /** Where the two lists first differ. */
+  readonly position: number
+  readonly equalItems: number
+}
+
+/** A request of which only the new part has been parsed and held to the limits. */
+export interface Abridged<T extends Transcript> {
+  readonly body: RequestBody
+  /** Whether its `tools` are those of the earlier request. */
+  readonly sameTools: boolean
+  /** Once the body has been read. Its first `openingItems` are system messages. Undefined if it cannot be kept. */
+  transcribe(openingItems: number): T | undefined
+}
+
+/** A request as it has just arrived: bytes, or a parsed value. */
+export interface Incoming<T extends Transcript = Transcript> extends Sequence {
+  /** Whether its body is whole, and its strings are the caller's. */
+  readonly parsed: boolean
+  compare(earlier: T): Comparison
+  /** Leaves out the first `kept` items, which equal those of `earlier`. Undefined on any doubt. */
+  abridge(earlier: T | undefined, kept: number): Abridged<T> | undefined
+}
+
+/** A shorter request is read again as quickly as it is looked up. */
+export const MIN_KEPT_BYTES = 2048

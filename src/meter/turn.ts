@@ -1,0 +1,177 @@
+import { isDeepStrictEqual } from 'node:util'
+import type { Made } from '../cache/conversations/conversation-cache.ts'
+import type { Shared } from '../cache/conversations/transcript.ts'
+import type { Plan } from '../cache/plan.ts'
+import type { Conversation, Part } from '../prompt/conversation.ts'
+import { bytesOfParts, elide } from '../prompt/elide.ts'
+import { engineParts } from '../prompt/engine-parts.ts'
+import { type EngineMessage, engineMessages } from '../prompt/messages.ts'
+import { assemblePrompt, type Prompt, type PromptPart, providerParts, systemParts } from '../prompt/prompt.ts'
+import type { AlreadyRead } from '../protocols/reader.ts'
+import { type EnginePrompt, writePrompt } from '../upstream/request/engine-prompt.ts'
+import type { Rendered } from '../upstream/template/render.ts'
+import { afterOpening, type Checkpoint, itemOf, latestWithin, START, withCheckpoints } from './checkpoints.ts'
+import type { Model } from './models.ts'
+
+/** The system prompt, which conversations share: as it was read, and as parts of the prompt. */
+interface SystemPrompt extends Shared {
+  readonly parts: readonly Part[]
+  readonly openingItems: readonly Part[]
+  readonly promptParts: readonly Part[]
+}
+
+/** A client may rewrite its last messages, so a later turn can go on from this many checkpoints before the last. */
+const OPEN_CHECKPOINTS = 2
+const BYTES_PER_CHECKPOINT = 96
+/** As parts, as one joined text, and as the engine's bytes. */
+const SYSTEM_WEIGHT = 3
+const NO_PARTS: readonly Part[] = []
+
+/** A request, normalized from a checkpoint of the turn before it on. It is what the conversation cache keeps. */
+export class Turn implements Made {
+  readonly model: Model
+  readonly shared: SystemPrompt
+  readonly tools: Conversation['tools']
+  readonly openingItems: number
+  readonly last: Checkpoint
+  /** Its parts after the opening, as they were read. */
+  readonly messages: readonly Part[]
+  readonly prompt: Prompt
+  /** Where the parts of the messages begin in the prompt. */
+  readonly firstMessagePart: number
+  /** The earliest checkpoint from which its plan can be resumed. */
+  readonly openFrom: Checkpoint
+  plan: Plan | undefined
+  rendered: Rendered | undefined
+  elided = false
+  /** Called when it comes to hold more memory. */
+  onGrowth: (() => void) | undefined
+  readonly #itemSettings: Conversation['settings']
+  readonly #from: Checkpoint
+  readonly #messageCount: number
+  /** The parts of the last message, which are never elided, begin here in `messages` and in the prompt. */
+  readonly #lastMessage: readonly [part: number, promptPart: number]
+  #otherBytes = 0
+  #written: EnginePrompt | undefined
+  #unwritten: { readonly earlier: EnginePrompt | undefined; readonly added: readonly EngineMessage[] } | undefined
+
+  constructor(conversation: Conversation, model: Model, earlier?: Turn, from: Checkpoint = START) {
+    const { policy, laterSystem } = model
+    const { messages, openingItems, settings } = conversation
+    this.model = model
+    this.shared = systemPromptOf(conversation, model, earlier)
+    this.tools = conversation.tools
+    this.messages = messages
+    this.openingItems = itemOf(messages[0]) ?? (itemOf(openingItems.at(-1)) ?? -1) + 1
+    if (earlier && from.parts > 0) this.openingItems = earlier.openingItems
+    this.#itemSettings = { images: settings.images, citations: settings.citations } as Conversation['settings']
+    this.#from = from.parts > 0 ? from : afterOpening(this.openingItems)
+
+    const tail = from.parts === 0 ? messages : messages.slice(from.parts)
+    const added = engineMessages(tail, laterSystem)
+    const forEngine = policy.servedBy === 'engine'
+    const made = added.map((message) => (forEngine ? engineParts([message], policy.stores !== 'markers') : NO_PARTS))
+    const sizes = made.map(({ length }) => length)
+    const kept = earlier?.prompt.parts.slice(earlier.firstMessagePart, earlier.firstMessagePart + from.promptParts)
+    const parts = forEngine ? ((kept ?? []) as Part[]) : providerParts(messages, policy)
+    for (const ofMessage of made) for (const part of ofMessage) parts.push(part)
+    this.prompt = assemblePrompt(conversation, policy, this.shared.promptParts, parts)
+    this.firstMessagePart = this.prompt.sections.messages[1] - parts.length
+    this.last = withCheckpoints(this.#from, tail, added, sizes, laterSystem)
+
+    let open = this.last
+    for (let back = 0; back < OPEN_CHECKPOINTS && open.parts > 0; back++) open = open.previous as Checkpoint
+    this.openFrom = open
+    this.#messageCount = from.messages + added.length
+    const final = added.at(-1)
+    this.#lastMessage = [
+      final ? messages.lastIndexOf(final.first) : messages.length,
+      this.prompt.sections.messages[1] - (sizes.at(-1) ?? 0),
+    ]
+    this.#unwritten = { earlier: earlier ? earlier.#written : undefined, added }
+  }
+
+  /** The parts of the prompt that are the earlier turn's own. */
+  get keptParts(): number {
+    return this.#from.promptParts === 0 ? 0 : this.firstMessagePart + this.#from.promptParts
+  }
+
+  get keptMessages(): number {
+    return this.#from.messages
+  }
+
+  /** The first part from which a later turn can go on. A provider's parts are not counted by checkpoint. */
+  get firstOpenPart(): number {
+    if (this.model.policy.servedBy === 'engine') return this.firstMessagePart + this.openFrom.promptParts
+    return Math.max(0, this.prompt.sections.messages[1] - (this.messages.length - this.openFrom.parts))
+  }
+
+  /** Where a request that repeats `equalItems` of this one is read from. */
+  checkpointFor(equalItems: number): Checkpoint {
+    const checkpoint = latestWithin(this.last, equalItems)
+    const closed = this.elided && this.model.policy.stores === 'blocks' && checkpoint.parts < this.openFrom.parts
+    return closed ? latestWithin(checkpoint, this.openingItems) : checkpoint
+  }
+
+  alreadyRead({ items, parts }: Checkpoint, sameTools: boolean): AlreadyRead {
+    const opening = this.shared.openingItems.filter((part) => (itemOf(part) as number) < items)
+    const inItems = ([, setting]: [string, { path: readonly unknown[] } | undefined]): boolean =>
+      setting !== undefined && setting.path[0] !== 'system' && (setting.path[1] as number) < items
+    const onlyTools = this.tools.at(-1)?.path[0] === 'tools'
+    return {
+      tools: !sameTools ? undefined : onlyTools ? this.tools : this.tools.filter(({ path }) => path[0] === 'tools'),
+      items,
+      parts: opening.concat(this.messages.slice(0, parts)),
+      settings: Object.fromEntries(Object.entries(this.#itemSettings).filter(inItems)),
+    }
+  }
+
+  enginePrompt(): EnginePrompt {
+    if (this.#unwritten) {
+      const { earlier, added } = this.#unwritten
+      const kept = earlier ? this.#from.messages : 0
+      const messages = kept === this.#from.messages ? added : engineMessages(this.messages, this.model.laterSystem)
+      const head = { system: this.shared.parts, tools: this.tools }
+      this.#written = writePrompt(head, messages, earlier, kept, this.openFrom.messages)
+      this.#unwritten = undefined
+      this.onGrowth?.()
+    }
+    return this.#written as EnginePrompt
+  }
+
+  /** Lets go of the history's text, which the engine's bytes and the plan stand for from now on. */
+  elide(): void {
+    this.enginePrompt()
+    const [messages, parts] = [this.messages as Part[], this.prompt.parts as PromptPart[]]
+    const [lastPart, lastPromptPart] = this.#lastMessage
+    for (let index = 0; index < lastPart; index++) messages[index] = elide(messages[index] as Part)
+    for (let index = this.firstMessagePart; index < lastPromptPart; index++) parts[index] = elide(parts[index] as Part)
+    this.elided = true
+  }
+
+  /** Counts what `bytes` cannot see. A parsed body's strings are counted with its transcript. */
+  weigh({ settings, history }: Conversation, ownsText: boolean): void {
+    let bytes = bytesOfParts(history) + BYTES_PER_CHECKPOINT * this.#messageCount + 8 * this.prompt.parts.length
+    for (const { json } of Object.values(settings)) bytes += 2 * json.length
+    // The prompt's parts may hold the text a second time, joined.
+    bytes += ownsText ? 2 * bytesOfParts(this.messages) : 256 * this.messages.length
+    if (this.tools.at(-1)?.path[0] !== 'tools') bytes += 2 * bytesOfParts(this.tools)
+    this.#otherBytes = bytes
+  }
+
+  get bytes(): number {
+    const written = this.#written ?? this.#unwritten?.earlier
+    const words = (this.plan?.words.byteLength ?? 0) + (this.rendered?.bytes ?? 0)
+    return this.#otherBytes + words + (written ? written.messages.bytes + 8 * written.ends.length : 0)
+  }
+}
+
+/** A client may change its attribution line on every turn, and the system prompt is the earlier one all the same. */
+function systemPromptOf({ system, openingItems }: Conversation, model: Model, earlier: Turn | undefined): SystemPrompt {
+  const same = (one: readonly Part[], other: readonly Part[]): boolean =>
+    one.length === other.length && one.every((part, index) => isDeepStrictEqual(part, other[index]))
+  const known = earlier?.model === model ? earlier.shared : undefined
+  if (known && same(known.parts, system) && same(known.openingItems, openingItems)) return known
+  const bytes = SYSTEM_WEIGHT * bytesOfParts(system) + bytesOfParts(openingItems.slice(0, 1))
+  return { parts: system, openingItems, promptParts: systemParts(system, model.policy), bytes, holders: 0 }
+}

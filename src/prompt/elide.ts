@@ -1,0 +1,53 @@
+// A conversation's history is kept as bytes. Of its parts, only what the rules for markers and media look at is kept.
+import { isMedia, type Part } from './conversation.ts'
+import type { Path } from './path.ts'
+
+const NO_PATH: Path = []
+/** A part's object, its path and its strings' headers. */
+const BYTES_PER_PART = 240
+
+/** Most parts are alike without their content, and share one object. */
+const stubs = new Map<string, Part>()
+
+export function elide(part: Part): Part {
+  if (part.elided || part.kind === 'other') return part
+  if (isMedia(part)) return { ...part, source: { type: part.source.type, mediaType: '', data: '' }, elided: true }
+  const { kind, role, nested, marker } = part
+  const text = 'text' in part && part.text === '' ? '' : '…'
+  const key = `${kind}${role}${text}${nested}`
+  let stub = stubs.get(key)
+  if (!stub) {
+    stub = { kind, role, nested, text, path: NO_PATH, elided: true } as Part
+    stubs.set(key, stub)
+  }
+  return marker ? { ...stub, marker } : stub
+}
+
+/** The most memory that these parts can hold. */
+export function bytesOfParts(parts: readonly Part[]): number {
+  let bytes = 8 * parts.length
+  for (const part of parts) {
+    if (part.path !== NO_PATH) bytes += BYTES_PER_PART + 2 * charactersOf(part)
+    else if (part.marker) bytes += BYTES_PER_PART
+  }
+  return bytes
+}
+
+function charactersOf(part: Part): number {
+  switch (part.kind) {
+    case 'text':
+      return part.text.length
+    case 'reasoning':
+      return part.text.length + part.payload.length
+    case 'tool':
+      return part.name.length + part.description.length + part.schema.length
+    case 'tool_call':
+      return part.id.length + part.name.length + part.arguments.length
+    case 'tool_result':
+      return part.callId.length + part.text.length
+    case 'other':
+      return part.json.length
+    default:
+      return part.source.data.length
+  }
+}
