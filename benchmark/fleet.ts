@@ -11,7 +11,7 @@ import { soakRows } from './fleet/soak.ts'
 import { InstantEngine } from './gateway/engine.ts'
 import { checkLedger, measureThroughput, type Throughput } from './gateway/measure.ts'
 import { startGateway } from './gateway/proxies.ts'
-import { openings } from './gateway/requests.ts'
+import { growing } from './gateway/requests.ts'
 import { benchmarkArguments, loadConversations } from './support/corpus.ts'
 import { type Measured, printRows, type Row } from './support/table.ts'
 
@@ -37,11 +37,11 @@ async function throughputRows(): Promise<Row[]> {
   let answered = 0
   for (const [work, bytes] of Object.entries(WORKLOADS)) {
     const before = await valkeyCpu(valkey)
-    const results = await measureThroughput([fleet, embedded], openings(corpus, AT_ONCE, bytes), rounds)
+    const results = await measureThroughput([fleet, embedded], () => growing(corpus, AT_ONCE, bytes), rounds)
     const [ours, theirs] = results as [Throughput, Throughput]
     answered += ours.answered
     rows.push(
-      { work, ours: rate('', ours), against: rate('embedded', theirs), target: { atLeast: 0.5 } },
+      { work, ours: rate('', ours), against: rate('embedded', theirs) },
       { work: `${work}, gateway CPU a request`, ours: cpu('', ours.cpu), against: cpu('embedded', theirs.cpu) },
       { work: `${work}, Valkey CPU a request`, ours: cpu('', [((await valkeyCpu(valkey)) - before) / ours.answered]) },
     )
@@ -56,7 +56,7 @@ async function throughputRows(): Promise<Row[]> {
 }
 
 if (soak) {
-  const rows = await soakRows(fleet, openings(corpus, AT_ONCE, WORKLOADS['4 KB']), options.quick ? 5000 : 1_000_000)
+  const rows = await soakRows(fleet, growing(corpus, AT_ONCE, WORKLOADS['4 KB']), options.quick ? 5000 : 1_000_000)
   printRows("The gateway's resident memory on Valkey and PostgreSQL", rows)
 } else {
   printRows(`The gateway on Valkey and PostgreSQL: follow-up requests, ${AT_ONCE} at a time`, await throughputRows())

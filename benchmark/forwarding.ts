@@ -1,7 +1,7 @@
 // What forwarding costs in the process, beside what a bare proxy does to the same bytes.
 import type { MeteredCall } from '../src/meter/call.ts'
 import { CacheMeter } from '../src/meter/meter.ts'
-import { engineBody, relayRaw } from '../src/upstream/relay/index.ts'
+import { relayRaw } from '../src/upstream/relay/index.ts'
 import { benchmarkArguments, loadConversations, requestsOf } from './support/corpus.ts'
 import { printRows, type Row } from './support/table.ts'
 
@@ -49,7 +49,14 @@ for (const kilobytes of [4, 100]) {
     const parsed = JSON.parse(text)
     const work = `engineBody, ${Math.round(bytes.length / 1000)} KB, ${label}`
     const serialise = (): Buffer => Buffer.from(JSON.stringify(parsed))
-    rows.push(await compare(work, () => begin('chat', bytes), engineBody, ['JSON.stringify', serialise]))
+    rows.push(
+      await compare(
+        work,
+        () => begin('chat', bytes),
+        (call) => call.engineBody(),
+        ['JSON.stringify', serialise],
+      ),
+    )
   }
 }
 

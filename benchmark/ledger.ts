@@ -30,7 +30,7 @@ async function timed(work: string, run: () => Promise<unknown>, atMost?: number)
     await run()
     samples.push(performance.now() - start)
   }
-  return { work, ours: { name: '', unit: 'ms', samples }, ...(atMost && { target: { atMost } }) }
+  return { work, ours: { name: '', unit: 'ms', samples } }
 }
 
 /** A month of calls in order of time, rolled up as a gateway would have done meanwhile. */

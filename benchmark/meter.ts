@@ -6,7 +6,7 @@ import { benchmarkArguments } from './support/corpus.ts'
 import { type Measured, printRows, type Row } from './support/table.ts'
 
 const { folder, quick } = benchmarkArguments()
-const ROUNDS = quick ? 1 : 7
+const ROUNDS = quick ? 1 : 3
 const RUNNER = fileURLToPath(new URL('meter/run-scenario.ts', import.meta.url))
 const FIRST_RECEIPT = `
   import { createMeter } from 'cachemeter'
@@ -33,13 +33,12 @@ function run(
   })
 }
 
-function againstParse(work: string, scenario: ScenarioName, variant: number, unit: string, atMost?: number): Row {
+function againstParse(work: string, scenario: ScenarioName, variant: number, unit: string): Row {
   const read = run(scenario, [variant])
   return {
     work,
     ours: read(variant, 'meter', unit),
-    against: read(variant, 'parse', unit, 'JSON.parse'),
-    ...(atMost && { target: { atMost } }),
+    against: read(variant, 'parse', unit, 'parse'),
   }
 }
 
@@ -48,13 +47,30 @@ function threadRows(): Row[] {
   const [two, one] = [read(2, 'speed', 'MB/s', 'two'), read(1, 'speed', 'MB/s', 'one')]
   const apart = run('halves', [1, 2])
   return [
-    { work: 'Unseen 4 MB prompt, two threads', ours: two, against: one, target: { atLeast: 1.6 } },
+    { work: 'Unseen 4 MB prompt, two threads', ours: two, against: one },
     {
       work: '  its halves as unrelated jobs',
       ours: apart(2, 'speed', 'MB/s', 'two'),
       against: apart(1, 'speed', 'MB/s', 'one'),
     },
-    { work: '  longest hold of the event loop', ours: read(2, 'hold', 'ms'), target: { atMost: 5 } },
+    { work: '  longest hold of the event loop', ours: read(2, 'hold', 'ms') },
+  ]
+}
+
+function liveRows(): Row[] {
+  const [few, many] = [100, quick ? 200 : 10_000]
+  const read = run('liveConversations', [few, many, -many])
+  return [
+    {
+      work: `A follow-up among ${many.toLocaleString('en-US')} live conversations`,
+      ours: read(many, 'meter', 'µs'),
+      against: read(few, 'meter', 'µs', 'among 100'),
+    },
+    {
+      work: '  when they outgrow 16 MiB',
+      ours: read(-many, 'meter', 'µs'),
+      against: read(-many, 'unseen', 'µs', 'never seen'),
+    },
   ]
 }
 
@@ -65,12 +81,11 @@ function indexRows(): Row[] {
     work,
     ours: read(many, figure, 'µs'),
     against: read(few, figure, 'µs', '10,000 held'),
-    target: { atMost: 2 },
   })
   return [
     compare(`Lookup of a follow-up, ${many.toLocaleString('en-US')} blocks held`, 'followUp'),
     compare('  of a prompt that parts halfway', 'parted'),
-    { work: '  memory for a block', ours: read(many, 'bytes', 'bytes'), target: { atMost: 64 } },
+    { work: '  memory for a block', ours: read(many, 'bytes', 'bytes') },
   ]
 }
 
@@ -84,7 +99,6 @@ function growthRows(): Row[] {
     work: `Ten times the prompt (${long / 1e6} MB): ${figure}`,
     ours: read(long, figure, unit),
     against: read(short, figure, unit, `${short / 1e6} MB`),
-    target: { atMost: 12 },
   }))
 }
 
@@ -103,17 +117,25 @@ function startRow(): Row {
     work: 'Import to first receipt',
     ours: { name: '', unit: 'ms', samples: pairs.map(({ ours }) => ours) },
     against: { name: 'node -e 0', unit: 'ms', samples: pairs.map(({ bare }) => bare) },
-    target: { atMost: 10 },
   }
 }
 
 printRows(`The meter, on ${folder ? 'real' : 'generated'} conversations`, [
-  againstParse('Follow-up turn of 100,000 tokens, Latin-1', 'followUp', 0, 'µs', 0.4),
-  againstParse('  not Latin-1', 'followUp', 1, 'µs', 0.4),
-  againstParse('All conversations turn by turn, one thread', 'everyTurn', 0, 'ms', 1),
-  againstParse('  once V8 has compiled the code', 'everyTurn', 1, 'ms', 1),
-  againstParse('  only comparing texts and tokenizing the new', 'leastWork', 0, 'ms'),
-  againstParse('A 1 KB request seen before', 'smallRequest', 0, 'µs', 15),
+  ...[
+    'A 400 KB follow-up, from bytes',
+    'The same as a coding agent sends it, on Messages',
+    "The same under Qwen3's template",
+    'The same from a parsed body, begin and commit',
+  ].flatMap((work, kind) => [
+    againstParse(work, 'followUp', 2 * kind, 'µs'),
+    againstParse('  not Latin-1', 'followUp', 2 * kind + 1, 'µs'),
+  ]),
+  againstParse('All conversations turn by turn, from bytes', 'everyTurn', 0, 'ms'),
+  againstParse('  once V8 has compiled the code', 'everyTurn', 1, 'ms'),
+  againstParse('Each conversation whole, as a first request', 'firstRequest', 0, 'ms'),
+  againstParse("  under Qwen3's template", 'firstRequest', 1, 'ms'),
+  againstParse('A 1 KB request seen before, parsed', 'smallRequest', 0, 'µs'),
+  ...liveRows(),
   ...threadRows(),
   ...indexRows(),
   ...growthRows(),

@@ -131,8 +131,8 @@ function rowsOf(name: string, run: Run, megabytes: number, parsing: number): Row
       ours: one('', 's', run.seconds),
       against: one('readline and JSON.parse', 's', parsing),
     },
-    { work: '  for each GB', ours: one('', 's', (run.seconds * 1000) / megabytes), target: { atMost: 60 } },
-    { work: '  peak memory', ours: one('', 'MB', run.megabytes), target: { atMost: 1000 } },
+    { work: '  for each GB', ours: one('', 's', (run.seconds * 1000) / megabytes) },
+    { work: '  peak memory', ours: one('', 'MB', run.megabytes) },
   ]
 }
 

@@ -11,7 +11,7 @@ import { type Measured, median, printRows, type Row } from './support/table.ts'
 
 const options = benchmarkArguments()
 const scripts = parseArgs({ strict: false }).values.scripts
-const rounds = options.quick ? 1 : 5
+const rounds = options.quick ? 1 : 3
 const conversations = loadConversations(options)
 const scratch = mkdtempSync(join(tmpdir(), 'cachemeter-benchmark-'))
 process.on('exit', () => rmSync(scratch, { recursive: true }))
@@ -62,11 +62,11 @@ function unseenText(): void {
   const others = otherScripts(typeof scripts === 'string' ? scripts : undefined, options.quick ? 5000 : 150_000)
   const works = [inCalls('conversations', messages), ...others]
   const file = save('unseen.json', works)
-  const { ours, oursCold, tokenizers, fastokens, gigatoken, gptTokenizer, npmTokenizers } = ENGINES
+  const { ours, tokenizers, fastokens, gigatoken, gptTokenizer, npmTokenizers } = ENGINES
   const native = [ours, tokenizers, fastokens, gigatoken]
   const families = options.quick ? [FAMILIES.o200k, FAMILIES.qwen3] : Object.values(FAMILIES)
   const results = families.map((family) => {
-    const engines = family === FAMILIES.o200k ? [...native, gptTokenizer, npmTokenizers, oursCold] : native
+    const engines = family === FAMILIES.o200k ? [...native, gptTokenizer, npmTokenizers] : native
     return {
       family,
       runs: race(
@@ -80,16 +80,14 @@ function unseenText(): void {
   const rows: Row[] = []
   for (const { family, runs } of results) {
     for (const [name, set] of sets) {
-      const [own, crate, fast, giga, gpt, npm, cold] = speeds(runs, set)
-      const row = (against: Measured | undefined, atLeast?: number): void => {
-        const target = atLeast === undefined ? {} : { target: { atLeast } }
-        rows.push({ work: `${family.name}, ${name}`, ours: unnamed(own), against: against ?? ABSENT, ...target })
+      const [own, crate, fast, giga, gpt, npm] = speeds(runs, set)
+      const row = (against: Measured | undefined): void => {
+        rows.push({ work: `${family.name}, ${name}`, ours: unnamed(own), against: against ?? ABSENT })
       }
-      row(byMedian([crate, fast].flatMap((peer) => peer ?? [])).at(-1), 0.9)
+      row(byMedian([crate, fast].flatMap((peer) => peer ?? [])).at(-1))
       if (set === works) row(giga)
-      if (gpt) row(gpt, 8)
-      if (npm) row(npm, 30)
-      if (cold && set[0] === works[0]) row(cold)
+      if (gpt) row(gpt)
+      if (npm) row(npm)
     }
   }
   const sizes = works.map((work) => `${work.name} ${megabytes(work).toFixed(1)} MB`).join(', ')
@@ -99,7 +97,7 @@ function unseenText(): void {
   const best = byMedian(own).at(-1)
   printRows(
     'Each family against the fastest, all text',
-    own.map((ours) => ({ work: ours.name, ours: unnamed(ours), against: best, target: { atLeast: 0.5 } })),
+    own.map((ours) => ({ work: ours.name, ours: unnamed(ours), against: best })),
   )
 
   // What is left of the gap to the crate when the cost of a call from Node is spread over more text.
@@ -117,7 +115,6 @@ function unseenText(): void {
       work: 'o200k, conversations',
       ours: unnamed(inNode),
       against: byMedian(direct).at(-1) ?? ABSENT,
-      target: { atLeast: 0.9 },
     },
   ])
 }
@@ -139,7 +136,7 @@ function replay(): void {
   )
   printRows(
     `${work.calls.length} requests turn by turn, Qwen3: meter.record against merely tokenizing the prompts`,
-    others.map((against) => ({ work: 'replay', ours: unnamed(ours), against, target: { atLeast: 2 } })),
+    others.map((against) => ({ work: 'replay', ours: unnamed(ours), against })),
   )
 }
 

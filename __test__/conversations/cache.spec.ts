@@ -52,7 +52,7 @@ test.serial("an agent's follow-up parses what is new, and another tenant's parse
 
 test.serial('conversations under one system prompt are each found, and hold that prompt once', async (t) => {
   const meter: any = await meterWith()
-  const system = { role: 'system', content: handbook(10_000) }
+  const system = { role: 'system', content: handbook(20_000) }
   const turn = (n, count) => bytes({ model: 'm', messages: [system, ...turns(count, `${handbook(50)} ${n}`)] })
   for (let n = 0; n < 200; n++) await meter.begin(chat(turn(n, 7)))
   for (let n = 0; n < 200; n++) t.true((await parsedBy(() => meter.begin(chat(turn(n, 9))))) < 700)

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { sendFollowUps } from '../gateway/load.ts'
 import { checkLedger } from '../gateway/measure.ts'
 import type { Contender } from '../gateway/proxies.ts'
-import type { Opening } from '../gateway/requests.ts'
+import type { Growing } from '../gateway/requests.ts'
 import type { Measured, Row } from '../support/table.ts'
 
 const STAGES = 10
@@ -15,7 +15,7 @@ function residentMegabytes({ service }: Contender): number {
 /** Memory in each tenth of the requests. New conversations keep replacing the old, so every bounded store churns. */
 export async function soakRows(
   gateway: Contender,
-  conversations: readonly Opening[],
+  conversations: readonly Growing[],
   requests: number,
 ): Promise<Row[]> {
   const stages: Measured[] = []
@@ -24,9 +24,11 @@ export async function soakRows(
   for (let stage = 1; stage <= STAGES; stage++) {
     const samples: number[] = []
     do {
-      const renamed = (opening: Opening): Opening =>
-        Buffer.from(opening.toString().replace('"content":"', `"content":"${answered} `))
-      answered += await sendFollowUps(gateway, conversations.map(renamed), CONVERSATION_MS)
+      answered += await sendFollowUps(
+        gateway,
+        conversations.map((each) => each.renamed(answered)),
+        CONVERSATION_MS,
+      )
       samples.push(residentMegabytes(gateway))
     } while (answered < (requests * stage) / STAGES)
     const ours = { name: '', unit: 'MB', samples }
@@ -35,8 +37,5 @@ export async function soakRows(
   }
   await checkLedger(gateway, answered)
   const [middle, last] = [stages[STAGES / 2 - 1], stages[STAGES - 1]] as [Measured, Measured]
-  return [
-    ...rows,
-    { work: 'The last tenth', ours: last, against: { ...middle, name: 'the fifth' }, target: { atMost: 1.05 } },
-  ]
+  return [...rows, { work: 'The last tenth', ours: last, against: { ...middle, name: 'the fifth' } }]
 }

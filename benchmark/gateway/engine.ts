@@ -22,10 +22,12 @@ const choice = { index: 0, message: { role: 'assistant', content: WORDS.join(' '
 const WHOLE = JSON.stringify({ ...HEAD, object: 'chat.completion', choices: [choice], usage: USAGE })
 const OPENING = `HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n${delta({ role: 'assistant', content: 'Well' })}`
 const CLOSING = `${delta({}, 'stop')}${event({ choices: [], usage: USAGE })}${chunk('data: [DONE]\n\n')}0\r\n\r\n`
+const whole = (status: string, json: string): Buffer =>
+  Buffer.from(`HTTP/1.1 ${status}\r\ncontent-type: application/json\r\ncontent-length: ${json.length}\r\n\r\n${json}`)
+const MODELS = whole('200 OK', JSON.stringify({ object: 'list', data: [{ id: MODEL, object: 'model' }] }))
+const NOT_FOUND = whole('404 Not Found', '{}')
 const REPLIES: Record<Manner, Buffer> = {
-  plain: Buffer.from(
-    `HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: ${WHOLE.length}\r\n\r\n${WHOLE}`,
-  ),
+  plain: whole('200 OK', WHOLE),
   stream: Buffer.from(OPENING + WORDS.map((word) => delta({ content: ` ${word}` })).join('') + CLOSING),
   hold: Buffer.from(OPENING),
 }
@@ -52,9 +54,10 @@ export class InstantEngine {
   }
 
   #accept(socket: Socket): void {
-    const answer = (): void => {
-      socket.write(REPLIES[this.manner])
-      if (this.manner === 'hold') this.held.add(socket)
+    const answer = (head: string): void => {
+      const isCall = head.startsWith('POST /v1/chat/completions')
+      socket.write(isCall ? REPLIES[this.manner] : /^GET \/(health|v1\/models) /.test(head) ? MODELS : NOT_FOUND)
+      if (isCall && this.manner === 'hold') this.held.add(socket)
     }
     socket.unref().on('data', onMessages(answer))
     socket.on('error', () => this.held.delete(socket))

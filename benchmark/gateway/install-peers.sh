@@ -8,3 +8,6 @@ npm install --prefix "$folder/portkey" --ignore-scripts --no-audit --no-fund @po
 
 python3 -m venv "$folder/litellm"
 "$folder/litellm/bin/pip" install --quiet 'litellm[proxy]==1.108.22'
+
+python3 -m venv "$folder/routers"
+"$folder/routers/bin/pip" install --quiet vllm-router==0.1.17 smg==1.13.0

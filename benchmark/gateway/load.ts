@@ -1,5 +1,5 @@
 import { connect } from 'node:net'
-import { newQuestion, type Opening } from './requests.ts'
+import type { Growing } from './requests.ts'
 import { onMessages } from './wire.ts'
 
 export interface Destination {
@@ -11,21 +11,20 @@ export interface Destination {
  * Sends each conversation's follow-ups one after another, all conversations at once, until the time is over. Gives how
  * many were answered. Any status but 200 is a failure.
  */
-export async function sendFollowUps(to: Destination, conversations: readonly Opening[], ms: number): Promise<number> {
+export async function sendFollowUps(to: Destination, conversations: readonly Growing[], ms: number): Promise<number> {
   const headers = Object.entries({ host: `127.0.0.1:${to.port}`, 'content-type': 'application/json', ...to.headers })
   const head = `POST /v1/chat/completions HTTP/1.1\r\n${headers.map(([name, value]) => `${name}: ${value}\r\n`).join('')}`
   const deadline = performance.now() + ms
   let answered = 0
 
-  const converse = (opening: Opening): Promise<void> =>
+  const converse = (conversation: Growing): Promise<void> =>
     new Promise((resolve, reject) => {
       const socket = connect({ host: '127.0.0.1', port: to.port, noDelay: true })
       const ask = (): void => {
-        const question = newQuestion()
+        const pieces = conversation.next()
         socket.cork()
-        socket.write(`${head}content-length: ${opening.length + question.length}\r\n\r\n`)
-        socket.write(opening)
-        socket.write(question)
+        socket.write(`${head}content-length: ${pieces.reduce((sum, { length }) => sum + length, 0)}\r\n\r\n`)
+        for (const piece of pieces) socket.write(piece)
         socket.uncork()
       }
       const heard = (reply: string): void => {

@@ -3,7 +3,7 @@ import { waitUntil } from '../../__test__/services/support/process.ts'
 import type { InstantEngine } from './engine.ts'
 import { sendFollowUps } from './load.ts'
 import { type Contender, cpuTime, peakMemory } from './proxies.ts'
-import type { Opening } from './requests.ts'
+import type { Growing } from './requests.ts'
 
 export interface Throughput {
   /** Requests a second, and microseconds of CPU a request, in each round. */
@@ -22,16 +22,17 @@ export interface Rounds {
 /** Loads the proxies in turn, round after round, so that a slow moment of the machine falls on all alike. */
 export async function measureThroughput(
   proxies: readonly (Contender | undefined)[],
-  conversations: readonly Opening[],
+  conversationsFor: () => readonly Growing[],
   { rounds, roundMs, warmUpMs }: Rounds,
 ): Promise<Throughput[]> {
   const results = proxies.map((): Throughput => ({ rates: [], cpu: [], answered: 0 }))
+  const conversations = proxies.map(conversationsFor)
   for (let round = 0; round <= rounds; round++) {
     for (const [index, proxy] of proxies.entries()) {
       if (!proxy) continue
       const result = results[index] as Throughput
       const [started, cpuBefore] = [performance.now(), cpuTime(proxy)]
-      const answered = await sendFollowUps(proxy, conversations, round === 0 ? warmUpMs : roundMs)
+      const answered = await sendFollowUps(proxy, conversations[index] ?? [], round === 0 ? warmUpMs : roundMs)
       result.answered += answered
       if (round === 0) continue
       result.rates.push((answered * 1000) / (performance.now() - started))
@@ -45,7 +46,7 @@ export async function measureThroughput(
 export async function measureOpenStreams(
   proxy: Contender,
   engine: InstantEngine,
-  conversations: readonly Opening[],
+  conversations: readonly Growing[],
   { atOnce, holdMs }: { atOnce: number; holdMs: number },
 ): Promise<number> {
   engine.manner = 'hold'

@@ -10,6 +10,7 @@ import {
   type Service,
   startService,
   tempFolder,
+  waitUntil,
 } from '../../__test__/services/support/process.ts'
 import { MODEL } from './engine.ts'
 import type { Destination } from './load.ts'
@@ -94,8 +95,8 @@ async function start(
   return { service, port, headers }
 }
 
-export function startBareProxy(upstream: string): Promise<Contender> {
-  return start(process.execPath, (port) => [here('bare-proxy.js'), String(port), upstream], {
+export function startBareProxy(upstream: string, manner: 'parse' | 'copy' = 'parse'): Promise<Contender> {
+  return start(process.execPath, (port) => [here('bare-proxy.js'), String(port), upstream, manner], {
     authorization: 'Bearer none',
   })
 }
@@ -112,6 +113,27 @@ export async function startPortkey(upstream: string): Promise<Contender | undefi
     '--headless',
   ]
   return start(process.execPath, args, headers, { NODE_ENV: 'production' })
+}
+
+/** vllm-router or smg, with their cache-aware policy. They match on characters, and keep no ledger. */
+export async function startRouter(name: 'vllm-router' | 'smg', upstream: string): Promise<Contender | undefined> {
+  const program = here(`../../.cache/gateway-peers/routers/bin/${name}`)
+  if (!existsSync(program)) return undefined
+  const metrics = ['--prometheus-host', LOOPBACK, '--prometheus-port', String(await freePort())]
+  const routing = ['--worker-urls', new URL(upstream).origin, '--policy', 'cache_aware', '--log-level', 'error']
+  const args = (port: number): string[] => [
+    ...(name === 'smg' ? ['launch'] : []),
+    '--host',
+    LOOPBACK,
+    '--port',
+    String(port),
+    ...routing,
+    ...metrics,
+  ]
+  const router = await start(program, args, {}, { HF_HUB_OFFLINE: '1' })
+  const hasWorker = async (): Promise<boolean> => (await fetch(`http://${LOOPBACK}:${router.port}/readiness`)).ok
+  await waitUntil(`${name} to find its worker`, hasWorker, START_MS)
+  return router
 }
 
 /** One worker, as the others have, and no database. */

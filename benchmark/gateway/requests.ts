@@ -1,50 +1,50 @@
 import { type SampleConversation, SampleText } from '../support/corpus.ts'
+import { exchangesOf, historyOf } from '../support/growing.ts'
 import { MODEL } from './engine.ts'
 
-/** The bytes of a request up to its last turn, which is new in every request. */
-export type Opening = Buffer
-
-type Message = SampleConversation['messages'][number]
-
-const QUESTION_BYTES = 200
-const text = new SampleText(7)
-const QUESTIONS = Array.from({ length: 4096 }, () =>
-  JSON.stringify(text.text(2 * QUESTION_BYTES)).replace(/[^ a-z.,]/gi, ''),
-)
-const sizeOf = (value: unknown): number => Buffer.byteLength(JSON.stringify(value))
+const TEXT_BYTES = 120
+/** A conversation goes back to its opening when it has grown by this share, so that it keeps its size. */
+const GROWTH = 0.25
+const CLOSING = Buffer.from(']}')
+const sample = new SampleText(7)
+const TEXTS = Array.from({ length: 4096 }, () => sample.text(TEXT_BYTES).slice(0, TEXT_BYTES))
 let asked = 0
 
-/** A last turn that no request has had, and the end of the body. */
-export function newQuestion(): string {
-  asked++
-  return `${`${asked}: ${QUESTIONS[asked % QUESTIONS.length]}`.slice(0, QUESTION_BYTES)}"}]}`
+/** A conversation that gains a short exchange, which no request has had, on every turn. */
+export class Growing {
+  readonly #opening: Buffer
+  #added = ''
+
+  constructor(json: string) {
+    this.#opening = Buffer.from(json).subarray(0, -CLOSING.length)
+  }
+
+  /** Another conversation of the same size. */
+  renamed(name: number): Growing {
+    return new Growing(`${this.#opening}${CLOSING}`.replace('"content":"', `"content":"${name} `))
+  }
+
+  /** The next request's body, in pieces. */
+  next(): Buffer[] {
+    if (this.#added.length > GROWTH * this.#opening.length) this.#added = ''
+    for (const role of ['assistant', 'user']) {
+      asked++
+      this.#added += `,${JSON.stringify({ role, content: `${asked}: ${TEXTS[asked % TEXTS.length]}` })}`
+    }
+    return [this.#opening, Buffer.from(this.#added), CLOSING]
+  }
 }
 
-/** `count` different conversations that each make a request of about `bytes`. */
-export function openings(
+/** `count` different conversations whose requests average about `bytes`. */
+export function growing(
   conversations: readonly SampleConversation[],
   count: number,
   bytes: number,
   stream = false,
-): Opening[] {
+): Growing[] {
+  const exchanges = exchangesOf(conversations)
   return Array.from({ length: count }, (_, index) => {
-    const from = (offset: number): SampleConversation =>
-      conversations[(index + offset) % conversations.length] as SampleConversation
-    const tools = sizeOf(from(0).tools ?? []) < bytes / 2 ? from(0).tools : undefined
-    const messages: Message[] = [{ role: 'system', content: `This is conversation ${index}.` }]
-    let room = bytes - QUESTION_BYTES - sizeOf({ model: MODEL, stream, tools, messages })
-    for (let offset = 0; room > 0; offset++) {
-      for (const message of from(offset).messages) {
-        if (room <= 0 || (offset > 0 && message.role === 'system')) continue
-        messages.push(
-          sizeOf(message) > room
-            ? { ...message, content: String(message.content).slice(0, room).toWellFormed() }
-            : message,
-        )
-        room -= sizeOf(message) + 1
-      }
-    }
-    const json = JSON.stringify({ model: MODEL, stream, tools, messages: [...messages, { role: 'user', content: '' }] })
-    return Buffer.from(json.slice(0, -'"}]}'.length))
+    const { tools, messages } = historyOf(conversations, exchanges, index, bytes / (1 + GROWTH / 2))
+    return new Growing(JSON.stringify({ model: MODEL, stream, tools, messages }))
   })
 }

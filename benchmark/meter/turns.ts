@@ -36,32 +36,43 @@ async function serve(meter: Meter, body: Uint8Array, endpoint: Endpoint = 'chat'
   return call.matchedTokens / call.promptTokens
 }
 
-/** Times the parse of each body and then the meter, in milliseconds. */
+/**
+ * Times the parse of a few bodies, and then the meter on the same, in milliseconds. They do not alternate body by body,
+ * since a gateway parses nothing else between two calls.
+ */
 class Race {
   readonly parse: number[] = []
   readonly meter: number[] = []
+  /** What the job gave for each body. */
+  readonly results: number[] = []
 
-  async fromBytes<T>(body: object, job: (bytes: Uint8Array) => Promise<T>): Promise<T> {
-    const bytes = Buffer.from(JSON.stringify(body))
-    return this.#run(
-      () => JSON.parse(decoder.decode(bytes)),
-      () => job(bytes),
+  fromBytes(bodies: readonly object[], job: (bytes: Uint8Array) => Promise<number>): Promise<void> {
+    const sent = bodies.map((body) => Buffer.from(JSON.stringify(body)))
+    for (const bytes of sent) this.#timeParse(() => JSON.parse(decoder.decode(bytes)))
+    return this.#timeMeter(sent, job)
+  }
+
+  fromParsed(bodies: readonly object[], job: (parsed: object) => Promise<number>): Promise<void> {
+    const texts = bodies.map((body) => Buffer.from(JSON.stringify(body)).toString())
+    return this.#timeMeter(
+      texts.map((text) => this.#timeParse(() => JSON.parse(text))),
+      job,
     )
   }
 
-  async fromParsed<T>(body: object, job: (parsed: object) => Promise<T>): Promise<T> {
-    const text = Buffer.from(JSON.stringify(body)).toString()
-    return this.#run(() => JSON.parse(text), job)
-  }
-
-  async #run<T>(parse: () => object, job: (parsed: object) => Promise<T>): Promise<T> {
+  #timeParse(parse: () => object): object {
     const start = performance.now()
     const parsed = parse()
-    const middle = performance.now()
-    const result = await job(parsed)
-    this.meter.push(performance.now() - middle)
-    this.parse.push(middle - start)
-    return result
+    this.parse.push(performance.now() - start)
+    return parsed
+  }
+
+  async #timeMeter<T>(bodies: readonly T[], job: (body: T) => Promise<number>): Promise<void> {
+    for (const body of bodies) {
+      const start = performance.now()
+      this.results.push(await job(body))
+      this.meter.push(performance.now() - start)
+    }
   }
 
   medians(): Figures {
@@ -109,25 +120,26 @@ export async function followUp(variant: number, args: BenchmarkArguments): Promi
     typeof exchanges,
     typeof exchanges,
   ]
-  const send = (race: Race, chat: SampleConversation, turn: number): Promise<number> => {
-    if (kind === 'agent') return race.fromBytes(asAgent(chat, turn), (bytes) => serve(meter, bytes, 'messages'))
-    if (kind !== 'parsed') return race.fromBytes(chat, (bytes) => serve(meter, bytes))
-    return race.fromParsed(chat, async (body) => {
+  const send = (race: Race, turns: SampleConversation[]): Promise<void> => {
+    if (kind === 'agent') return race.fromBytes(turns.map(asAgent), (bytes) => serve(meter, bytes, 'messages'))
+    if (kind !== 'parsed') return race.fromBytes(turns, (bytes) => serve(meter, bytes))
+    return race.fromParsed(turns, async (body) => {
       const call = await meter.begin({ endpoint: 'chat', body, tenant: TENANT })
       await call.commit()
       return call.matchedTokens / call.promptTokens
     })
   }
-  const [race, matched] = [new Race(), [] as number[]]
+  const race = new Race()
   for (let index = 0; index < (args.quick ? 1 : Math.floor(unseen.length / TURNS_EACH)); index++) {
     const chat = historyOf(conversations, old, 3 * index, HISTORY_BYTES)
-    await send(new Race(), chat, 0)
-    for (let turn = 1; turn <= TURNS_EACH; turn++) {
-      chat.messages.push(...(unseen[index * TURNS_EACH + turn - 1] ?? []))
-      matched.push(await send(race, chat, turn))
-    }
+    await send(new Race(), [chat])
+    const added = unseen.slice(index * TURNS_EACH, (index + 1) * TURNS_EACH)
+    await send(
+      race,
+      added.map((_, turn) => ({ ...chat, messages: chat.messages.concat(...added.slice(0, turn + 1)) })),
+    )
   }
-  if (median(matched) < 0.9) throw new Error('the history was not found')
+  if (median(race.results) < 0.9) throw new Error('the history was not found')
   return race.medians()
 }
 
@@ -136,7 +148,7 @@ export async function firstRequest(variant: number, args: BenchmarkArguments): P
   const [meter, race] = [await openMeter(variant === 1 ? { tokenizer: QWEN } : {}), new Race()]
   for (const conversation of loadConversations(args)) {
     await meter.clear()
-    await race.fromBytes(conversation, (bytes) => serve(meter, bytes))
+    await race.fromBytes([conversation], (bytes) => serve(meter, bytes))
   }
   return { parse: sum(race.parse), meter: sum(race.meter) }
 }
@@ -145,7 +157,7 @@ export async function firstRequest(variant: number, args: BenchmarkArguments): P
 export async function everyTurn(variant: number, args: BenchmarkArguments): Promise<Figures> {
   const replay = async (conversations: SampleConversation[]): Promise<Figures> => {
     const [meter, race] = [await openMeter(), new Race()]
-    for (const body of conversations.flatMap(requestsOf)) await race.fromBytes(body, (bytes) => serve(meter, bytes))
+    for (const each of conversations) await race.fromBytes(requestsOf(each), (bytes) => serve(meter, bytes))
     await meter.close()
     return { parse: sum(race.parse), meter: sum(race.meter) }
   }
@@ -158,29 +170,27 @@ export async function liveConversations(count: number, { quick }: BenchmarkArgum
   const meter = await openMeter({}, count < 0 ? 2 ** 24 : 2 ** 30)
   const sample = new SampleText(1)
   const [system, live] = [{ role: 'system', content: sample.text(8000) }, Math.abs(count)]
-  const [first, later] = [new Race(), new Race()]
-  const before = process.memoryUsage.rss()
+  const [first, later, unseen] = [new Race(), new Race(), new Race()]
   for (let round = 0; round < (quick ? 1 : 10_000 / live); round++) {
     await meter.clear()
     const texts = Array.from({ length: 64 }, () => sample.text(300))
-    for (let turn = 0; turn < 4; turn++) {
+    const send = (race: Race, index: number, turn: number): Promise<void> => {
+      const said = (at: number): object => ({
+        role: at % 2 ? 'assistant' : 'user',
+        content: `${texts[(index + at) % 64]} ${index}`,
+      })
+      const messages = [system, ...Array.from({ length: 2 * turn + 1 }, (_, at) => said(at))]
+      return race.fromBytes([{ model: 'model', messages }], (bytes) => serve(meter, bytes))
+    }
+    // In another order on each turn, so that neighbours in memory are not asked for together.
+    for (const [turn, stride] of [1, 7919, 13].entries()) {
       for (let visit = 0; visit < live; visit++) {
-        // In another order on each turn, so that neighbours in memory are not asked for together.
-        const index = (visit * ([1, 7919, 104_729, 13][turn] as number)) % live
-        const said = (at: number): object => ({
-          role: at % 2 ? 'assistant' : 'user',
-          content: `${texts[(index + at) % 64]} ${index}`,
-        })
-        const messages = [system, ...Array.from({ length: 2 * turn + 1 }, (_, at) => said(at))]
-        await (turn === 0 ? first : later).fromBytes({ model: 'model', messages }, (bytes) => serve(meter, bytes))
+        await send(turn === 0 ? first : later, (visit * stride) % live, turn)
+        if (count < 0 && turn > 0) await send(unseen, turn * live + visit, turn)
       }
     }
   }
-  return {
-    ...later.medians(),
-    first: first.medians().meter as number,
-    megabytes: (process.memoryUsage.rss() - before) / 1e6,
-  }
+  return { ...later.medians(), unseen: unseen.medians().meter as number }
 }
 
 /** Too quick to time one by one, so a thousand at a time. */

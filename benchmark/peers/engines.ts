@@ -62,7 +62,6 @@ export const ENGINES = {
     name: 'cachemeter',
     plan: ({ json, own = json }) => ({ command: inNode('cachemeter', own), needs: own === 'embedded' ? [] : [own] }),
   },
-  oursCold: { name: 'without warmUp', plan: () => ({ command: inNode('cachemeter-cold', 'embedded'), needs: [] }) },
   /** Its work file holds conversations. */
   meter: {
     name: 'meter.record',

@@ -22,7 +22,6 @@ async function load(): Promise<Encode> {
   }
   const { createMeter } = await import('cachemeter')
   const meter = await createMeter({ models: { '*': source === 'embedded' ? {} : { tokenizer: source } } })
-  if (engine !== 'cachemeter-cold') await meter.warmUp()
   return (text) => meter.tokenize({ text })
 }
 

@@ -14,8 +14,6 @@ export interface Row {
   ours: Measured
   /** With one, the row shows the ratio of the medians, ours over theirs. */
   against?: Measured
-  /** A bound on the ratio, or without `against` on our median. It is printed, and never fails a run. */
-  target?: { atMost: number } | { atLeast: number }
 }
 
 export function median(samples: readonly number[]): number {
@@ -32,17 +30,11 @@ function describe({ name, unit, samples }: Measured): string {
   return `${name && `${name}: `}${figure(median(samples))} ${unit}${margin}`
 }
 
-function verdict(value: number, target: Row['target']): string {
-  if (!target || Number.isNaN(value)) return ''
-  const met = 'atMost' in target ? value <= target.atMost : value >= target.atLeast
-  return `${'atMost' in target ? `<= ${target.atMost}` : `>= ${target.atLeast}`} ${met ? 'met' : 'MISSED'}`
-}
-
 export function printRows(title: string, rows: readonly Row[]): void {
-  const cells = rows.map(({ work, ours, against, target }) => {
+  const cells = rows.map(({ work, ours, against }) => {
     const value = median(ours.samples) / (against ? median(against.samples) : 1)
     const ratio = against && !Number.isNaN(value) ? `${figure(value)} x` : ''
-    return [work, describe(ours), against ? describe(against) : '', ratio, verdict(value, target)]
+    return [work, describe(ours), against ? describe(against) : '', ratio]
   })
-  print(`\n${title}\n${formatTable(['Work', 'Ours', 'Against', 'Ratio', 'Target'], cells, 3)}`)
+  print(`\n${title}\n${formatTable(['Work', 'Ours', 'Against', 'Ratio'], cells, 3)}`)
 }

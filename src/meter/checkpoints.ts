@@ -19,7 +19,7 @@ export const itemOf = (part: Part | undefined): number | undefined => part?.path
 
 /** The checkpoint after the opening system messages. */
 export function afterOpening(items: number): Checkpoint {
-  return { ...START, items, needs: items, previous: START }
+  return { items, parts: 0, messages: 0, promptParts: 0, needs: items, previous: START }
 }
 
 /** The latest checkpoint that holds for a request with `equalItems`. */
@@ -37,7 +37,9 @@ export function withCheckpoints(
   sizes: readonly number[],
   laterSystem: LaterSystem,
 ): Checkpoint {
-  let [last, at, promptParts] = [from, 0, from.promptParts]
+  let last = from
+  let at = 0
+  let { promptParts } = from
   const add = (items: number, needs: number, before: number): void => {
     const count = from.messages + before
     if (count === last.messages || itemOf(parts[at - 1]) === itemOf(parts[at])) return

@@ -62,7 +62,7 @@ export function measure(services: Services, models: Models, request: MeasureRequ
     turn.rendered = refused ? undefined : rendered
     if (found && transcript && request.keeps && !services.closed) {
       turn.weigh(conversation, fromBytes)
-      turn.onGrowth = conversations.keep(found, transcript, turn)
+      turn.watchGrowth(conversations.keep(found, transcript, turn))
     }
     const sent = fromBytes && model.tariffFor ? (transcript as ByteTranscript) : undefined
     return measuredOf(conversation, turn, prompt, refused ? rendered : rendered?.rendering, sent)

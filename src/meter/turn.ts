@@ -2,11 +2,11 @@ import { isDeepStrictEqual } from 'node:util'
 import type { Made } from '../cache/conversations/conversation-cache.ts'
 import type { Shared } from '../cache/conversations/transcript.ts'
 import type { Plan } from '../cache/plan.ts'
-import type { Conversation, Part } from '../prompt/conversation.ts'
+import type { Conversation, Part, Setting, SettingName } from '../prompt/conversation.ts'
 import { bytesOfParts, elide } from '../prompt/elide.ts'
 import { engineParts } from '../prompt/engine-parts.ts'
 import { type EngineMessage, engineMessages } from '../prompt/messages.ts'
-import { assemblePrompt, type Prompt, type PromptPart, providerParts, systemParts } from '../prompt/prompt.ts'
+import { assemblePrompt, type Prompt, providerParts, systemParts } from '../prompt/prompt.ts'
 import type { AlreadyRead } from '../protocols/reader.ts'
 import { type EnginePrompt, writePrompt } from '../upstream/request/engine-prompt.ts'
 import type { Rendered } from '../upstream/template/render.ts'
@@ -25,6 +25,7 @@ const OPEN_CHECKPOINTS = 2
 const BYTES_PER_CHECKPOINT = 96
 /** As parts, as one joined text, and as the engine's bytes. */
 const SYSTEM_WEIGHT = 3
+const ITEM_SETTINGS = ['images', 'citations'] as const
 const NO_PARTS: readonly Part[] = []
 
 /** A request, normalized from a checkpoint of the turn before it on. It is what the conversation cache keeps. */
@@ -43,14 +44,12 @@ export class Turn implements Made {
   readonly openFrom: Checkpoint
   plan: Plan | undefined
   rendered: Rendered | undefined
-  elided = false
-  /** Called when it comes to hold more memory. */
-  onGrowth: (() => void) | undefined
-  readonly #itemSettings: Conversation['settings']
+  /** The parts before it have been elided. */
+  elidedBefore: Checkpoint
+  #onGrowth: (() => void) | undefined
+  readonly #settings: Conversation['settings']
   readonly #from: Checkpoint
   readonly #messageCount: number
-  /** The parts of the last message, which are never elided, begin here in `messages` and in the prompt. */
-  readonly #lastMessage: readonly [part: number, promptPart: number]
   #otherBytes = 0
   #written: EnginePrompt | undefined
   #unwritten: { readonly earlier: EnginePrompt | undefined; readonly added: readonly EngineMessage[] } | undefined
@@ -64,7 +63,7 @@ export class Turn implements Made {
     this.messages = messages
     this.openingItems = itemOf(messages[0]) ?? (itemOf(openingItems.at(-1)) ?? -1) + 1
     if (earlier && from.parts > 0) this.openingItems = earlier.openingItems
-    this.#itemSettings = { images: settings.images, citations: settings.citations } as Conversation['settings']
+    this.#settings = settings
     this.#from = from.parts > 0 ? from : afterOpening(this.openingItems)
 
     const tail = from.parts === 0 ? messages : messages.slice(from.parts)
@@ -83,11 +82,7 @@ export class Turn implements Made {
     for (let back = 0; back < OPEN_CHECKPOINTS && open.parts > 0; back++) open = open.previous as Checkpoint
     this.openFrom = open
     this.#messageCount = from.messages + added.length
-    const final = added.at(-1)
-    this.#lastMessage = [
-      final ? messages.lastIndexOf(final.first) : messages.length,
-      this.prompt.sections.messages[1] - (sizes.at(-1) ?? 0),
-    ]
+    this.elidedBefore = earlier && earlier.elidedBefore.parts < from.parts ? earlier.elidedBefore : from
     this.#unwritten = { earlier: earlier ? earlier.#written : undefined, added }
   }
 
@@ -106,6 +101,10 @@ export class Turn implements Made {
     return Math.max(0, this.prompt.sections.messages[1] - (this.messages.length - this.openFrom.parts))
   }
 
+  get elided(): boolean {
+    return this.elidedBefore.parts > 0
+  }
+
   /** Where a request that repeats `equalItems` of this one is read from. */
   checkpointFor(equalItems: number): Checkpoint {
     const checkpoint = latestWithin(this.last, equalItems)
@@ -114,15 +113,19 @@ export class Turn implements Made {
   }
 
   alreadyRead({ items, parts }: Checkpoint, sameTools: boolean): AlreadyRead {
-    const opening = this.shared.openingItems.filter((part) => (itemOf(part) as number) < items)
-    const inItems = ([, setting]: [string, { path: readonly unknown[] } | undefined]): boolean =>
-      setting !== undefined && setting.path[0] !== 'system' && (setting.path[1] as number) < items
+    const { openingItems } = this.shared
+    const opening = parts === 0 ? openingItems.filter((part) => (itemOf(part) as number) < items) : openingItems
     const onlyTools = this.tools.at(-1)?.path[0] === 'tools'
+    const settings: Partial<Record<SettingName, Setting>> = {}
+    for (const name of ITEM_SETTINGS) {
+      const setting = this.#settings[name]
+      if (setting && setting.path[0] !== 'system' && (setting.path[1] as number) < items) settings[name] = setting
+    }
     return {
       tools: !sameTools ? undefined : onlyTools ? this.tools : this.tools.filter(({ path }) => path[0] === 'tools'),
       items,
-      parts: opening.concat(this.messages.slice(0, parts)),
-      settings: Object.fromEntries(Object.entries(this.#itemSettings).filter(inItems)),
+      parts: opening.concat(parts === this.messages.length ? this.messages : this.messages.slice(0, parts)),
+      settings,
     }
   }
 
@@ -132,27 +135,39 @@ export class Turn implements Made {
       const kept = earlier ? this.#from.messages : 0
       const messages = kept === this.#from.messages ? added : engineMessages(this.messages, this.model.laterSystem)
       const head = { system: this.shared.parts, tools: this.tools }
-      this.#written = writePrompt(head, messages, earlier, kept, this.openFrom.messages)
+      this.#written = writePrompt(head, messages, earlier, kept)
       this.#unwritten = undefined
-      this.onGrowth?.()
+      this.#onGrowth?.()
+      this.#onGrowth = undefined
     }
     return this.#written as EnginePrompt
+  }
+
+  /** Calls `listener` if it comes to hold more memory, which it does once, when it is first written for the engine. */
+  watchGrowth(listener: (() => void) | undefined): void {
+    if (this.#unwritten) this.#onGrowth = listener
   }
 
   /** Lets go of the history's text, which the engine's bytes and the plan stand for from now on. */
   elide(): void {
     this.enginePrompt()
-    const [messages, parts] = [this.messages as Part[], this.prompt.parts as PromptPart[]]
-    const [lastPart, lastPromptPart] = this.#lastMessage
-    for (let index = 0; index < lastPart; index++) messages[index] = elide(messages[index] as Part)
-    for (let index = this.firstMessagePart; index < lastPromptPart; index++) parts[index] = elide(parts[index] as Part)
-    this.elided = true
+    const messages = this.messages as Part[]
+    const parts = this.prompt.parts as Part[]
+    const { last, elidedBefore } = this
+    // The last message stays whole: it may be a reply's opening, or the text by which the call is routed.
+    let to = last
+    while (to.parts > 0 && to.messages >= this.#messageCount) to = to.previous as Checkpoint
+    for (let index = elidedBefore.parts; index < to.parts; index++) messages[index] = elide(messages[index] as Part)
+    const end = this.firstMessagePart + to.promptParts
+    for (let index = this.firstMessagePart + elidedBefore.promptParts; index < end; index++)
+      parts[index] = elide(parts[index] as Part)
+    this.elidedBefore = to
   }
 
   /** Counts what `bytes` cannot see. A parsed body's strings are counted with its transcript. */
   weigh({ settings, history }: Conversation, ownsText: boolean): void {
     let bytes = bytesOfParts(history) + BYTES_PER_CHECKPOINT * this.#messageCount + 8 * this.prompt.parts.length
-    for (const { json } of Object.values(settings)) bytes += 2 * json.length
+    for (const name in settings) bytes += 2 * (settings[name as SettingName] as Setting).json.length
     // The prompt's parts may hold the text a second time, joined.
     bytes += ownsText ? 2 * bytesOfParts(this.messages) : 256 * this.messages.length
     if (this.tools.at(-1)?.path[0] !== 'tools') bytes += 2 * bytesOfParts(this.tools)

@@ -14,18 +14,19 @@ export interface Measures {
  * as its length, or with `inBytes` as its UTF-8, which takes a pass over it.
  */
 export function checkLimits(value: unknown, depth = 0, inBytes = false): Measures {
-  const walk = new Walk(inBytes)
+  const walk = new LimitWalk(inBytes)
   walk.visit(value, depth)
   return walk
 }
 
-class Walk implements Measures {
+/** Adds up the values that it visits. */
+export class LimitWalk implements Measures {
   size = 0
   lossy = false
   #field = 'body'
   readonly #inBytes: boolean
 
-  constructor(inBytes: boolean) {
+  constructor(inBytes = false) {
     this.#inBytes = inBytes
   }
 

@@ -1,5 +1,5 @@
 // A conversation's history is kept as bytes. Of its parts, only what the rules for markers and media look at is kept.
-import { isMedia, type Part } from './conversation.ts'
+import { isMedia, type Part, type TextPart } from './conversation.ts'
 import type { Path } from './path.ts'
 
 const NO_PATH: Path = []
@@ -7,18 +7,19 @@ const NO_PATH: Path = []
 const BYTES_PER_PART = 240
 
 /** Most parts are alike without their content, and share one object. */
-const stubs = new Map<string, Part>()
+const stubs: Part[] = []
 
 export function elide(part: Part): Part {
   if (part.elided || part.kind === 'other') return part
   if (isMedia(part)) return { ...part, source: { type: part.source.type, mediaType: '', data: '' }, elided: true }
   const { kind, role, nested, marker } = part
   const text = 'text' in part && part.text === '' ? '' : '…'
-  const key = `${kind}${role}${text}${nested}`
-  let stub = stubs.get(key)
+  let stub = stubs.find(
+    (stub) => stub.kind === kind && stub.role === role && stub.nested === nested && (stub as TextPart).text === text,
+  )
   if (!stub) {
     stub = { kind, role, nested, text, path: NO_PATH, elided: true } as Part
-    stubs.set(key, stub)
+    stubs.push(stub)
   }
   return marker ? { ...stub, marker } : stub
 }

@@ -11,7 +11,8 @@ export const THINKING_SWITCHES: readonly string[] = ['enable_thinking', 'thinkin
 
 /** The engine's `chat_template_kwargs`, each as JSON: the caller's, over the switch that `thinking` stands for. */
 export function templateKwargs(endpoint: Endpoint, body: RequestBody): Record<string, string> | undefined {
-  const [thinks, sent] = [asksToThink(endpoint, body.value), body.value.chat_template_kwargs]
+  const thinks = asksToThink(endpoint, body.value)
+  const sent = body.value.chat_template_kwargs
   if (thinks === undefined && sent == null) return undefined
   const kwargs: Record<string, string> = Object.create(null)
   if (thinks !== undefined) for (const name of THINKING_SWITCHES) kwargs[name] = String(thinks)

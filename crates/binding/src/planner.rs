@@ -5,9 +5,7 @@ use std::sync::Arc;
 use cachemeter_core::Error;
 use cachemeter_core::plan::{self as core, Descriptor, Draft, Extent, Plan, RecordBuffer, RenderJob, Rendering};
 use cachemeter_core::template::Effort;
-use napi::bindgen_prelude::{
-    Array, AsyncTask, Env, Result, Task, ToNapiValue, Uint32Array, Uint32ArraySlice, Unknown,
-};
+use napi::bindgen_prelude::{Array, AsyncTask, Env, Result, Task, ToNapiValue, Uint32Array, Uint32ArraySlice, Unknown};
 use napi_derive::napi;
 
 use crate::bound::{Bound, bind};
@@ -86,8 +84,9 @@ impl Planner {
                     let plan = guard(|| draft.plan(keep_from))?;
                     scratch.answer(env, |words| plan.write(words))
                 }
-                Some(draft) => PendingWords::of(move |words| draft.plan(keep_from).map(|plan| plan.write(words)))
-                    .into_unknown(env),
+                Some(draft) => {
+                    PendingWords::of(move |words| draft.plan(keep_from).map(|plan| plan.write(words))).into_unknown(env)
+                }
                 None => ().into_unknown(env),
             }
         })

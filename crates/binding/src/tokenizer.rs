@@ -2,9 +2,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use cachemeter_core::tokenizer::{self as core, Specials};
-use napi::bindgen_prelude::{
-    AsyncTask, Env, Result, Task, ToNapiValue, Uint8Array, Uint32Array, Unknown, Utf16String,
-};
+use napi::bindgen_prelude::{AsyncTask, Env, Result, Task, ToNapiValue, Uint8Array, Uint32Array, Unknown, Utf16String};
 use napi_derive::napi;
 
 use crate::bound::{Bound, bind};

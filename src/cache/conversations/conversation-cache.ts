@@ -135,10 +135,13 @@ export class ConversationCache<T extends Made> {
 
   #count({ transcript, made, bytes }: Entry<T>, change: 1 | -1): void {
     this.bytes += change * bytes
-    for (const shared of [made.shared, ...transcript.shared]) {
-      shared.holders += change
-      if (shared.holders === (change === 1 ? 1 : 0)) this.bytes += change * shared.bytes
-    }
+    this.#hold(made.shared, change)
+    for (const shared of transcript.shared) this.#hold(shared, change)
+  }
+
+  #hold(shared: Shared, change: 1 | -1): void {
+    shared.holders += change
+    if (shared.holders === (change === 1 ? 1 : 0)) this.bytes += change * shared.bytes
   }
 }
 

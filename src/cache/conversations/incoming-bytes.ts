@@ -120,7 +120,9 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
 
   /** What is left out was valid JSON before, so the parser accepts the rest if and only if it would accept the whole. */
   abridge(earlier: ByteTranscript | undefined, kept: number): Abridged<ByteTranscript> | undefined {
-    const [json, listKey, listStart] = [this.#json, this.#listKey, this.#listStart]
+    const json = this.#json
+    const listKey = this.#listKey
+    const listStart = this.#listStart
     const keptBytes = earlier?.ends[kept - 1] ?? 0
     const found = itemEnds(json, listStart + keptBytes)
     if (!found) return undefined

@@ -1,5 +1,5 @@
 import { RequestBody } from '../../prompt/body.ts'
-import { checkLimits } from '../../prompt/check-limits.ts'
+import { checkLimits, LimitWalk } from '../../prompt/check-limits.ts'
 import type { JsonObject } from '../../prompt/json.ts'
 import { follow, MISMATCH, trace } from './outline.ts'
 import {
@@ -68,7 +68,7 @@ export class IncomingValue implements Incoming<ValueTranscript> {
   readonly #list: readonly unknown[]
   /** Set where the body has been held to the limits already. */
   readonly #checked: RequestBody | undefined
-  #traced = { item: -1, outline: [] as unknown[] }
+  #traced: { item: number; outline: unknown[] } | undefined
 
   private constructor(value: JsonObject, listKey: string, checked: RequestBody | undefined) {
     this.#value = value
@@ -89,7 +89,7 @@ export class IncomingValue implements Incoming<ValueTranscript> {
   }
 
   #outlineOf(item: number): Outline {
-    if (this.#traced.item !== item) {
+    if (this.#traced?.item !== item) {
       this.#traced = { item, outline: [] }
       checkLimits(this.#list[item], 2)
       trace(this.#list[item], this.#traced.outline)
@@ -107,17 +107,23 @@ export class IncomingValue implements Incoming<ValueTranscript> {
   }
 
   abridge(earlier: ValueTranscript | undefined, kept: number): Abridged<ValueTranscript> {
-    const [value, list] = [this.#value, this.#list]
+    const value = this.#value
+    const list = this.#list
     const knownTools =
       earlier?.tools && follow(value.tools, earlier.tools.outline, 0) !== MISMATCH ? earlier.tools : undefined
-    const toolsSize = knownTools?.size ?? checkLimits(value.tools, 1).size
+    const walk = new LimitWalk()
+    walk.size = earlier?.sizes[kept - 1] ?? 0
     const sizes = earlier?.sizes.slice(0, kept) ?? []
-    let size = sizes.at(-1) ?? 0
     for (let item = kept; item < list.length; item++) {
-      size += checkLimits(list[item], 2).size
-      sizes.push(size)
+      walk.visit(list[item], 2)
+      sizes.push(walk.size)
     }
-    size += toolsSize + checkLimits({ ...value, tools: undefined, [this.#listKey]: undefined }).size
+    const toolsSize = knownTools?.size ?? (value.tools == null ? 0 : checkLimits(value.tools, 1).size)
+    for (const key in value) {
+      walk.size += key.length
+      if (key !== 'tools' && key !== this.#listKey) walk.visit(value[key], 1)
+    }
+    const size = walk.size + toolsSize
 
     const transcribe = (openingItems: number): ValueTranscript | undefined => {
       if (size < MIN_KEPT_BYTES) return undefined

@@ -1,3 +1,5 @@
+import { native } from '../../native/index.ts'
+
 /** Memory that is only ever added to, so that a view of its start stays valid. */
 interface Arena {
   readonly bytes: Buffer
@@ -7,6 +9,7 @@ interface Arena {
 const NOTHING = Buffer.alloc(0)
 /** An arena that is outgrown gets an eighth to spare, so a byte is copied eight times on average. */
 const SPARE_SHIFT = 3
+const MIN_SPARE = 2048
 
 /**
  * Bytes that grow at their end from turn to turn. A rope never changes. The next one shares all of its memory but the
@@ -46,16 +49,26 @@ export class Rope {
     return open.length === 0 ? [first] : [first, open]
   }
 
-  /** Its first `kept` bytes and then `added`, open from `openFrom` on or from where this one is. */
-  replace(kept: number, added: Uint8Array, openFrom: number): Rope {
-    if (kept === 0 && this !== Rope.EMPTY) return Rope.EMPTY.replace(0, added, openFrom)
-    const shared = Math.min(kept, this.settled.length)
+  /**
+   * Its first `kept` bytes and then `added`. If that rewrites any, the next turn is expected to rewrite those from
+   * `openFrom` on.
+   */
+  replace(kept: number, added: Uint8Array, openFrom = Infinity): Rope {
+    const { settled } = this
     const length = kept + added.length
-    const boundary = Math.min(Math.max(shared, openFrom), length)
+    const repeated = kept < settled.length ? native.commonPrefix(settled, kept, added, added.length) : 0
+    const appends = kept + repeated >= settled.length
+    const shared = appends ? settled.length : kept
+    const rewrites = kept > 0 && (!appends || this.open.length > 0)
+    const boundary = rewrites ? Math.min(Math.max(shared, openFrom), length) : length
     let arena = this.#arena
     if (arena.used !== shared || arena.bytes.length < boundary) {
-      arena = { bytes: allocate(boundary + (boundary >> SPARE_SHIFT)), used: shared }
-      this.settled.copy(arena.bytes, 0, 0, shared)
+      // Most first requests are the last too, and need no room to grow.
+      arena = {
+        bytes: allocate(kept === 0 ? boundary : boundary + Math.max(MIN_SPARE, boundary >> SPARE_SHIFT)),
+        used: 0,
+      }
+      if (shared > 0) settled.copy(arena.bytes, 0, 0, shared)
     }
     arena.used = boundary
     const open = allocate(length - boundary)
@@ -69,7 +82,7 @@ export class Rope {
       }
     }
     if (kept > shared) place(this.open.subarray(0, kept - shared), shared)
-    place(added, kept)
+    place(shared > kept ? added.subarray(shared - kept) : added, Math.max(shared, kept))
     return new Rope(arena, arena.bytes.subarray(0, boundary), open)
   }
 }

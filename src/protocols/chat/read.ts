@@ -10,8 +10,10 @@ import { customArguments, customTool, functionTool } from '../tools.ts'
 const FUNCTION_ARGUMENTS: Path = ['function', 'arguments']
 const ARGUMENTS: Path = ['arguments']
 /** Fields of one engine or another that are passed on, and change what it makes of the messages or their media. */
-const RENDERED_FIELDS = `enable_thinking think task mm_processor_kwargs media_io_kwargs images_config video_config
-  max_dynamic_patch min_dynamic_patch use_audio_in_video doc_split_options`.split(/\s+/)
+const RENDERED_FIELDS = new Set(
+  `enable_thinking think task mm_processor_kwargs media_io_kwargs images_config video_config
+  max_dynamic_patch min_dynamic_patch use_audio_in_video doc_split_options`.split(/\s+/),
+)
 
 export function readChat(body: RequestBody, known?: AlreadyRead): Conversation {
   const request = body.value
@@ -35,7 +37,9 @@ export function readChat(body: RequestBody, known?: AlreadyRead): Conversation {
 
 function readRenderedFields(reader: Reader): void {
   const request = reader.body.value
-  const keys = RENDERED_FIELDS.filter((key) => request[key] != null)
+  const keys = Object.keys(request)
+    .filter((key) => RENDERED_FIELDS.has(key) && request[key] != null)
+    .sort()
   if (keys[0])
     reader.setting(
       'engineFields',

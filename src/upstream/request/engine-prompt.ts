@@ -27,16 +27,12 @@ const SCRATCH_BYTES = 1 << 20
 const written = new WeakMap<readonly Part[], Buffer>()
 let scratch: Buffer | undefined
 
-/**
- * Writes `added` after the first `kept` messages of an earlier turn. A later turn is expected to keep the messages
- * before `openFrom`.
- */
+/** Writes `added` after the first `kept` messages of an earlier turn. */
 export function writePrompt(
   { system, tools }: Pick<Conversation, 'system' | 'tools'>,
   added: readonly EngineMessage[],
   earlier?: EnginePrompt,
   kept = 0,
-  openFrom = 0,
 ): EnginePrompt {
   const ends = earlier?.ends.slice(0, kept) ?? []
   const start = ends.at(-1) ?? 0
@@ -51,7 +47,7 @@ export function writePrompt(
     buffer[length++] = COMMA
     ends.push(start + length)
   }
-  const messages = (earlier?.messages ?? Rope.EMPTY).replace(start, buffer.subarray(0, length), ends[openFrom - 1] ?? 0)
+  const messages = (earlier?.messages ?? Rope.EMPTY).replace(start, buffer.subarray(0, length))
   const letters = added.map(({ role, calls }) => (calls.length > 0 ? 'c' : role[0]))
   const roles = (earlier?.roles.slice(0, kept) ?? '') + letters.join('')
   return { system: once(system, systemJson), messages, ends, roles, tools: once(tools, toolsJson) }

@@ -46,8 +46,8 @@ export const ESTIMATED_COST: TagCost = {
   exact: false,
 }
 
-const SYSTEM_TEXT = Buffer.from('{"role":"system","content":"')
-const USER_TEXT = Buffer.from('{"role":"user","content":"')
+const SYSTEM_START = '{"role":"system","content":"'
+const USER_START = '{"role":"user","content":"'
 
 /** The tag for a keyed digest of the tenant's name. */
 export function tagFrom(digest: Buffer): string {
@@ -58,13 +58,15 @@ export function tagFrom(digest: Buffer): string {
   return Array.from({ length: TAG_PAIRS }, (_, index) => pair(index)).join('')
 }
 
-const startsWith = (bytes: Buffer | undefined, start: Buffer): boolean =>
-  bytes !== undefined && bytes.length > start.length && start.compare(bytes, 0, start.length) === 0
+function startsWith(bytes: Buffer | undefined, start: string): boolean {
+  for (let at = 0; at < start.length; at++) if (bytes?.[at] !== start.charCodeAt(at)) return false
+  return true
+}
 
 /** Engines put a message's images before its text, so a tag within a list of blocks would come too late. */
 function openingOf({ system, messages }: EnginePrompt): Opening {
-  if (system.length > 0) return startsWith(system, SYSTEM_TEXT) ? 'system' : 'other'
-  return startsWith(messages.from(0)[0], USER_TEXT) ? 'user' : 'other'
+  if (system.length > 0) return startsWith(system, SYSTEM_START) ? 'system' : 'other'
+  return startsWith(messages.from(0)[0], USER_START) ? 'user' : 'other'
 }
 
 /**
@@ -73,16 +75,16 @@ function openingOf({ system, messages }: EnginePrompt): Opening {
  */
 export function withTag(prompt: EnginePrompt, tag: string, places: TagPlaces): { messages: Buffer[]; tools: Buffer[] } {
   const opening = openingOf(prompt)
-  const line = (start: Buffer, message: Buffer): Buffer[] => [
+  const line = (start: string, message: Buffer): Buffer[] => [
     Buffer.from(`${start}${tag}\\n`),
     message.subarray(start.length),
   ]
   const [first, ...later] = prompt.messages.from(0)
-  const tagsUser = (opening === 'user' || places.user) && startsWith(first, USER_TEXT)
+  const tagsUser = (opening === 'user' || places.user) && startsWith(first, USER_START)
   const messages = [
-    ...(opening === 'other' ? [Buffer.from(`${SYSTEM_TEXT}${tag}"},`)] : []),
-    ...(opening === 'system' ? line(SYSTEM_TEXT, prompt.system) : [prompt.system]),
-    ...(first === undefined ? [] : tagsUser ? line(USER_TEXT, first) : [first]),
+    ...(opening === 'other' ? [Buffer.from(`${SYSTEM_START}${tag}"},`)] : []),
+    ...(opening === 'system' ? line(SYSTEM_START, prompt.system) : [prompt.system]),
+    ...(first === undefined ? [] : tagsUser ? line(USER_START, first) : [first]),
     ...later,
   ]
   if (!places.tool || prompt.tools.length === 0) return { messages, tools: [prompt.tools] }
@@ -91,7 +93,8 @@ export function withTag(prompt: EnginePrompt, tag: string, places: TagPlaces): {
 }
 
 export function addedTokens(prompt: EnginePrompt, { tokens, preamble, exact }: TagCost = ESTIMATED_COST): AddedTokens {
-  const [opening, hasTools] = [openingOf(prompt), prompt.tools.length > 0]
+  const opening = openingOf(prompt)
+  const hasTools = prompt.tools.length > 0
   // A line costs the same in any vocabulary. A frame or a tool depends on the template.
   return { tokens: tokens[opening][hasTools ? 1 : 0], preamble, exact: exact || (opening !== 'other' && !hasTools) }
 }

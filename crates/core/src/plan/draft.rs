@@ -44,8 +44,10 @@ impl Draft {
         if let Some(part) = &known {
             self.unhashed_tokens += part.len();
         } else {
-            let (weight, field) =
-                record::fields(record).last().map(|(descriptor, field)| (descriptor.weight(), field)).unwrap_or_default();
+            let (weight, field) = record::fields(record)
+                .last()
+                .map(|(descriptor, field)| (descriptor.weight(), field))
+                .unwrap_or_default();
             let similar = (field.len() > STRETCH_UNITS).then(|| store.find_similar(owner, field)).flatten();
             drop(store);
             self.unseen_units += record.len();

@@ -63,9 +63,15 @@ impl Rendering {
 pub enum Extent {
     Whole,
     /// All of it, with a setting in JSON that takes effect where the rendering diverges from that of `without`.
-    Salted { setting: String, without: Vec<u8> },
+    Salted {
+        setting: String,
+        without: Vec<u8>,
+    },
     /// A window, with the same window of an earlier request that was not salted.
-    Window { earlier: Rendering, earlier_request: Vec<u8> },
+    Window {
+        earlier: Rendering,
+        earlier_request: Vec<u8>,
+    },
 }
 
 pub struct RenderJob {

@@ -61,7 +61,8 @@ pub fn continued_text(variables: &Variables) -> Option<String> {
     let get = |name| variables.iter().rfind(|(key, _)| key.as_str() == Some(name)).map(|(_, value)| value);
     get("continue_final_message").filter(|flag| flag.is_true())?;
     let content = get("messages")?.try_iter().ok()?.last()?.get_attr("content").ok()?;
-    let text = if content.as_str().is_some() { content } else { content.get_item_by_index(0).ok()?.get_attr("text").ok()? };
+    let text =
+        if content.as_str().is_some() { content } else { content.get_item_by_index(0).ok()?.get_attr("text").ok()? };
     text.as_str().map(str::to_owned)
 }
 

@@ -95,7 +95,8 @@ impl Bpe {
     fn merged(&self, left: u32, right: u32) -> u32 {
         let key = pair(left, right);
         // An empty slot is all ones, and so gives `NO_ID`.
-        let found = slots(key).map(|slot| self.merges[slot]).find(|&entry| entry >> ID_BITS == key || entry == u64::MAX);
+        let found =
+            slots(key).map(|slot| self.merges[slot]).find(|&entry| entry >> ID_BITS == key || entry == u64::MAX);
         found.map_or(NO_ID, |entry| entry as u32 & NO_ID)
     }
 

@@ -3,10 +3,7 @@
 use std::fmt::Display;
 
 use ahash::AHashSet;
-use tokenizers::{
-    EncodeOptions,
-    pipeline::PatternMatcher,
-};
+use tokenizers::{EncodeOptions, pipeline::PatternMatcher};
 
 use super::bpe::Bpe;
 use super::split_points::{self, SplitPoints};
