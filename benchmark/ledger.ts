@@ -22,7 +22,7 @@ const CALLS_A_ROUND = quick ? 1000 : 10_000
 const CALLERS = 64
 const DAYS = 30
 
-async function timed(work: string, run: () => Promise<unknown>, atMost?: number): Promise<Row> {
+async function timed(work: string, run: () => Promise<unknown>): Promise<Row> {
   await run()
   const samples: number[] = []
   for (let round = 0; round < ROUNDS; round++) {
@@ -88,7 +88,7 @@ async function reading(ledger: Ledger, tenant: string): Promise<Row[]> {
       const response = await dashboard.request(`/dashboard?${query}`, { headers })
       if (!(await response.text()).includes('Export CSV')) throw new Error(`${work} failed with ${response.status}`)
     }
-    return timed(`Dashboard: ${work}`, load, 500)
+    return timed(`Dashboard: ${work}`, load)
   }
   const exportDay = async (): Promise<void> => {
     for await (const _ of entriesCsv(
