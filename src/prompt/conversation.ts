@@ -51,6 +51,8 @@ export interface ToolPart extends Placed {
   /** Takes free text, which an engine sees as a function's one argument, `input`. */
   readonly custom: boolean
   readonly namespace?: { readonly name: string; readonly tool: string }
+  /** Sent with `defer_loading`: the model is shown it only once a search has loaded it. */
+  readonly deferred?: true
 }
 
 export interface ToolCallPart extends Placed {

@@ -66,6 +66,11 @@ export class ChatWriter implements ReplyWriter {
     return ''
   }
 
+  keepAlive(): string {
+    if (this.#head === '') this.start({ choices: [], extras: undefined })
+    return COMMENT_PING + this.#chunk([{ index: 0, delta: {}, logprobs: null, finish_reason: null }])
+  }
+
   delta(delta: Delta): string {
     const { choice, text, refusal, calls, extras } = delta
     const reasoning = this.#hidesReasoning ? '' : delta.reasoning

@@ -59,6 +59,10 @@ export class MessagesWriter implements ReplyWriter, BlockWriter {
     return event('message_start', `,"message":${this.#message('', stop, certain)}`)
   }
 
+  keepAlive(): string {
+    return event('ping', '')
+  }
+
   delta(delta: Delta): string {
     return this.#blocks.push(delta)
   }

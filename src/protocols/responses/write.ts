@@ -4,7 +4,7 @@ import type { TokenCounts } from '../../prompt/counts.ts'
 import type { JsonObject } from '../../prompt/json.ts'
 import { type Block, BlockSequence, type BlockWriter, blocksOf } from '../blocks.ts'
 import { CustomInput, toolFinder } from '../custom-input.ts'
-import { wireCodeOf } from '../errors.ts'
+import { CONTEXT_OVERFLOW, wireCodeOf } from '../errors.ts'
 import { type Choice, COMMENT_PING, type Delta, type Reply, type ReplyContext, type ReplyWriter } from '../reply.ts'
 import {
   contentPart,
@@ -67,9 +67,22 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
     return this.#finished(choice, tokens)
   }
 
+  /** Nothing the second time, since a ping may have come before the engine's first chunk. */
   start(): string {
+    if (this.#sequence > 0) return ''
     const members = `,"response":${this.#json(this.#state('in_progress'))}`
     return this.#event('created', members) + this.#event('in_progress', members)
+  }
+
+  /** The official SDK takes no event before `response.created`. */
+  keepAlive(): string {
+    const opening = this.start()
+    return `${COMMENT_PING}${opening}event: keepalive\ndata: {"type":"keepalive","sequence_number":${this.#sequence++}}\n\n`
+  }
+
+  /** Codex, which alone sends `client_metadata`, compacts on `response.failed` and not on a 400. */
+  failsInStream(error: CachemeterError): boolean {
+    return wireCodeOf(error) === CONTEXT_OVERFLOW && this.#context.conversation.body.value.client_metadata != null
   }
 
   delta(delta: Delta): string {
@@ -85,7 +98,7 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
   }
 
   fail(failure: CachemeterError, tokens: TokenCounts | undefined): string {
-    const opening = this.#sequence === 0 ? this.start() : ''
+    const opening = this.start()
     const open = this.#open
     if (open) this.#output.push(outputItem(open, 'incomplete', open.input?.text ?? open.block.text))
     const code = wireCodeOf(failure) ?? (failure.status < 500 ? 'invalid_prompt' : 'server_error')

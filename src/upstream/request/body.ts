@@ -9,6 +9,7 @@ import { LIST_KEYS } from '../../protocols/read.ts'
 import { responsesFields } from '../../protocols/responses/engine-fields.ts'
 import type { EngineProfile } from '../profile.ts'
 import { type EnginePrompt, requestChunks } from './engine-prompt.ts'
+import { capOutput } from './output-tokens.ts'
 import { type TagPlaces, withTag } from './tenant-tag.ts'
 
 export interface EngineOptions {
@@ -37,6 +38,8 @@ export interface BodyOptions {
   /** Left out for a host that refuses fields it does not know. */
   readonly cacheSalt?: string | undefined
   readonly tag?: { readonly text: string; readonly places: TagPlaces } | undefined
+  /** The most output that the engine is asked for, also where the request names no bound. */
+  readonly maxOutputTokens?: number | undefined
 }
 
 const FIELDS: Record<Endpoint, (conversation: Conversation) => EngineFields> = {
@@ -66,11 +69,13 @@ export function bodyChunks(conversation: Conversation, prompt: EnginePrompt, opt
   return requestChunks(`"model":${stringify(options.model)},`, messages, tools, closing)
 }
 
-function otherMembers(conversation: Conversation, hasTools: boolean, { engine, cacheSalt }: BodyOptions): string {
+function otherMembers(conversation: Conversation, hasTools: boolean, options: BodyOptions): string {
+  const { engine, cacheSalt, maxOutputTokens } = options
   const streams = flagAt(conversation.body.value, 'stream', [])
   const fields = FIELDS[conversation.endpoint](conversation)
   if (!hasTools) fields.parallel_tool_calls = undefined
   if (isWarmUp(conversation)) fields.max_tokens = '1'
+  if (maxOutputTokens !== undefined) capOutput(fields, maxOutputTokens)
   if (isPrefill(conversation)) {
     // vLLM refuses to continue a message without this, and SGLang with it.
     fields.add_generation_prompt = engine.kind === 'sglang' ? undefined : 'false'
