@@ -20,6 +20,8 @@ export interface Measured {
   readonly plan: Plan
   /** Set where the model has a template: what that made of the request, or why it refused. */
   readonly rendering: Rendering | CachemeterError | undefined
+  /** Set where parts were elided: those from `first` on as they were read, and the body. The lookup lets go of it. */
+  unelided?: { readonly first: number; readonly parts: Prompt['parts']; readonly body: unknown } | undefined
   enginePrompt(): EnginePrompt
   /** The whole body, for a model that is priced by it. That of `conversation` may lack the list. */
   request(): JsonObject

@@ -28,6 +28,12 @@ export class WireError extends CachemeterError {
 
 export const CONTEXT_OVERFLOW = 'context_length_exceeded'
 
+/** The error for a prompt that does not fit, in the words that coding agents look for before they compact. */
+export function contextOverflow(tokens: number, contextTokens: number): CachemeterError {
+  const message = `${tokens} tokens > ${contextTokens} maximum. This model's maximum context length is ${contextTokens} tokens`
+  return new WireError('invalid_request', message, { wireCode: CONTEXT_OVERFLOW })
+}
+
 /** The error for an id whose history is not at hand. Clients answer it by sending the whole conversation. */
 export function unknownHistory(path: Path, id: unknown): CachemeterError {
   const param = formatPath(path)
@@ -55,8 +61,10 @@ const SHARED_TYPES: Record<number, string> = {
   403: 'permission_error',
   429: 'rate_limit_error',
 }
+const OPENAI_TYPES: Record<number, string> = { ...SHARED_TYPES, 402: 'insufficient_quota' }
 const MESSAGES_TYPES: Record<number, string> = {
   ...SHARED_TYPES,
+  402: 'billing_error',
   404: 'not_found_error',
   413: 'request_too_large',
   503: 'overloaded_error',
@@ -65,7 +73,7 @@ const MESSAGES_TYPES: Record<number, string> = {
 
 function openAiError(error: CachemeterError): object {
   const { message, status, param = null } = error
-  const type = SHARED_TYPES[status] ?? (status < 500 ? 'invalid_request_error' : 'server_error')
+  const type = OPENAI_TYPES[status] ?? (status < 500 ? 'invalid_request_error' : 'server_error')
   const code = wireCodeOf(error) ?? (error.code === 'unauthorized' ? 'invalid_api_key' : error.code)
   return { error: { message, type, param, code } }
 }

@@ -21,7 +21,7 @@ export interface Expanded {
 
 export interface StoredResponse {
   readonly id: string
-  readonly output: readonly { readonly id: string }[]
+  readonly output: readonly { readonly id: string; readonly type?: string }[]
 }
 
 /** One response's own input and output. Earlier turns are named and not copied, so a conversation is held once. */
@@ -107,7 +107,7 @@ export class History {
     const remember = async (response: StoredResponse): Promise<void> =>
       this.#remember(tenant, response, ancestors.slice(-NAMED_ANCESTORS), ownItems())
     return {
-      body: unchanged ? undefined : withInput(sent, [...earlier, ...ownItems()]),
+      body: unchanged ? undefined : withInput(sent.edited({ ...sent.value, [PREVIOUS]: undefined }), [...earlier, ...ownItems()]),
       previousId,
       earlierItems: earlier.length,
       remember: sent.value.store === false ? undefined : remember,
@@ -131,6 +131,11 @@ export class History {
     if (turn === undefined) throw notStored(id)
   }
 
+  /** Deletes all that is stored for a tenant. */
+  forget(tenant: string): Promise<void> {
+    return this.#store.forget(tenant)
+  }
+
   close(): Promise<void> {
     return this.#store.close()
   }
@@ -138,6 +143,8 @@ export class History {
   #remember(tenant: string, response: StoredResponse, ancestors: string[], input: string[]): Promise<void> {
     const outputIds = response.output.map((item) => item.id)
     const output = response.output.map(stringify)
+    // A summary replaces all that came before it.
+    if (response.output[0]?.type === 'compaction') [ancestors, input] = [[], []]
     return this.#store.put(tenant, [
       [responseKey(response.id), stringify(response)],
       ...outputIds.map((id, index): HistoryEntry => [itemKey(id), output[index] as string]),
@@ -178,18 +185,18 @@ function notStored(id: string): CachemeterError {
   return new CachemeterError('not_found', `no response ${JSON.stringify(id)} is stored`)
 }
 
-function inputOf({ input }: JsonObject): readonly unknown[] {
+export function inputOf({ input }: JsonObject): readonly unknown[] {
   if (typeof input === 'string') return [{ role: 'user', content: input }]
   if (input != null && !Array.isArray(input)) throw invalid(['input'], 'must be a string or an array of items')
   if (input && input.length > MAX_PARTS) throw tooManyParts('input')
   return input ?? []
 }
 
-function withInput(sent: RequestBody, items: readonly string[]): string {
+export function withInput(sent: RequestBody, items: readonly string[]): string {
   // A short request can refer to one long item many times.
   if (items.reduce((length, item) => length + item.length, 0) > MAX_BODY_BYTES) throw bodyTooLarge('input')
-  const { [PREVIOUS]: _, input: __, ...rest } = sent.value
-  const members = Object.fromEntries(Object.entries(rest).map(([key, value]) => [key, sent.json(value, [key])]))
+  const rest = Object.entries(sent.value).filter(([key, value]) => key !== 'input' && value !== undefined)
+  const members = Object.fromEntries(rest.map(([key, value]) => [key, sent.json(value, [key])]))
   return jsonObject({ ...members, input: `[${items.join(',')}]` })
 }
 

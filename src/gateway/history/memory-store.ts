@@ -44,6 +44,10 @@ export class MemoryHistory implements HistoryStore {
     for (const id of ids) this.#shelves.get(tenant)?.delete(id)
   }
 
+  async forget(tenant: string): Promise<void> {
+    this.#shelves.get(tenant)?.clear()
+  }
+
   async close(): Promise<void> {
     clearInterval(this.#sweeper)
     this.#shelves.clear()

@@ -13,6 +13,7 @@ const BUDGET: Budget = { name: 'history', fair: true }
 const ENTRY_OVERHEAD_BYTES = 480
 /** History can be megabytes, and no other copy can answer in its place. */
 const EXTRA_MS = 1000
+const SCAN_PAGE = 1000
 
 /** Responses history that every gateway can read, if the meter's store is Redis. */
 export function sharedHistory(
@@ -66,14 +67,31 @@ class RedisHistory implements HistoryStore {
   }
 
   delete(tenant: string, ids: readonly string[]): Promise<void> {
-    return this.#run(ids.length, async (client) => {
-      const names = ids.map((id) => this.#name(tenant, id))
-      await Promise.all([this.#remove(client, names), refund(client, BUDGET, names)])
-    })
+    return this.#discard(ids.map((id) => this.#name(tenant, id)))
+  }
+
+  async forget(tenant: string): Promise<void> {
+    // A shard that the client has lost is missing from its primaries, and would be passed over in silence.
+    await this.#run(0, () => this.#link.probe())
+    const pattern = `cm:{??}h${this.#digests.of(tenant)}*`
+    for (const node of this.#link.primaries()) {
+      let cursor = '0'
+      do {
+        const [next, names] = await this.#run(SCAN_PAGE, () => node.scan(cursor, 'MATCH', pattern, 'COUNT', SCAN_PAGE))
+        if (names.length > 0) await this.#discard(names)
+        cursor = next
+      } while (cursor !== '0')
+    }
   }
 
   async close(): Promise<void> {
     this.#link.close()
+  }
+
+  #discard(names: string[]): Promise<void> {
+    return this.#run(names.length, async (client) => {
+      await Promise.all([this.#remove(client, names), refund(client, BUDGET, names)])
+    })
   }
 
   #run<T>(keys: number, work: (client: Client) => Promise<T>): Promise<T> {

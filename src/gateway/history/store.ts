@@ -11,5 +11,7 @@ export interface HistoryStore {
   get(tenant: string, ids: readonly string[]): Promise<(string | undefined)[]>
   put(tenant: string, entries: readonly HistoryEntry[]): Promise<void>
   delete(tenant: string, ids: readonly string[]): Promise<void>
+  /** Deletes all of a tenant's entries. */
+  forget(tenant: string): Promise<void>
   close(): Promise<void>
 }

@@ -2,7 +2,7 @@ import type { Conversation, Endpoint } from '../../prompt/conversation.ts'
 import { type EngineFields, isWarmUp } from '../../protocols/engine-fields.ts'
 
 /** Engines' own names for `max_tokens`, which a Chat request may pass on. llama.cpp takes its own first. */
-const ENGINE_SPELLINGS = ['n_predict', 'max_new_tokens']
+const ENGINE_SPELLINGS = ['n_predict', 'num_predict', 'max_new_tokens']
 const SPELLINGS: Record<Endpoint, readonly string[]> = {
   chat: ['max_completion_tokens', 'max_tokens', ...ENGINE_SPELLINGS],
   responses: ['max_output_tokens'],
@@ -18,11 +18,9 @@ export function outputTokensAsked(conversation: Conversation): number | undefine
   return bounded ? Math.max(...(sent as number[])) : undefined
 }
 
-/** Holds each spelling of the output's length to `limit`. */
+/** Holds the output to `limit`, and leaves out the fields that would override or multiply it. */
 export function capOutput(fields: EngineFields, limit: number): void {
-  const cap = (json: string | undefined): string => (Number(json) > 0 && Number(json) <= limit ? String(json) : `${limit}`)
-  fields.max_tokens = cap(fields.max_tokens)
-  for (const key of ENGINE_SPELLINGS) if (fields[key] !== undefined) fields[key] = cap(fields[key])
-  // vLLM and SGLang refuse a minimum above the maximum.
-  if (Number(fields.min_tokens) > Number(fields.max_tokens)) fields.min_tokens = fields.max_tokens
+  const asked = [fields.max_tokens, ...ENGINE_SPELLINGS.map((key) => fields[key])].map(Number)
+  fields.max_tokens = String(Math.min(limit, ...asked.filter((count) => Number.isSafeInteger(count) && count > 0)))
+  for (const key of [...ENGINE_SPELLINGS, 'min_tokens', 'best_of', 'use_beam_search']) fields[key] = undefined
 }
