@@ -45,6 +45,8 @@ export function growing(
   const exchanges = exchangesOf(conversations)
   return Array.from({ length: count }, (_, index) => {
     const { tools, messages } = historyOf(conversations, exchanges, index, bytes / (1 + GROWTH / 2))
-    return new Growing(JSON.stringify({ model: MODEL, stream, tools, messages }))
+    // vllm-router refuses a tool without parameters.
+    const complete = tools?.filter((tool) => JSON.stringify(tool).includes('"parameters"'))
+    return new Growing(JSON.stringify({ model: MODEL, stream, tools: complete, messages }))
   })
 }

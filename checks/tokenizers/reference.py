@@ -90,30 +90,39 @@ def renders(job):
                 yield {"error": f"{type(error).__name__}: {error}"}
 
 
-def counts(job):
+def rendered_ids(tokenizer, template, request):
+    for message in request["messages"]:
+        # As vLLM and SGLang do before they render.
+        for call in message.get("tool_calls") or []:
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    return tokenizer.apply_chat_template(
+        request["messages"],
+        tools=request.get("tools"),
+        chat_template=template,
+        add_generation_prompt=True,
+        return_dict=False,
+    )
+
+
+def prefixes(job):
+    from os.path import commonprefix
+
     from transformers import PreTrainedTokenizerFast
 
     tokenizer = PreTrainedTokenizerFast.from_pretrained(job["tokenizer"])
-    for request in job["requests"]:
-        for message in request["messages"]:
-            # As vLLM and SGLang do before they render.
-            message["content"] = message.get("content") or ""
-            for call in message.get("tool_calls") or []:
-                call["function"]["arguments"] = json.loads(call["function"]["arguments"] or "{}")
-        try:
-            ids = tokenizer.apply_chat_template(
-                request["messages"],
-                tools=request.get("tools"),
-                chat_template=job.get("template"),
-                add_generation_prompt=True,
-                return_dict=False,
-            )
-            yield {"count": len(ids)}
-        except Exception as error:
-            yield {"error": f"{type(error).__name__}: {error}"}
+    for requests in job["conversations"]:
+        earlier = [[]]
+        for request in requests:
+            try:
+                ids = rendered_ids(tokenizer, job.get("template"), request)
+            except Exception as error:
+                yield {"error": f"{type(error).__name__}: {error}"}
+                continue
+            yield {"count": len(ids), "shared": max(len(commonprefix([ids, other])) for other in earlier)}
+            earlier.append(ids)
 
 
 if __name__ == "__main__":
     job = json.load(sys.stdin)
-    for answer in {"token_ids": token_ids, "renders": renders, "counts": counts}[job["kind"]](job):
+    for answer in {"token_ids": token_ids, "renders": renders, "prefixes": prefixes}[job["kind"]](job):
         print(json.dumps(answer))

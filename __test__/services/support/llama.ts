@@ -18,11 +18,16 @@ export interface LlamaOptions {
   args?: readonly string[]
 }
 
-/** Starts `llama-server` on loopback. The first start downloads the model's own weights and converts them. */
+/** The first call downloads the model's own weights and converts them. */
+export function prepareGguf() {
+  converting ??= existsSync(GGUF) ? Promise.resolve() : runPython('to_gguf.py', [LLAMA_MODEL, LLAMA_FOLDER])
+  return converting
+}
+
+/** Starts `llama-server` on loopback. */
 export async function startLlama({ slots = 1, contextTokens = 4096, args = [] }: LlamaOptions = {}) {
   const program = findProgram('llama-server')
-  converting ??= existsSync(GGUF) ? Promise.resolve() : runPython('to_gguf.py', [LLAMA_MODEL, LLAMA_FOLDER])
-  await converting
+  await prepareGguf()
   const port = await freePort()
   const origin = `http://${LOOPBACK}:${port}`
   const service = await startService({

@@ -1,0 +1,3 @@
+import { testLlama } from '../engines/llama.ts'
+
+await testLlama(1)
