@@ -7,6 +7,9 @@ import type { Scale } from './scale.ts'
 export const CACHED_FROM = ['index', 'upstream', 'confirmed'] as const
 export type CachedFrom = (typeof CACHED_FROM)[number]
 
+/** The name for a provider's writes where neither it nor a policy gives one. */
+export const DEFAULT_LIFETIME = '5m'
+
 export type CacheCounts = Pick<TokenCounts, 'cacheRead' | 'cacheWrite' | 'cacheWriteByTtl'>
 
 /** What the index found. Positions are in the prompt's own tokens. */
@@ -63,6 +66,28 @@ export function chooseCounts(
   const cacheWrite = Math.min(reported.cacheWrite ?? ours.cacheWrite, upstream ? room : ours.cacheWrite)
   const split = (upstream && reported.cacheWriteByTtl) || ours.cacheWriteByTtl
   return { cacheRead, cacheWrite, cacheWriteByTtl: spread(cacheWrite, split, found) }
+}
+
+/**
+ * A provider's own cache counts, where what it leaves out is 0. Writes that it does not split by lifetime follow the
+ * request's markers, if those are known.
+ */
+export function providerCounts(policy: Policy, reported: Readonly<ReportedCounts>, found?: IndexResult): CacheCounts {
+  const input = reported.input ?? 0
+  const cacheRead = Math.min(reported.cacheRead ?? 0, input)
+  const cacheWrite = Math.min(reported.cacheWrite ?? 0, input - cacheRead)
+  const cacheWriteByTtl = noWrites(policy)
+  if (cacheWrite === 0) return { cacheRead, cacheWrite, cacheWriteByTtl }
+  const split = reported.cacheWriteByTtl ?? (found ? countsAfterRead(found, cacheRead).cacheWriteByTtl : {})
+  const rest = found?.markers.at(-1)?.ttl ?? Object.keys(cacheWriteByTtl)[0] ?? DEFAULT_LIFETIME
+  let left = cacheWrite
+  for (const [ttl, tokens] of Object.entries(split)) {
+    if (tokens === 0) continue
+    cacheWriteByTtl[ttl] = Math.min(tokens, left)
+    left -= cacheWriteByTtl[ttl]
+  }
+  if (left > 0) cacheWriteByTtl[rest] = (cacheWriteByTtl[rest] ?? 0) + left
+  return { cacheRead, cacheWrite, cacheWriteByTtl }
 }
 
 /** Whose count of the read was billed. `confirmed` is ours, which the engine's has borne out. */

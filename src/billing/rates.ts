@@ -1,5 +1,6 @@
 import Big from 'big.js'
 import type { Policy } from '../cache/policy.ts'
+import type { Modality } from '../prompt/counts.ts'
 import type { Amount } from './money.ts'
 
 /** US dollars per million tokens, as numbers or decimal strings. */
@@ -10,6 +11,16 @@ export interface Price {
   cachedInput?: number | string | undefined
   /** By lifetime, such as `{ '1h': 6 }`. Left out: the input rate times that lifetime's `writeMultiple`. */
   cacheWrite?: Record<string, number | string> | undefined
+  /** For the tokens that a provider reports as audio, image or video. Left out: the rates of text. */
+  media?: { [Kind in Modality]?: MediaPrice | undefined } | undefined
+  /** US dollars per thousand of the provider's own web searches. */
+  webSearches?: number | string | undefined
+}
+
+export interface MediaPrice {
+  input?: number | string | undefined
+  cachedInput?: number | string | undefined
+  output?: number | string | undefined
 }
 
 /** US dollars per million tokens. */
@@ -34,7 +45,10 @@ export function ratesFor(price: Price, policy: Policy): Rates {
   return Object.freeze({
     input: input.toFixed(),
     cachedInput: policy.stores === 'nothing' ? null : new Big(cached).toFixed(),
-    cacheWrite: writeRates(policy, (ttl, multiple) => price.cacheWrite?.[ttl] ?? input.times(multiple)),
+    cacheWrite:
+      policy.stores === 'markers'
+        ? writeRates(policy, (ttl, multiple) => price.cacheWrite?.[ttl] ?? input.times(multiple))
+        : listedWriteRates(price),
     output: new Big(price.output).toFixed(),
   })
 }
@@ -49,5 +63,12 @@ function writeRates(policy: Policy, rate: (ttl: string, multiple: number) => Big
   const lifetimes = policy.stores === 'markers' ? Object.entries(policy.lifetimes) : []
   return Object.freeze(
     Object.fromEntries(lifetimes.map(([ttl, { writeMultiple }]) => [ttl, new Big(rate(ttl, writeMultiple)).toFixed()])),
+  )
+}
+
+/** A provider that no preset describes may still charge for the writes that it reports. */
+function listedWriteRates({ cacheWrite = {} }: Price): Rates['cacheWrite'] {
+  return Object.freeze(
+    Object.fromEntries(Object.entries(cacheWrite).map(([ttl, rate]) => [ttl, new Big(rate).toFixed()])),
   )
 }

@@ -31,9 +31,15 @@ export interface Receipt<E extends Endpoint = Endpoint> {
   /** Whether the shared store was out of reach, so that this node's own index served. */
   degraded: boolean
   missReason: MissReason
-  /** Null, like `cost`, for a model without a price. */
+  /** Where and why the call missed, with no prompt text. Left out where nothing was missed. */
+  miss?: { cause: Exclude<MissReason, 'none'>; path: string | null; offset: number | null; lostTokens: number }
+  /** Null for a model without a price, as `cost` is unless a router stated it. */
   rates: Rates | null
   cost: Cost | null
+  /** The model that a provider's reply named, where that is not the one that was asked for. */
+  servedModel?: string
+  /** What the cost leaves out or takes for granted, in whole sentences. Left out where there is nothing to say. */
+  notes?: string[]
   /** In the request's own shape. */
   usage: Usage<E>
 }

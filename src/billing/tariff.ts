@@ -1,9 +1,9 @@
 import type { Policy } from '../cache/policy.ts'
-import type { TokenCounts } from '../prompt/counts.ts'
+import type { Served, TokenCounts } from '../prompt/counts.ts'
 import { type Amount, decimalsOf, formatUnits, toUnits } from './money.ts'
 import { multiplesOf, type Price, type Rates, ratesFor } from './rates.ts'
 
-/** US dollars. `total` is the sum of the four parts. */
+/** US dollars. `total` is the sum of the parts. */
 export interface Cost {
   total: Amount
   /** What the same call would cost at one flat input rate. */
@@ -13,6 +13,8 @@ export interface Cost {
   cacheRead: Amount
   cacheWrite: Amount
   output: Amount
+  /** What is not charged by the token: fees for web searches, or the whole of a cost that a router stated. */
+  other?: Amount
 }
 
 /** What a call's price may depend on. */
@@ -21,6 +23,10 @@ export interface PricedCall {
   /** The prompt's tokens. */
   input: number
   request: Record<string, unknown>
+  /** What the provider's reply named, where it did. It wins over the request. */
+  served?: Pick<Served, 'model' | 'tier' | 'speed' | 'region' | 'host'> | undefined
+  /** Puts a sentence on the call's receipt, such as one on a surcharge that the price leaves out. */
+  note?: ((sentence: string) => void) | undefined
 }
 
 /** Rates are per million tokens. */
@@ -45,8 +51,10 @@ class IntegerRates {
   }
 
   charges(tokens: TokenCounts): { fresh: bigint; read: bigint; written: bigint } {
-    let written = 0n
-    for (const [ttl, rate] of this.#cacheWrite) written += BigInt(tokens.cacheWriteByTtl[ttl] ?? 0) * rate
+    // A write whose lifetime has no rate costs as much as any other input.
+    let written = BigInt(tokens.cacheWrite) * this.input
+    for (const [ttl, rate] of this.#cacheWrite)
+      written += BigInt(tokens.cacheWriteByTtl[ttl] ?? 0) * (rate - this.input)
     const fresh = BigInt(tokens.input - tokens.cacheRead - tokens.cacheWrite) * this.input
     return { fresh, read: BigInt(tokens.cacheRead) * this.cachedInput, written }
   }
@@ -54,11 +62,13 @@ class IntegerRates {
 
 /** What a model charges. It never changes, so an open call keeps the rates that it began with. */
 export class Tariff {
+  readonly price: Price | undefined
   readonly rates: Rates | null
   readonly #money: IntegerRates | null
   readonly #weights: IntegerRates
 
   constructor(price: Price | undefined, policy: Policy) {
+    this.price = price && structuredClone(price)
     this.rates = price ? ratesFor(price, policy) : null
     this.#money = this.rates && new IntegerRates(this.rates)
     this.#weights = this.#money?.input ? this.#money : new IntegerRates(multiplesOf(policy))

@@ -145,6 +145,8 @@ const GPT: ByVersion<Policy> = [
   [[0, 0], { ...openaiBlocks, readMultiple: 0.5 }],
   [[4, 1], { ...openaiBlocks, readMultiple: 0.25 }],
   [[5, 0], openaiBlocks],
+  // From 5.5 the only retention is 24h. That is an upper bound, so an earlier miss is the provider's and no expiry.
+  [[5, 5], { ...openaiBlocks, ttlSeconds: 86_400 }],
   [[5, 6], openaiMarkers],
 ]
 

@@ -1,4 +1,5 @@
 import { Command, InvalidArgumentError, Option } from 'commander'
+import type { Price } from '../billing/rates.ts'
 import { PRESET_NAMES, type PresetName } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
 import { formatCount, formatDollars, formatShare } from '../html/format.ts'
@@ -95,7 +96,7 @@ async function termsFrom(flags: Flags): Promise<Pick<Workload, 'price' | 'cache'
   const cache = policy ?? listed?.cache
   if (input !== undefined) return { cache, price: { input, output, cachedInput }, notes: () => [] }
 
-  const priceFor = listed?.priceFor
+  const priceFor = listed?.price && listed.priceFor
   if (!priceFor) {
     const problem = prices ? `the price list has no ${JSON.stringify(model)}: give` : 'give --model or'
     throw new CachemeterError('invalid_config', `${problem} --input-price`, { param: '--input-price' })
@@ -107,7 +108,7 @@ async function termsFrom(flags: Flags): Promise<Pick<Workload, 'price' | 'cache'
   const at = Date.now()
   return {
     cache,
-    price: (tokens) => priceFor({ at, input: tokens, request: {} }),
+    price: (tokens) => priceFor({ at, input: tokens, request: {} }) as Price,
     notes: () => prices?.assumption(model ?? '').notes ?? [],
   }
 }

@@ -1,4 +1,4 @@
-import { billedFrom, chooseCounts, type IndexResult, predictCounts } from '../billing/counts.ts'
+import { billedFrom, chooseCounts, type IndexResult, predictCounts, providerCounts } from '../billing/counts.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import { aroundMedia, firstReaching, mediaTokensOf, proportional, type Scale } from '../billing/scale.ts'
 import { CachemeterError } from '../errors.ts'
@@ -8,6 +8,7 @@ import { asksForPromptLogprobs } from '../protocols/chat/engine-fields.ts'
 import { writeUsage } from '../protocols/usage.ts'
 import { reusableTokens } from '../upstream/profile.ts'
 import type { CallContext, Services } from './context.ts'
+import { priceCall } from './price.ts'
 
 /** How a call ended. */
 export interface Settlement {
@@ -48,28 +49,17 @@ export function bill(context: CallContext, services: Services, settlement: Settl
   const scale = scaleOf(context, input, services)
   const found = indexResultOf(context, scale, stored === true)
   const predicted = predictCounts(found)
-  const reused = reported.cacheRead ?? Math.min(predicted.cacheRead, presumedRead(context, scale, input))
+  const byProvider = model.hosted && model.cachedFrom === 'upstream'
+  const own = byProvider && reported.input !== null && !reported.served?.cacheUnknown
+  const reused = reported.cacheRead ?? (own ? 0 : Math.min(predicted.cacheRead, presumedRead(context, scale, input)))
   const engineCounts = reused === reported.cacheRead ? reported : { ...reported, cacheRead: reused }
-  const { cacheRead, cacheWrite, cacheWriteByTtl } = chooseCounts(
-    model.cachedFrom,
-    found,
-    predicted,
-    engineCounts,
-    input,
-  )
-
-  const output = reported.output ?? reported.reasoning ?? 0
-  const reasoning = Math.min(reported.reasoning ?? 0, output)
-  const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed: 0 }
-  const tariff =
-    model.tariffFor?.({
-      at,
-      input,
-      get request() {
-        return measured.request()
-      },
-    }) ?? model.tariff
-  tokens.billed = tariff.billedTokens(tokens)
+  const counts = own
+    ? providerCounts(policy, reported, found)
+    : chooseCounts(model.cachedFrom, found, predicted, engineCounts, input)
+  const { tokens, ...priced } = priceCall(model, { at, request: () => measured.request(), input, counts, reported })
+  // Whoever asks for the upstream's counts must be able to tell a prediction from them.
+  const predictedBill =
+    !own && model.cachedFrom === 'upstream' && reported.cacheRead === null && (byProvider || counts.cacheRead > 0)
 
   const lastMedia = media.at(-1)
   if (lastMedia)
@@ -87,13 +77,15 @@ export function bill(context: CallContext, services: Services, settlement: Settl
     tokens,
     predicted: { cacheRead: predicted.cacheRead, cacheWrite: predicted.cacheWrite },
     reported: { input: reported.input, cacheRead: reported.cacheRead, cacheWrite: reported.cacheWrite },
-    cachedFrom: billedFrom(model.cachedFrom, predicted.cacheRead, reported.cacheRead),
+    cachedFrom: own ? 'upstream' : billedFrom(model.cachedFrom, predicted.cacheRead, reported.cacheRead),
     estimated:
-      guessed || measured.rendering instanceof CachemeterError || (reported.input === null && ownCount.estimated),
+      guessed ||
+      predictedBill ||
+      measured.rendering instanceof CachemeterError ||
+      (reported.input === null && ownCount.estimated),
     degraded: match.degraded === true || stored === false,
     missReason: missed ? 'upstream_miss' : missReasonOf(context, firstReaching(scale, promptTokens, policy.minTokens)),
-    rates: tariff.rates,
-    cost: tariff.cost(tokens),
+    ...priced,
     usage: writeUsage(conversation.endpoint, tokens),
   }
 }

@@ -32,8 +32,10 @@ export interface ModelTerms {
 }
 
 export interface OfferedTerms extends ModelTerms {
-  /** The price of one call, such as a long-context tier's. Give the same object for the same price. */
-  priceFor?: ((call: PricedCall) => Price) | undefined
+  /** The price of one call, such as a long-context tier's. Give the same object for the same price, or null for none. */
+  priceFor?: ((call: PricedCall) => Price | null) | undefined
+  /** Whether a provider serves the model, so that a cache count which its usage leaves out is 0. */
+  hosted?: boolean | undefined
 }
 
 export interface ModelOptions extends ModelTerms {
@@ -47,6 +49,12 @@ export interface ModelOptions extends ModelTerms {
   mediaTokens?: { [Kind in MediaKind]?: number | undefined } | undefined
   /** Left out: found by trying the template, and `user` without one. */
   laterSystem?: LaterSystem | undefined
+  /** The most tokens that the engine takes in one call. Left out: as the engine says of itself. */
+  contextTokens?: number | undefined
+  /** What the model reads beside text. Other media become a notice. Left out: as the engine says of itself. */
+  modalities?: ('image' | 'audio')[] | undefined
+  /** Where a tool that a search has loaded goes: after the other tools, or into the history. Left out: by the engine. */
+  loadedTools?: 'tools' | 'history' | undefined
 }
 
 /** What `configure` can replace. */

@@ -23,7 +23,7 @@ export interface CallRequest<E extends Endpoint = Endpoint> {
 }
 
 export interface RecordRequest<E extends Endpoint = Endpoint> extends CallRequest<E> {
-  /** The engine's usage, in any of the three shapes. */
+  /** The engine's or provider's usage in its own shape, or the whole reply that holds it. */
   usage?: object | null | undefined
 }
 

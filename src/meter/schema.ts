@@ -62,11 +62,17 @@ const policy = v.strictObject({
   ),
 })
 
+const mediaPrice = v.optional(
+  v.strictObject({ input: v.optional(rate), cachedInput: v.optional(rate), output: v.optional(rate) }),
+)
+
 export const priceSchema: v.GenericSchema = v.strictObject({
   input: rate,
   output: rate,
   cachedInput: v.optional(rate),
   cacheWrite: v.optional(v.record(ttlName, rate)),
+  media: v.optional(v.strictObject({ audio: mediaPrice, image: mediaPrice, video: mediaPrice })),
+  webSearches: v.optional(rate),
 })
 
 const termsEntries = {
@@ -94,6 +100,9 @@ export const modelEntries: v.ObjectEntries = {
   capacityTokens: v.optional(wholeNumber(1)),
   mediaTokens: v.optional(v.strictObject({ image: mediaTokens, audio: mediaTokens, file: mediaTokens })),
   laterSystem: v.optional(oneOf(LATER_SYSTEM)),
+  contextTokens: v.optional(wholeNumber(1)),
+  modalities: v.optional(v.array(oneOf(['image', 'audio']), 'must be a list, such as ["image"] or []')),
+  loadedTools: v.optional(oneOf(['tools', 'history'])),
 }
 
 /** The meter's options that JSON can hold, apart from `models`. */
@@ -106,7 +115,11 @@ export const meterEntries: v.ObjectEntries = {
 const callback = v.optional(v.function('must be a function'))
 const settingsEntries = { models: v.optional(v.record(nonEmptyText, v.strictObject(modelEntries))), termsFor: callback }
 
-export const termsSchema: v.GenericSchema = v.strictObject({ ...termsEntries, priceFor: callback })
+export const termsSchema: v.GenericSchema = v.strictObject({
+  ...termsEntries,
+  priceFor: callback,
+  hosted: v.optional(v.boolean('must be true or false')),
+})
 export const settingsSchema: v.GenericSchema = v.strictObject(settingsEntries)
 export const optionsSchema: v.GenericSchema = v.strictObject({
   ...settingsEntries,

@@ -14,6 +14,10 @@ export interface Terms {
   /** Set where the price depends on the call. */
   readonly tariffFor: ((call: PricedCall) => Tariff) | undefined
   readonly cachedFrom: CachedFrom
+  /** Whether a provider serves the model. */
+  readonly hosted: boolean
+  /** Whether the policy only stands in for a provider's, so that none of its rules may be stated as that provider's. */
+  readonly rulesAssumed: boolean
 }
 
 /**
@@ -36,7 +40,14 @@ export function resolveTerms(model: string, own: ModelTerms, offered: OfferedTer
   }
   const tariffFor =
     !own.price && offered.priceFor ? tariffsBy(offered.priceFor, policy, [...path, 'priceFor']) : undefined
-  return { policy, tariff: new Tariff(price, policy), tariffFor, cachedFrom: cachedFrom ?? defaultCachedFrom(policy) }
+  return {
+    policy,
+    tariff: new Tariff(price, policy),
+    tariffFor,
+    cachedFrom: cachedFrom ?? defaultCachedFrom(policy),
+    hosted: policy.servedBy === 'provider' || offered.hosted === true,
+    rulesAssumed: offered.hosted === true && own.cache === undefined && cache === 'automatic',
+  }
 }
 
 /** A provider's count is its bill. A tenant that paid for a write is owed the read. Any other discount is for work skipped. */
@@ -45,9 +56,14 @@ function defaultCachedFrom({ servedBy, stores }: Policy): CachedFrom {
   return stores === 'blocks' ? 'confirmed' : 'index'
 }
 
-function tariffsBy(priceFor: (call: PricedCall) => Price, policy: Policy, path: Path): (call: PricedCall) => Tariff {
+function tariffsBy(
+  priceFor: (call: PricedCall) => Price | null,
+  policy: Policy,
+  path: Path,
+): (call: PricedCall) => Tariff {
   const tariffs = new WeakMap<Price, Tariff>()
-  const ask = (call: PricedCall): Price => {
+  const unpriced = new Tariff(undefined, policy)
+  const ask = (call: PricedCall): Price | null => {
     try {
       return priceFor(call)
     } catch (cause) {
@@ -57,6 +73,7 @@ function tariffsBy(priceFor: (call: PricedCall) => Price, policy: Policy, path: 
   }
   return (call) => {
     const price = ask(call)
+    if (price === null) return unpriced
     let tariff = tariffs.get(price)
     if (!tariff) {
       checkSettings(priceSchema, price, path)

@@ -1,5 +1,6 @@
 import type { Policy } from '../cache/policy.ts'
 import { CacheMeter } from '../meter/meter.ts'
+import { findModelKey, isPattern } from '../meter/model-patterns.ts'
 import { ANY_MODEL } from '../meter/models.ts'
 import type { MeterOptions, ModelOptions } from '../meter/options.ts'
 import { checkSettings, optionsSchema } from '../meter/schema.ts'
@@ -55,13 +56,13 @@ export class ListedMeter {
   }
 
   #settingsOf(name: string): ModelOptions {
-    return this.#models[this.#isNamed(name) ? name : ANY_MODEL] ?? {}
+    return this.#models[findModelKey(Object.keys(this.#models), name) ?? ANY_MODEL] ?? {}
   }
 }
 
 /** `termsFor` is asked only about models that have no settings of their own. */
 function completed(name: string, model: ModelOptions): ModelOptions {
-  if (name === ANY_MODEL) return model
+  if (isPattern(name)) return model
   return { ...model, cache: model.cache ?? presetOf(name), cachedFrom: model.cachedFrom ?? 'upstream' }
 }
 

@@ -41,7 +41,9 @@ export function placeMarkers<Body extends object>(body: Body, strategy: Placemen
   const request = withoutMarkers(structuredClone(RequestBody.from(body).value))
   const endpoint = named ?? inferEndpoint(request)
   const { tools, system, messages } = readRequest(endpoint, request)
-  const inPrompt = (part: PromptPart): boolean => part.kind !== 'text' || part.text !== ''
+  // A deferred tool is no part of the prefix, and Anthropic refuses a marker on one.
+  const inPrompt = (part: PromptPart): boolean =>
+    part.kind === 'text' ? part.text !== '' : !(part.kind === 'tool' && part.deferred)
   const head = [...tools, ...system].filter(inPrompt)
   const parts = [...head, ...messages.filter(inPrompt)]
   const marked = markedParts(placement, parts, head.length, path)
@@ -77,7 +79,7 @@ function checkStrategy(strategy: Placement | MarkerStrategy): MarkerStrategy {
   return checked
 }
 
-function withoutMarkers(owner: JsonObject): JsonObject {
+export function withoutMarkers(owner: JsonObject): JsonObject {
   for (const key of MARKER_KEYS) delete owner[key]
   for (const key of MARKABLE_KEYS) {
     const held = key === 'source' ? [owner[key]] : owner[key]
@@ -91,7 +93,12 @@ function ownerOf(request: JsonObject, path: Path): JsonObject {
 }
 
 /** The object that takes a part's marker. A string has no place for one, so it becomes a list of one block. */
-function blockOf(request: JsonObject, part: PromptPart, endpoint: Endpoint, offset: number | undefined): JsonObject {
+export function blockOf(
+  request: JsonObject,
+  part: PromptPart,
+  endpoint: Endpoint,
+  offset: number | undefined,
+): JsonObject {
   const inner = part.path.indexOf('source')
   let path = inner < 0 ? part.path : part.path.slice(0, inner)
   const sent = ownerOf(request, path)[path.at(-1) as string]

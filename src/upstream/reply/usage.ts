@@ -1,6 +1,7 @@
 import type { ReportedCounts } from '../../prompt/counts.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
-import { NOTHING_REPORTED, readUsage } from '../../protocols/usage.ts'
+import { NOTHING_REPORTED, readUsage } from '../../protocols/reported/read.ts'
+import { usageIn } from '../../protocols/reported/reply.ts'
 
 /** Counts that make no sense are no counts: the call was served, and is billed by our own. */
 function countsIn(usage: unknown): Readonly<ReportedCounts> {
@@ -36,8 +37,8 @@ export function overlay(under: Readonly<ReportedCounts>, over: Readonly<Reported
 
 /** The counts in one chunk, wherever its engine puts them. */
 export function countsOf(chunk: JsonObject): Readonly<ReportedCounts> | undefined {
-  const { timings, x_groq: groq, choices } = chunk
-  const usage = chunk.usage ?? (isObject(groq) ? groq.usage : Array.isArray(choices) ? choices[0]?.usage : undefined)
+  const { timings } = chunk
+  const usage = usageIn(chunk)
   if (!isObject(timings)) return usage == null ? undefined : countsIn(usage)
   return overlay(countsIn(usageOfTimings(timings)), countsIn(usage))
 }
