@@ -73,7 +73,7 @@ async function run({ port, tenant, ...flags }: Flags): Promise<void> {
 /** Prints a line for each call, and each assumption the first time that it is made. */
 function receiptPrinter(): (receipt: Receipt, details: CallDetails) => void {
   const notesSaid = new LRUCache<string, number>({ max: 256 })
-  return ({ model, tokens, cost, estimated }, { reason, misses, assumed }) => {
+  return ({ model, tokens, cost, estimated, notes: own = [] }, { reason, misses, assumed }) => {
     const notes = assumed?.notes ?? []
     for (const note of notes.slice(notesSaid.get(model) ?? 0)) print(printable(`Assumed for ${model}: ${note}`))
     notesSaid.set(model, notes.length)
@@ -85,6 +85,7 @@ function receiptPrinter(): (receipt: Receipt, details: CallDetails) => void {
         `${model}  ${counts}  ${price}${estimated ? ' (estimated)' : ''}${reason === 'none' ? '' : `  ${reason}`}`,
       ),
     )
+    for (const note of own) if (!notes.includes(note)) print(printable(`  ${note}`))
     for (const { cause, path, fix } of misses) print(printable(`  ${cause}${path ? ` at ${path}` : ''}: ${fix}`))
   }
 }

@@ -1,18 +1,22 @@
 import type { Receipt } from '../../billing/receipt.ts'
+import { CachemeterError } from '../../errors.ts'
+import { billUsage } from '../../meter/bill-usage.ts'
 import type { MeteredCall } from '../../meter/call.ts'
+import { newCallId } from '../../meter/call-id.ts'
 import type { CacheMeter } from '../../meter/meter.ts'
-import { ANY_MODEL } from '../../meter/models.ts'
+import type { Model } from '../../meter/models.ts'
 import type { MissFinder } from '../../misses/finder.ts'
 import { RequestBody } from '../../prompt/body.ts'
-import type { Endpoint } from '../../prompt/conversation.ts'
+import type { ReportedCounts } from '../../prompt/counts.ts'
 import { NOTHING_REPORTED, readUsage } from '../../protocols/usage.ts'
+import { knownPrompt } from '../dialects.ts'
 import { type ListPrices, loadListPrices } from '../list-prices.ts'
 import { ListedMeter } from '../listed-meter.ts'
+import type { CallRoute } from '../routes.ts'
 import type { CallDetails, MeterFetchOptions } from './options.ts'
 import type { ReplySummary } from './reply-reader.ts'
 
-export interface SentCall {
-  endpoint: Endpoint
+export interface SentCall extends CallRoute {
   url: string
   tenant: string
   at: number
@@ -48,27 +52,50 @@ export class CallMeter {
     return { meter, prices }
   }
 
-  async begin({ endpoint, url, tenant, at, request }: SentCall): Promise<MeteredCall> {
+  /** Undefined for a request in a provider's own form that cannot be read, which is billed from its usage alone. */
+  async begin({ endpoint, native, url, tenant, at, request }: SentCall): Promise<MeteredCall | undefined> {
     this.#opening ??= this.#open()
     const { meter } = await this.#opening
     this.#url = url
-    return meter.begin({ endpoint, body: RequestBody.from(request), tenant, at })
+    const body = RequestBody.from(request)
+    if (!native) return meter.begin({ endpoint, body, tenant, at })
+    try {
+      const prompt = endpoint === 'messages' && body.value.messages != null ? knownPrompt(body) : undefined
+      return prompt && (await meter.begin({ endpoint, body: prompt.body, tenant, at }))
+    } catch (error) {
+      if (error instanceof CachemeterError && error.status < 500) return undefined
+      throw error
+    }
+  }
+
+  async settleUsage(sent: SentCall, reply: ReplySummary): Promise<{ receipt: Receipt; details: CallDetails }> {
+    const { meter, prices } = await (this.#opening as Promise<{ meter: CacheMeter; prices: ListPrices }>)
+    const { at, tenant, endpoint, url, request } = sent
+    this.#url = url
+    const model = meter.model(sent.model ?? String(RequestBody.from(request).value.model ?? reply.response.model))
+    const reported = reportedBy(reply, url)
+    const receipt = billUsage(model, { id: newCallId(), at, tenant, endpoint, reported, estimated: !reply.final })
+    return { receipt, details: { reason: receipt.missReason, misses: [], assumed: this.#assumed(model, prices) } }
+  }
+
+  #assumed({ name, configuredAs }: Model, prices: ListPrices): CallDetails['assumed'] {
+    return configuredAs !== name && !this.#options.models?.[configuredAs]?.price ? prices.assumption(name) : null
   }
 
   async settle(
     call: MeteredCall,
+    url: string,
     reply: ReplySummary,
     report: (fault: unknown) => void,
   ): Promise<{ receipt: Receipt; details: CallDetails }> {
     const { model } = call.context
     const { meter, prices } = await (this.#opening as Promise<{ meter: CacheMeter; prices: ListPrices }>)
-    const reported = orReport(() => readUsage(reply.usage), report) ?? NOTHING_REPORTED
+    const reported = orReport(() => reportedBy(reply, url), report) ?? NOTHING_REPORTED
     const guessed = !reply.final || reported.output === null
     const output = guessed ? Math.max(reported.output ?? 0, await countOutput(call, reply)) : reported.output
     const receipt = await call.settleWith({ ...reported, output }, guessed)
 
-    const listed = model.configuredAs === ANY_MODEL && !this.#options.models?.[ANY_MODEL]?.price
-    const assumed = listed ? prices.assumption(model.name) : null
+    const assumed = this.#assumed(model, prices)
     const reason =
       receipt.missReason === 'upstream_miss' && receipt.reported.cacheRead === 0 ? 'provider_miss' : receipt.missReason
     // Loaded here, so that importing the library does not wait for it.
@@ -86,6 +113,10 @@ export class CallMeter {
     // A meter that never opened has been reported already.
     await (await this.#opening?.catch(() => undefined))?.meter.close()
   }
+}
+
+function reportedBy({ usage, response }: ReplySummary, host: string): Readonly<ReportedCounts> {
+  return readUsage({ ...response, host, usage })
 }
 
 /** For a step whose failure must not cost the receipt. */

@@ -55,6 +55,7 @@ export class Exchange {
   readonly request: Watcher = {
     feed: (bytes) =>
       this.#guard(() => {
+        if (this.#sent) return
         this.#holdRequest(bytes.byteLength)
         this.#chunks.push(new Uint8Array(bytes))
       }),
@@ -88,6 +89,11 @@ export class Exchange {
   /** Whether it has nothing more to learn. */
   get closed(): boolean {
     return this.#closed
+  }
+
+  /** Whether its request is known already, as one without a body is. */
+  get sent(): boolean {
+    return this.#sent
   }
 
   /** For a request whose body is text. */

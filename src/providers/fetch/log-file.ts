@@ -8,6 +8,8 @@ export interface LoggedCall {
   /** JSON on one line. */
   request: string
   usage: object | null
+  /** What served the call, where the request does not tell. */
+  response: object | undefined
   at: number
   tenant: string
 }
@@ -16,9 +18,9 @@ const OWNER_ONLY = 0o600
 const GROUP_AND_OTHERS = 0o077
 const LINE_FEED = 0x0a
 
-export function logLine({ endpoint, request, usage, at, tenant }: LoggedCall): string {
+export function logLine({ endpoint, request, usage, response, at, tenant }: LoggedCall): string {
   const time = stringify(new Date(at).toISOString())
-  return `${jsonObject({ endpoint: stringify(endpoint), request, usage: stringify(usage), time, tenant: stringify(tenant) })}\n`
+  return `${jsonObject({ endpoint: stringify(endpoint), request, usage: stringify(usage), response: response && stringify(response), time, tenant: stringify(tenant) })}\n`
 }
 
 /**

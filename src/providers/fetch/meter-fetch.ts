@@ -57,6 +57,7 @@ function observe(
     const method = init?.method ?? request?.method ?? 'GET'
     exchange = recorder.open(method, request?.url ?? String(input), init?.headers ?? request?.headers)
     if (!exchange) return {}
+    if (exchange.sent) return { exchange }
     const body = init?.body
     if (body instanceof ReadableStream)
       return { exchange, sentInit: { ...init, body: watchStream(body, exchange.request) } }

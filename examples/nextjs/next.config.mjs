@@ -1,0 +1,2 @@
+// cachemeter loads a native binary, which cannot be bundled.
+export default { serverExternalPackages: ['cachemeter'] }
