@@ -1,11 +1,24 @@
 import Big from 'big.js'
 import type { Receipt } from '../billing/receipt.ts'
+import { formatCount } from '../html/format.ts'
+import { billUsage } from '../meter/bill-usage.ts'
 import type { CallContext } from '../meter/context.ts'
+import { checkTenant } from '../meter/request.ts'
+import { readUsage } from '../protocols/usage.ts'
 import { describePolicy, type ListedMeter } from '../providers/listed-meter.ts'
 import type { Clock } from './clock.ts'
+import type { Log } from './log/log.ts'
+import type { LoggedUsage } from './log/read.ts'
 import type { Report, Totals } from './report/report.ts'
 import { addTotals, entryOf, noTotals, totalsOf } from './tally.ts'
 import { Timeline } from './timeline.ts'
+import { UsageFindings } from './usage-findings.ts'
+
+/** The row that adds up the models beyond the costliest. */
+export const OTHER_MODELS = '(other models)'
+const MAX_MODELS = 100
+const MAX_MODELS_DESCRIBED = 20
+const MAX_NOTES = 50
 
 /** What a log cost, by model and over time. */
 export class Bill {
@@ -14,43 +27,111 @@ export class Bill {
   /** For the requests before the first that has a time. */
   readonly #fromStart = new Timeline()
   readonly #clock: Clock
-  readonly #counts = { providerBilled: 0, estimated: 0, withoutOutput: 0, heldElsewhere: 0 }
+  #listed: ListedMeter
+  readonly #log: Pick<Log, 'assumptions'> | undefined
+  readonly #fromUsage = new UsageFindings()
+  /** How many receipts have each note. */
+  readonly #notes = new Map<string, number>()
+  readonly #counts = {
+    providerBilled: 0,
+    estimated: 0,
+    withoutOutput: 0,
+    heldElsewhere: 0,
+    withoutPrompt: 0,
+    uncounted: 0,
+    predicted: 0,
+    unpriced: 0,
+  }
 
-  constructor(clock: Clock) {
+  constructor(clock: Clock, listed?: ListedMeter, log?: Pick<Log, 'assumptions'>) {
     this.#clock = clock
+    this.#listed = listed as ListedMeter
+    this.#log = log
   }
 
   add({ model, conversation }: CallContext, receipt: Receipt): void {
-    const totals = totalsOf(receipt)
-    addTotals(entryOf(this.#models, receipt.model, noTotals), totals)
-    if (this.#clock.isSet) this.#byClock.add(receipt.time, totals)
-    else this.#fromStart.add(receipt.time - this.#clock.start, totals)
-    if (receipt.reported.cacheRead !== null && model.cachedFrom !== 'index') this.#counts.providerBilled++
-    if (receipt.estimated) this.#counts.estimated++
+    this.#add(receipt)
+    if (receipt.cachedFrom === 'index' && model.cachedFrom !== 'index') this.#counts.predicted++
+    if (receipt.estimated && receipt.reported.input === null) this.#counts.estimated++
     if (receipt.reported.input === null && receipt.tokens.output === 0) this.#counts.withoutOutput++
     if (conversation.history.length > 0) this.#counts.heldElsewhere++
   }
 
-  finish(listed: ListedMeter): Pick<Report, 'summary' | 'models' | 'timeline' | 'assumptions'> {
-    const models = [...this.#models]
-      .map(([model, totals]) => ({ model, policy: describePolicy(listed.meter.model(model).policy), ...totals }))
-      .sort((a, b) => new Big(b.cost ?? 0).cmp(a.cost ?? 0) || b.input - a.input)
-    const summary = models.reduce(addTotals, noTotals())
+  /** Bills a call whose prompt the log does not hold. */
+  addUsage(call: LoggedUsage, at: number): void {
+    const { tenant = 'default' } = call
+    checkTenant(tenant)
+    const model = this.#listed.meter.model(call.model)
+    const receipt = billUsage(model, { id: 'replayed', at, tenant, endpoint: 'chat', reported: readUsage(call.usage) })
+    this.#add(receipt)
+    this.#counts.withoutPrompt++
+    this.#fromUsage.add(call, receipt, model.policy)
+  }
+
+  #add(receipt: Receipt): void {
+    const totals = totalsOf(receipt)
+    addTotals(entryOf(this.#models, receipt.model, noTotals), totals)
+    if (this.#clock.isSet) this.#byClock.add(receipt.time, totals)
+    else this.#fromStart.add(receipt.time - this.#clock.start, totals)
+    if (receipt.cachedFrom !== 'index')
+      this.#counts[receipt.reported.cacheRead === null ? 'uncounted' : 'providerBilled']++
+    if (!receipt.cost) this.#counts.unpriced++
+    for (const note of receipt.notes ?? []) {
+      if (this.#notes.size < MAX_NOTES || this.#notes.has(note)) this.#notes.set(note, (this.#notes.get(note) ?? 0) + 1)
+    }
+  }
+
+  usageFindings(): ReturnType<UsageFindings['finish']> {
+    return this.#fromUsage.finish()
+  }
+
+  finish(listed: ListedMeter = this.#listed): Pick<Report, 'summary' | 'models' | 'timeline' | 'assumptions'> {
+    this.#listed = listed
+    const all = [...this.#models]
+      .map(([model, totals]) => ({ model, totals, cost: new Big(totals.cost ?? 0) }))
+      .sort((a, b) => b.cost.cmp(a.cost) || b.totals.input - a.totals.input || (a.model < b.model ? -1 : 1))
+    const sumOf = (rows: typeof all): Totals => rows.reduce((sum, { totals }) => addTotals(sum, totals), noTotals())
+    const models = all.slice(0, MAX_MODELS).map(({ model, totals }) => {
+      const { policy, rulesAssumed } = this.#listed.meter.model(model)
+      return { model, policy: rulesAssumed ? `the provider's own` : describePolicy(policy), ...totals }
+    })
+    const summary = sumOf(all)
+    const assumptions = this.#assumptions(
+      models.map(({ model }) => model),
+      summary,
+    )
+    if (all.length > MAX_MODELS) models.push({ model: OTHER_MODELS, policy: '', ...sumOf(all.slice(MAX_MODELS)) })
     const { isSet } = this.#clock
+    return { summary, models, timeline: (isSet ? this.#byClock : this.#fromStart).periods(!isSet), assumptions }
+  }
+
+  #assumptions(models: string[], summary: Totals): string[] {
     const share = (count: number): string =>
-      count === summary.requests ? 'every request' : `${count.toLocaleString('en-US')} of the requests`
-    const { providerBilled, estimated, withoutOutput, heldElsewhere } = this.#counts
-    const assumptions = [
-      ...models.map(({ model }) => listed.assumed(model) && `${model}: ${listed.assumed(model)}`),
-      summary.cost !== null &&
-        models.some(({ cost }) => cost === null) &&
-        'Costs leave out the models without a price.',
+      count === summary.requests ? 'every request' : `${formatCount(count)} of the requests`
+    const { providerBilled, estimated, withoutOutput, heldElsewhere, withoutPrompt, uncounted, predicted, unpriced } =
+      this.#counts
+    const ofModels = models.slice(0, MAX_MODELS_DESCRIBED).map((model) => {
+      const assumed = this.#listed.assumed(model)
+      return assumed && `${model}: ${assumed}`
+    })
+    const unsaid = [...this.#notes].filter(([note]) => !ofModels.some((said) => said.includes(note))).sort()
+    const undescribed = this.#models.size - ofModels.length
+    return [
+      ...(this.#log?.assumptions() ?? []),
+      withoutPrompt &&
+        `The log lacks the whole prompt for ${share(withoutPrompt)}. Usage and times give their bill and show an expiry or a change of model, but not an edit that broke the cache: cachemeter record logs the prompts.`,
+      ...ofModels,
+      undescribed > 0 && `${formatCount(undescribed)} cheaper models are not described here.`,
+      summary.cost !== null && unpriced && 'Costs leave out the models without a price.',
+      ...unsaid.map(([note, count]) => `${note.slice(0, -1)} (${share(count)}).`),
       providerBilled && `The provider's own cache counts are the bill for ${share(providerBilled)} (--cached-from).`,
+      uncounted &&
+        `The usage has no cache count for ${share(uncounted)}, which is billed as no hit. If the logger dropped the count, the real bill is lower.`,
+      predicted && `Cache counts are predicted, and no bill of a provider's, for ${share(predicted)}.`,
       estimated && `Input is estimated for ${share(estimated)}, for want of usage or the model's own --tokenizer.`,
       withoutOutput && `Output is left out for ${share(withoutOutput)}, for want of usage.`,
       heldElsewhere && `History that the provider holds cannot be compared, in ${share(heldElsewhere)}.`,
       ...this.#clock.assumptions(),
     ].filter((sentence): sentence is string => Boolean(sentence))
-    return { summary, models, timeline: (isSet ? this.#byClock : this.#fromStart).periods(!isSet), assumptions }
   }
 }

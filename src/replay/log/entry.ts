@@ -3,6 +3,10 @@ import type { Endpoint } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { invalid } from '../../prompt/path.ts'
 import { endpointNamed, inferEndpoint } from '../../protocols/infer-endpoint.ts'
+import { nameIn } from '../../protocols/reported/fields.ts'
+import { servedIn, usageIn } from '../../protocols/reported/reply.ts'
+import { knownPrompt } from '../../providers/dialects.ts'
+import { timeOfLine } from './time.ts'
 
 /** One request of a log. */
 export interface LogEntry {
@@ -22,35 +26,74 @@ export interface EntryOptions {
   model?: string | undefined
 }
 
+/** A call whose prompt the log does not hold. */
+export interface UsageEntry extends Pick<LogEntry, 'time' | 'tenant'> {
+  readonly model: string
+  readonly usage: object
+  /** Names the conversation, so that one call can be set beside the one before. */
+  readonly session: string | undefined
+}
+
 /** Our own format's key for the body, and those of OpenAI's and Anthropic's batch files. */
 const BODY_KEYS = ['request', 'body', 'params']
-const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?$/i
-/** As seconds these are the years 2001 to 2286; as milliseconds they would be early in 1970. */
-const EPOCH_SECONDS = [1e9, 1e10] as const
-const YEAR_5000 = 1e14
+const PROMPT_KEYS = ['messages', 'input', 'contents', 'prompt', 'previous_response_id', 'instructions']
+
+/** Whether a line looks like one of our own format. */
+export function isOwnLine(line: JsonObject): boolean {
+  const isBody = (value: unknown): boolean =>
+    isObject(value) ? PROMPT_KEYS.some((key) => value[key] != null) : typeof value === 'string' && /^\s*\{/.test(value)
+  if (Array.isArray(line.messages) || Array.isArray(line.input) || typeof line.input === 'string') return true
+  return (
+    BODY_KEYS.some((key) => isBody(line[key])) || ((line.model ?? line.modelVersion) != null && usageIn(line) != null)
+  )
+}
+
+/** `readCall` for a line that must hold its prompt. */
+export function readEntry(input: unknown, options: EntryOptions = {}): LogEntry {
+  const call = readCall(input, options)
+  if ('body' in call) return call
+  throw invalid(['request'], 'is missing: this call has its usage but not its whole prompt, so only replay can read it')
+}
 
 /**
- * Reads a bare body, `{ endpoint?, request, usage?, time?, tenant? }`, or a line of a batch file. Other keys are
- * ignored, so that a log from a later release opens too.
+ * Reads a bare body, `{ endpoint?, request, usage?, response?, time?, tenant? }`, the same with `model` in place of
+ * `request`, or a line of a batch file. Other keys are ignored, so that a log from a later release opens too.
  */
-export function readEntry(input: unknown, options: EntryOptions = {}): LogEntry {
+export function readCall(input: unknown, options: EntryOptions = {}): LogEntry | UsageEntry {
   const line = RequestBody.from(input)
   const fields = line.value
   const bare = fields.messages != null || fields.input != null
   const key = bare ? undefined : BODY_KEYS.find((name) => fields[name] != null)
-  const body = withModel(key ? bodyAt(line, key) : line, options.model)
-  const { usage, time, tenant } = fields
-  if (usage != null && !isObject(usage)) throw invalid(['usage'], 'must be an object')
-  if (tenant != null && typeof tenant !== 'string' && !Number.isSafeInteger(tenant)) {
+  const sent = key ? bodyAt(line, key) : line
+  if (fields.tenant != null && typeof fields.tenant !== 'string' && !Number.isSafeInteger(fields.tenant)) {
     throw invalid(['tenant'], 'must be a string')
   }
-  return {
-    endpoint: declaredEndpoint(fields, key) ?? options.endpoint ?? inferEndpoint(body.value),
-    body,
-    usage: usage ?? undefined,
-    time: time == null ? undefined : readTime(time),
-    tenant: tenant == null ? undefined : String(tenant),
+  const usage = usageOf(fields, bare || key !== undefined)
+  const time = timeOfLine(fields)
+  const tenant = fields.tenant == null ? undefined : String(fields.tenant)
+  const model = nameIn(sent.value.modelId) ?? servedIn(fields).model ?? options.model
+  const prompt = usage && !bare && !key ? undefined : knownPrompt(withModel(sent, model))
+  if (prompt) {
+    const endpoint =
+      prompt.endpoint ?? declaredEndpoint(fields, key) ?? options.endpoint ?? inferEndpoint(prompt.body.value)
+    return { endpoint, body: prompt.body, usage, time, tenant }
   }
+  if (!usage)
+    throw invalid(['usage'], 'is missing, and a request with no messages or input is billed from its usage alone')
+  const named = nameIn(sent.value.model) ?? model
+  if (named === undefined) throw invalid(['model'], 'is missing; give it with --model')
+  return { model: named, usage, time, tenant, session: nameIn(fields.session) }
+}
+
+/** The usage, inside as much of its reply as `readUsage` needs to tell what served the call. */
+function usageOf(fields: JsonObject, hasRequest: boolean): object | undefined {
+  const { response = hasRequest ? undefined : fields } = fields
+  const usage = usageIn(fields) ?? (isObject(response) ? usageIn(response) : undefined)
+  if (usage == null) return undefined
+  if (!isObject(usage)) throw invalid(['usage'], 'must be an object')
+  if (!isObject(response)) return fields.custom_id == null ? usage : { usage, service_tier: 'batch' }
+  const { model, tier, host } = servedIn(response)
+  return { usage, model, host, service_tier: fields.custom_id == null ? tier : 'batch' }
 }
 
 /** Many loggers keep a body as a string of JSON. */
@@ -70,17 +113,4 @@ function declaredEndpoint(fields: JsonObject, bodyKey: string | undefined): Endp
   if (fields.custom_id == null) return undefined
   if (bodyKey === 'params') return 'messages'
   return fields.url == null ? undefined : endpointNamed(fields.url, 'url')
-}
-
-/** A time without a zone is UTC, so that a log reads alike everywhere. */
-function readTime(time: unknown): number {
-  let value = typeof time === 'string' && /^\d+(\.\d+)?$/.test(time) ? Number(time) : time
-  if (typeof value === 'string') {
-    const [, date, clock = '00:00', zone = 'Z'] = ISO_TIME.exec(value.trim()) ?? []
-    const offset = /^[+-]/.test(zone) ? zone.replace(':', '').padEnd(5, '0') : 'Z'
-    value = Date.parse(`${date}T${clock.replace(',', '.')}${offset}`)
-  } else if (typeof value === 'number' && value >= EPOCH_SECONDS[0] && value < EPOCH_SECONDS[1]) value *= 1000
-  if (typeof value === 'number' && value >= 0 && value < YEAR_5000) return value
-  const found = JSON.stringify(time).slice(0, 40)
-  throw invalid(['time'], `is ${found}, and must be like 2026-07-18T14:32:05Z, or epoch seconds or milliseconds`)
 }

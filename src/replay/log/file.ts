@@ -14,6 +14,8 @@ export class LogFile {
   readonly name: string
   /** Unknown for a pipe that has not been read yet. */
   size: number | undefined
+  /** Whether it can be read at any offset. */
+  readonly seekable: boolean
   readonly #path: string
   readonly #rereads: boolean
   #copy: FileHandle | undefined
@@ -21,6 +23,7 @@ export class LogFile {
   private constructor(path: string, size: number | undefined, rereads: boolean) {
     this.name = path === STANDARD_INPUT ? 'standard input' : path
     this.size = size
+    this.seekable = size !== undefined
     this.#path = path
     this.#rereads = rereads
   }
@@ -64,7 +67,7 @@ export class LogFile {
   }
 }
 
-async function namelessFile(): Promise<FileHandle> {
+export async function namelessFile(): Promise<FileHandle> {
   const path = join(tmpdir(), `cachemeter-${randomUUID()}`)
   const handle = await open(path, 'wx+', 0o600)
   await unlink(path)
@@ -76,6 +79,6 @@ export function reasonOf(cause: unknown): string {
   return getSystemErrorMap().get((cause as NodeJS.ErrnoException).errno ?? 0)?.[1] ?? messageOf(cause)
 }
 
-function unreadable(name: string, cause: unknown): CachemeterError {
+export function unreadable(name: string, cause: unknown): CachemeterError {
   return new CachemeterError('invalid_request', `cannot read ${name}: ${reasonOf(cause)}`, { cause })
 }

@@ -1,12 +1,13 @@
-import { pipeline, Readable } from 'node:stream'
-import { createGunzip } from 'node:zlib'
-import { CachemeterError, messageOf } from '../../errors.ts'
-import { type EntryOptions, type LogEntry, readEntry } from './entry.ts'
+import { CachemeterError } from '../../errors.ts'
+import { type EntryOptions, type LogEntry, readCall, readEntry, type UsageEntry } from './entry.ts'
 import { LogFile } from './file.ts'
-import { type RawRecord, RecordSplitter } from './records.ts'
+import type { FormatName } from './formats/index.ts'
+import { Scanner } from './scan.ts'
 import { turnsOf } from './turns.ts'
 
 export interface LogOptions extends EntryOptions {
+  /** Left out: chosen by each file's content. */
+  format?: FormatName | undefined
   /** Reads each line as a whole conversation, and gives the requests that led to it. */
   turns?: boolean | undefined
   /** Told the size of each piece of the file as it is read, before any unzipping. */
@@ -28,17 +29,14 @@ export interface LoggedRequest extends LogEntry, LogPlace {
   readonly bytes: number
 }
 
-const GZIP = 0x1f
-/** The first byte of a UTF-16 byte order mark, which Windows PowerShell writes for `>`. */
-const UTF_16 = [0xff, 0xfe]
-const UNZIPPED_CHUNK_BYTES = 256 * 1024
+export interface LoggedUsage extends UsageEntry, LogPlace {}
 
 export function formatPlace({ file, line }: LogPlace): string {
   return line > 0 ? `${file} line ${line}` : file
 }
 
 /**
- * Streams the requests of a file (`-` is standard input): JSON Lines, one JSON value or an array, zipped or not. What
+ * Streams a file's requests in its own order (`-` is standard input): JSON Lines, one JSON value or an array, zipped or not. What
  * cannot be read comes as a problem, and the rest follows.
  *
  * @example
@@ -53,16 +51,32 @@ export async function* readLog(
 ): AsyncGenerator<LoggedRequest | LogProblem> {
   const log = typeof source === 'string' ? await LogFile.open(source) : source
   const file = log.name
-  for await (const record of recordsOf(log, options)) {
-    if ('problem' in record) {
-      yield { file, ...record }
-      continue
+  const scanner = new Scanner(log, options)
+  for await (const found of scanner.scan()) {
+    for (const { line, ...item } of found) {
+      if ('problem' in item) yield { file, line, problem: item.problem }
+      else yield* itemsOf(item.bytes, { file, line }, options, readEntry) as Iterable<LoggedRequest | LogProblem>
     }
-    const { line, bytes } = record
-    const entry = entryOrProblem(bytes, options)
-    if (typeof entry === 'string') yield { file, line, problem: entry }
-    else for (const turn of options.turns ? turnsOf(entry) : [entry]) yield { ...turn, file, line, bytes: bytes.length }
   }
+  if (scanner.unknown) yield { file, line: 0, problem: scanner.unknown }
+}
+
+/** What one line of our own format holds. */
+export function* itemsOf(
+  bytes: Buffer,
+  { file, line }: LogPlace,
+  options: LogOptions,
+  read: typeof readCall = readCall,
+): Generator<LoggedRequest | LoggedUsage | LogProblem> {
+  let call: LogEntry | UsageEntry
+  try {
+    call = read(bytes, options)
+  } catch (error) {
+    if (!(error instanceof CachemeterError)) throw error
+    return yield { file, line, problem: error.message }
+  }
+  if (!('body' in call)) return yield { ...call, file, line }
+  for (const turn of options.turns ? turnsOf(call) : [call]) yield { ...turn, file, line, bytes: bytes.length }
 }
 
 /** The requests of a file that must hold from one to `most` of them, with no bad line. */
@@ -80,56 +94,4 @@ export async function readRequests(
   const [first, ...rest] = requests
   if (!first) throw refuse(`${log.name} holds no request`)
   return [first, ...rest]
-}
-
-function entryOrProblem(bytes: Buffer, options: EntryOptions): LogEntry | string {
-  try {
-    return readEntry(bytes, options)
-  } catch (error) {
-    if (error instanceof CachemeterError) return error.message
-    throw error
-  }
-}
-
-async function* recordsOf(log: LogFile, { onBytes }: LogOptions): AsyncGenerator<RawRecord> {
-  const splitter = new RecordSplitter(!/\.json(\.gz)?$/i.test(log.name))
-  let first = true
-  try {
-    for await (const chunk of unzipped(log.chunks(), onBytes)) {
-      if (first && UTF_16.includes(chunk[0] as number)) {
-        yield { line: 0, problem: 'this is UTF-16 text; save it as UTF-8' }
-        return
-      }
-      first = false
-      yield* splitter.push(chunk)
-    }
-  } catch (error) {
-    if (error instanceof CachemeterError) throw error
-    yield { line: 0, problem: `the gzip data is damaged: ${messageOf(error)}` }
-  }
-  yield* splitter.end()
-}
-
-async function* unzipped(chunks: AsyncGenerator<Buffer>, onBytes: LogOptions['onBytes']): AsyncGenerator<Buffer> {
-  const first = await chunks.next()
-  async function* counted(): AsyncGenerator<Buffer> {
-    try {
-      for (let next = first; !next.done; next = await chunks.next()) {
-        onBytes?.(next.value.length)
-        yield next.value
-      }
-    } finally {
-      await chunks.return(undefined)
-    }
-  }
-  if (first.value?.[0] !== GZIP) return yield* counted()
-  const gunzip = createGunzip({ chunkSize: UNZIPPED_CHUNK_BYTES })
-  try {
-    // A failure reaches the reader of the last stream, so the callback has nothing to do.
-    yield* pipeline(Readable.from(counted(), { objectMode: false }), gunzip, () => {})
-  } catch (error) {
-    // The iterator drops what was unzipped before the failure, as in a log that is still being written.
-    for (let left = gunzip.read(); left !== null; left = gunzip.read()) yield left
-    throw error
-  }
 }

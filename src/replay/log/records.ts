@@ -1,17 +1,18 @@
-import { MAX_BODY_BYTES } from '../../prompt/limits.ts'
-
 /** One JSON object of a file, not yet parsed, or the reason why there is none where one should be. */
-export type RawRecord = { line: number; bytes: Buffer } | { line: number; problem: string }
+export type RawRecord = { line: number; offset: number; bytes: Buffer } | { line: number; problem: string }
 
 const [LF, CR, SPACE, QUOTE, COMMA, BACKSLASH] = [0x0a, 0x0d, 0x20, 0x22, 0x2c, 0x5c]
 const [OPEN_LIST, CLOSE_LIST, OPEN, CLOSE] = [0x5b, 0x5d, 0x7b, 0x7d]
 /** Files that were joined with `cat` have one in the middle too. */
 const BYTE_ORDER_MARK = [0xef, 0xbb, 0xbf]
+/** A HAR file or a trace is one object, and takes some four times its size to parse. */
+const MAX_RECORD_BYTES = 128 * 1024 * 1024
+export const TOO_LARGE = 'this JSON object is larger than the limit of 128 MiB; split it, or write one call a line'
 const QUOTED_BYTES = 20
 const CUT_SHORT = 'the JSON ends before its object closes'
 
 /**
- * CacheKeys bytes into JSON objects, whether they stand one a line, over many lines, or in an array. It holds one object
+ * Cuts bytes into JSON objects, whether they stand one a line, over many lines, or in an array. It holds one object
  * at a time and, unlike a streaming parser, finds the next good one after one that is broken.
  */
 export class RecordSplitter {
@@ -20,6 +21,8 @@ export class RecordSplitter {
   #line = 1
   /** The offset of the current line's start from the current chunk's. */
   #lineStart = 0
+  /** The offset of the current chunk in the file. */
+  #chunkStart = 0
   #listLine = 0
   #skipsLine = false
   /** Set once the file has shown itself to be JSON Lines. Finding a line's end is many times quicker than scanning. */
@@ -35,6 +38,7 @@ export class RecordSplitter {
   #size = 0
   #firstLine = 0
   #firstColumn = 0
+  #firstOffset = 0
   /** Whether the open object's first line holds more than its brace, as a line of JSON Lines does. */
   #compact = false
 
@@ -49,6 +53,7 @@ export class RecordSplitter {
       else at = this.#takesLine ? this.#restOfLine(chunk, at) : this.#within(chunk, at)
     }
     this.#lineStart -= chunk.length
+    this.#chunkStart += chunk.length
     return this.#found.splice(0)
   }
 
@@ -93,6 +98,7 @@ export class RecordSplitter {
     this.#awaitedColumn = undefined
     this.#firstLine = this.#line
     this.#firstColumn = column
+    this.#firstOffset = this.#chunkStart + at
     this.#compact = false
     this.#takesLine = this.#byLines && column === 0 && !this.#listLine
     this.#keep(chunk.subarray(at, at + 1))
@@ -151,15 +157,22 @@ export class RecordSplitter {
   }
 
   #keep(piece: Buffer): void {
+    if (this.#size > MAX_RECORD_BYTES) return
     this.#size += piece.length
-    if (this.#size <= MAX_BODY_BYTES) this.#pieces.push(piece)
+    this.#pieces.push(piece)
+    if (this.#size <= MAX_RECORD_BYTES) return
+    // Said at once, so that a reader need not wait for the end of a huge document.
+    this.#found.push({ line: this.#firstLine, problem: TOO_LARGE })
+    this.#pieces = []
   }
 
   #finish(problem?: string): void {
     const line = this.#firstLine
-    if (problem) this.#found.push({ line, problem })
-    else if (this.#size > MAX_BODY_BYTES) this.#found.push({ line, problem: 'this is larger than the limit of 32 MiB' })
-    else this.#found.push({ line, bytes: Buffer.concat(this.#pieces) })
+    if (this.#size <= MAX_RECORD_BYTES) {
+      this.#found.push(
+        problem ? { line, problem } : { line, offset: this.#firstOffset, bytes: Buffer.concat(this.#pieces) },
+      )
+    }
     this.#pieces = []
     this.#size = 0
     this.#depth = 0

@@ -1,0 +1,6 @@
+import { Option } from 'commander'
+import { FORMAT_NAMES } from '../replay/log/formats/index.ts'
+
+export function formatOption(): Option {
+  return new Option('--format <name>', "the logs' format (default: by each file's content)").choices(FORMAT_NAMES)
+}

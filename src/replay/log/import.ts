@@ -1,0 +1,61 @@
+import { CachemeterError } from '../../errors.ts'
+import { RequestBody } from '../../prompt/body.ts'
+import type { ReportedCounts } from '../../prompt/counts.ts'
+import { type JsonObject, jsonObject } from '../../prompt/json.ts'
+import { invalid } from '../../prompt/path.ts'
+import { inferEndpoint } from '../../protocols/infer-endpoint.ts'
+import { readRequest } from '../../protocols/read.ts'
+import { nameIn } from '../../protocols/reported/fields.ts'
+import { readUsage } from '../../protocols/usage.ts'
+import { knownPrompt } from '../../providers/dialects.ts'
+import type { ImportedCall } from './formats/format.ts'
+import { readTime } from './time.ts'
+
+/** A line of our own format. */
+export interface OwnLine {
+  readonly bytes: Buffer
+  readonly time: number | undefined
+  /** Equal for every copy of one call. Of the copies, the one of the highest `rank` is the most complete. */
+  readonly id?: string
+  readonly rank?: number
+}
+
+const LEFT_OUT = /redacted-by-litellm|litellm_truncated|<truncated due to size|@@@langfuseMedia/
+const HAS_MARKER = /"cache_control":\{|"cachePoint"/
+/** For media by link, and the text that providers add for tools. */
+const SPARE_TOKENS = 4000
+
+/** An imported call as our own line, with its request only where that is the whole prompt. */
+export function toOwnLine(call: ImportedCall, defaultModel: string | undefined): OwnLine {
+  const model = nameIn(call.model) ?? defaultModel
+  if (model === undefined) throw invalid(['model'], 'is missing; give it with --model')
+  const time = call.time == null ? undefined : readTime(call.time)
+  const counts = readUsage(call.usage)
+  const request = call.request && wholeRequest({ ...call.request, model }, call, counts)
+  if (!request && counts.input === null) throw invalid(['usage'], 'is missing, and so is the whole prompt')
+  const { endpoint, usage, response = {} } = call
+  const rest = { usage, response, time: time === undefined ? undefined : new Date(time), session: nameIn(call.session) }
+  const head = jsonObject(request ? { endpoint: JSON.stringify(endpoint), request } : { model: JSON.stringify(model) })
+  const bytes = Buffer.from(`${head.slice(0, -1)},${JSON.stringify(rest).slice(1)}`)
+  // A reply that is logged as it streams has more output on each line.
+  return { bytes, time, id: call.id, rank: 2 * (counts.output ?? 0) + (request ? 1 : 0) }
+}
+
+/** Findings from part of a prompt would be invented. A prompt that cannot be read must not cost the call its bill. */
+function wholeRequest(request: JsonObject, call: ImportedCall, counts: Readonly<ReportedCounts>): string | undefined {
+  try {
+    const prompt = knownPrompt(RequestBody.from(request))
+    if (!prompt) return undefined
+    readRequest(prompt.endpoint ?? call.endpoint ?? inferEndpoint(request), prompt.body)
+  } catch (error) {
+    if (error instanceof CachemeterError && counts.input !== null) return undefined
+    throw error
+  }
+  const json = JSON.stringify(request)
+  if (!call.rebuilt) return json
+  const usedMarkers = (counts.cacheRead || counts.cacheWrite) && /claude/i.test(String(request.model))
+  // No text has more tokens than bytes.
+  const partial =
+    (counts.input ?? 0) > json.length + SPARE_TOKENS || LEFT_OUT.test(json) || (usedMarkers && !HAS_MARKER.test(json))
+  return partial ? undefined : json
+}

@@ -1,0 +1,202 @@
+import { createHash } from 'node:crypto'
+import { CachemeterError } from '../../errors.ts'
+import { formatCount } from '../../html/format.ts'
+import { LogFile } from './file.ts'
+import { type Extent, Lines } from './lines.ts'
+import { filesOf } from './paths.ts'
+import { itemsOf, type LoggedRequest, type LoggedUsage, type LogOptions, type LogProblem } from './read.ts'
+import { type Scanned, Scanner } from './scan.ts'
+
+/** One line, or the problem in its place. */
+interface Slot extends Extent {
+  readonly line: number
+  /** Its own time, or else one just after that of the line before. */
+  at: number
+  readonly timed: boolean
+  /** Negative for a line in our own format, which has no id. */
+  readonly rank: number
+  readonly problem: string | undefined
+}
+
+export interface SortedLogOptions extends LogOptions {
+  /** The time from one request to the next, for lines without one. */
+  spacingSeconds?: number | undefined
+}
+
+/** Before any real time, and small enough to add a spacing to. */
+const NO_TIME = -(2 ** 50)
+
+/**
+ * Files and folders in any format, as one log in order of time, with each call once. Only the place of each line is
+ * held in memory.
+ */
+export class Log {
+  /** The bytes of one reading. */
+  size = 0
+  readonly #options: SortedLogOptions
+  readonly #lines = new Lines()
+  #slots: Slot[] = []
+  readonly #byId = new Map<string, number>()
+  #at = NO_TIME
+  readonly #formats = new Set<string>()
+  readonly #counts = { repeatedFiles: 0, skippedFiles: 0, copies: 0, twins: 0 }
+  #firstSkipped = ''
+
+  private constructor(options: SortedLogOptions) {
+    this.#options = options
+  }
+
+  /** `-` is standard input. */
+  static async open(paths: readonly string[], options: SortedLogOptions = {}): Promise<Log> {
+    const log = new Log(options)
+    try {
+      await log.#index(paths)
+      return log
+    } catch (error) {
+      await log.close()
+      throw error
+    }
+  }
+
+  /** Gives the same items in the same order each time. */
+  *read(onBytes?: (count: number) => void): Generator<LoggedRequest | LoggedUsage | LogProblem> {
+    for (const slot of this.#slots) {
+      const { file, line, problem, timed, at } = slot
+      onBytes?.(slot.length)
+      if (problem !== undefined) yield { file, line, problem }
+      else {
+        for (const item of itemsOf(this.#lines.read(slot), slot, this.#options)) {
+          // The copy that was kept may be later than the call's first line.
+          yield timed && slot.rank >= 0 && 'time' in item && item.time !== undefined ? { ...item, time: at } : item
+        }
+      }
+    }
+  }
+
+  /** What was done to the files, in whole sentences. */
+  assumptions(): string[] {
+    const { repeatedFiles, skippedFiles, copies, twins } = this.#counts
+    const some = (count: number, noun: string): string => `${formatCount(count)} ${noun}${count === 1 ? '' : 's'}`
+    return [
+      this.#formats.size > 0 && `Read as ${[...this.#formats].sort().join(' and ')}.`,
+      repeatedFiles > 0 && `Read once: ${some(repeatedFiles, 'file')} given again.`,
+      copies > 0 && `Left out: ${some(copies, 'line')} repeating a call that stands on another.`,
+      twins > 0 &&
+        `Counted again: ${some(twins, 'line')} the same as another of its file, time and all. Give lines an id to count them once.`,
+      skippedFiles > 0 && `Left out: ${some(skippedFiles, 'file')} in no known format, such as ${this.#firstSkipped}.`,
+    ].filter((sentence) => sentence !== false)
+  }
+
+  close(): Promise<void> {
+    return this.#lines.close()
+  }
+
+  async #index(paths: readonly string[]): Promise<void> {
+    const { files, repeated } = await filesOf(paths)
+    this.#counts.repeatedFiles = repeated
+    let refusal: CachemeterError | undefined
+    for (const { path, found } of files) {
+      const file = await LogFile.open(path)
+      const scanner = new Scanner(file, { ...this.#options, onBytes: undefined })
+      for await (const scanned of scanner.scan()) {
+        for (const one of scanned) this.#add(one, file.name)
+        await this.#lines.drain(file.name)
+      }
+      for (const { title } of scanner.readers.keys()) this.#formats.add(title)
+      if (scanner.unknown === undefined) continue
+      const unknown = new CachemeterError('invalid_request', `${file.name}: ${scanner.unknown}`)
+      if (!found) throw unknown
+      refusal ??= unknown
+      // In a folder, a file with a log's name is a log that is damaged or too large, and the bill lacks it.
+      if (/\.(?:har|jsonl|ndjson)(?:\.gz)?$/i.test(path)) this.#add({ line: 0, problem: scanner.unknown }, file.name)
+      else if (this.#counts.skippedFiles++ === 0) this.#firstSkipped = file.name
+    }
+    if (refusal && this.#slots.every(({ problem }) => problem !== undefined)) throw refusal
+    this.#byId.clear()
+    this.#sort()
+    this.size = this.#slots.reduce((size, { length }) => size + length, 0)
+  }
+
+  #add(scanned: Scanned, file: string): void {
+    const { line } = scanned
+    if ('problem' in scanned) {
+      const { problem } = scanned
+      this.#slots.push({
+        file,
+        spooled: true,
+        offset: 0,
+        length: 0,
+        line,
+        at: this.#at,
+        timed: false,
+        rank: -1,
+        problem,
+      })
+      return
+    }
+    const { bytes, time, id, rank = -1 } = scanned
+    this.#at = time ?? this.#at + (this.#options.spacingSeconds ?? 1) * 1000
+    const index = (id === undefined ? undefined : this.#byId.get(id)) ?? this.#slots.length
+    const copy = this.#slots[index]
+    if (copy) {
+      this.#counts.copies++
+      copy.at = Math.min(copy.at, this.#at)
+      if ((rank - copy.rank || this.#lines.read(copy).compare(bytes)) <= 0) return
+    } else if (id !== undefined) this.#byId.set(id, index)
+    const spooled = scanned.offset === undefined
+    const offset = scanned.offset ?? this.#lines.spool(bytes)
+    const [at, timed] = [copy?.at ?? this.#at, time !== undefined]
+    this.#slots[index] = { file, spooled, offset, length: bytes.length, line, at, timed, rank, problem: undefined }
+  }
+
+  /** The sort is stable, so lines without a time keep their order. */
+  #sort(): void {
+    const slots = this.#slots.sort(
+      (a, b) => a.at - b.at || Number(b.timed) - Number(a.timed) || (a.timed ? a.length - b.length : 0),
+    )
+    this.#slots = []
+    for (let start = 0, end = 1; start < slots.length; start = end++) {
+      const first = slots[start] as Slot
+      while (first.timed && slots[end]?.timed && slots[end]?.at === first.at && slots[end]?.length === first.length)
+        end++
+      if (end === start + 1) this.#slots.push(first)
+      else this.#addTied(slots.slice(start, end))
+    }
+  }
+
+  /**
+   * Lines of one time and length go by their content, so that their order in the files cannot matter. A line that two files
+   * hold is one call. One that a file holds twice, with no id, may be two calls that were sent together.
+   */
+  #addTied(tied: Slot[]): void {
+    const groups = new Map<string, Slot[]>()
+    for (const slot of tied) {
+      const digest = createHash('sha256').update(this.#lines.read(slot)).digest('base64')
+      groups.get(digest)?.push(slot) ?? groups.set(digest, [slot])
+    }
+    for (const digest of [...groups.keys()].sort()) {
+      const equal = groups.get(digest) as Slot[]
+      const kept = equal.length === 1 || (equal[0] as Slot).rank >= 0 ? equal : this.#distinct(equal)
+      this.#counts.copies += equal.length - kept.length
+      for (const slot of kept) this.#slots.push(slot)
+    }
+  }
+
+  #distinct(equal: Slot[]): Slot[] {
+    if (hasId(this.#lines.read(equal[0] as Slot))) return equal.slice(0, 1)
+    const byFile = new Map<string, Slot[]>()
+    for (const slot of equal) byFile.get(slot.file)?.push(slot) ?? byFile.set(slot.file, [slot])
+    const most = [...byFile.values()].reduce((a, b) => (b.length > a.length ? b : a))
+    this.#counts.twins += most.length - 1
+    return most
+  }
+}
+
+function hasId(line: Buffer): boolean {
+  try {
+    const { id, custom_id, response } = JSON.parse(line.toString())
+    return (id ?? custom_id ?? response?.id) != null
+  } catch {
+    return false
+  }
+}
