@@ -93,7 +93,7 @@ const QUIRKS: Record<string, [unknown[], object]> = {
   'indexes from 1': [[calls({ ...add, index: 1 }), calls({ ...mul, index: 2 }), ...ending()], BOTH],
   'one id for two calls': [
     [calls(add), calls({ ...mul, id: 'a' }), ...ending()],
-    { ...BOTH, calls: [ADD, { ...MUL, id: 'a' }] },
+    { ...BOTH, calls: [ADD, { ...MUL, id: 'a, made unique' }] },
   ],
   'interleaved calls and text': [
     [
@@ -123,6 +123,7 @@ for (const [name, [events, differences]] of Object.entries(QUIRKS)) {
         [false, [64]],
       ] as const) {
         const answer = await answerOf(meter, endpoint, stream, () => streamed(sse(...events), sizes))
+        for (const call of answer.calls) call.id = call.id.replace(/__r\w{12}$/, ', made unique')
         t.deepEqual(answer, expected, `${endpoint}, stream: ${stream}`)
       }
     }

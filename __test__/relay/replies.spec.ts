@@ -34,14 +34,14 @@ test('a plain reply serves plain and streamed requests', async (t) => {
   const message = {
     content: 'Hi',
     reasoning: 'Hm',
-    tool_calls: [called(0, 'a', 'f', '{"x":1}'), called(0, 'a', 'f', '')],
+    tool_calls: [called(0, 'a', 'f', '{"x":1}'), called(0, 'b', 'f', '')],
   }
   for (const endpoint of ENDPOINTS) {
     for (const stream of [false, true]) {
       t.like(await answerOf(meter, endpoint, stream, () => whole(message)), {
         text: 'Hi',
         reasoning: 'Hm',
-        calls: [{ input: { x: 1 } }, { id: 'a', name: 'f' }],
+        calls: [{ input: { x: 1 } }, { id: 'b', name: 'f' }],
         finish: 'tool_calls',
       })
     }

@@ -59,7 +59,8 @@ test('one conversation reaches the engine as the same bytes from every endpoint'
       tool_calls: [toolCall('a', '{"n":1,"type":"x"}'), toolCall('b', '{}')],
     },
     { role: 'tool', tool_call_id: 'a', content: 'A kite.' },
-    AGENT.messages[4],
+    { role: 'tool', tool_call_id: 'b', content: 'See:\n[Attached to the next user message.]' },
+    { role: 'user', content: [IMAGE] },
     { role: 'user', content: 'Be brief.' },
   ])
 })
@@ -236,7 +237,8 @@ test('hosted tools that agents offer unasked are left out', async (t) => {
     (await sent('responses', { tools })).tools.map((tool) => tool.function.name),
     ['find'],
   )
-  t.false('tools' in (await sent('messages', { tools: [{ type: 'web_search_20250305', name: 'web_search' }] })))
+  const unused = { tools: [{ type: 'web_search_20250305', name: 'web_search' }], tool_choice: { type: 'none' } }
+  t.false('tools' in (await sent('messages', unused)))
 })
 
 test('a client’s own tool search reaches the engine as text', async (t) => {
@@ -256,6 +258,12 @@ const REFUSALS = [
   ['responses', { input: [] }, 'input', /must hold a message/],
   ['responses', { background: true }, 'background', /background/],
   ['responses', { tools: [{ type: 'file_search' }] }, 'tools[0]', /file_search/],
+  ['responses', { tools: [{ type: 'teleport' }, { type: 'shell' }] }, 'tools[0]', /teleport/],
+  ['responses', { tools: [{ type: 'shell', environment: { type: 'container_auto' } }] }, 'tools[0]', /shell/],
+  ['responses', { input: [{ type: 'additional_tools', tools: [{ type: 'mcp' }] }] }, 'input[0].tools[0]', /mcp/],
+  ['responses', { input: [{ type: 'teleport_call' }] }, 'input[0]', /teleport_call/],
+  ['responses', { tools: [{ type: 'web_search' }] }, 'tools[0]', /only tools are hosted/],
+  ['messages', { tools: [{ type: 'web_search_20250305', name: 'web_search' }] }, 'tools[0]', /only tools are hosted/],
   ['responses', { tool_choice: { type: 'web_search' } }, 'tool_choice', /web_search/],
   ['responses', { max_output_tokens: 1.5 }, 'max_output_tokens', /whole number/],
   ['messages', { thread: { type: 'create' } }, 'thread', /in full/],

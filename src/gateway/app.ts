@@ -8,6 +8,7 @@ import { inferEndpoint } from '../protocols/infer-endpoint.ts'
 import { toResponse } from '../upstream/relay/index.ts'
 import { CALL_PATHS, type CallServices, type Calls } from './calls.ts'
 import { FetchClient, headersOf } from './client.ts'
+import { compact } from './compaction.ts'
 import { type Count, Counting } from './counting.ts'
 import { dashboardRoutes } from './dashboard/index.ts'
 import { logFailure } from './log.ts'
@@ -28,6 +29,7 @@ export function createApp(services: CallServices, calls: Calls, health: () => He
   for (const [path, endpoint] of CALL_PATHS) {
     app.post(path, async (c) => toResponse(await calls.handle(endpoint, new FetchClient(c.req.raw))))
   }
+  app.post('/v1/responses/compact', async (c) => toResponse(await compact(calls, c.req.raw)))
   app.route('/', countingRoutes(services))
   app.route('/', modelRoutes(services))
   app.route('/', usageRoutes({ ledger, authenticate }))

@@ -1,20 +1,20 @@
-import { ANY_MODEL } from '../meter/models.ts'
+import { findModelKey, isPattern } from '../meter/model-patterns.ts'
 import type { UpstreamOptions } from './settings.ts'
 
 /**
  * The name under which each model's prefixes are kept. Names for one model of one engine get the same. No URL goes into
- * it, so that adding a replica keeps the cache. `'*'` has none where each name that it matches is a model of its own.
+ * it, so that adding a replica keeps the cache. A pattern has none where each name that it matches is a model of its own.
  */
 export function cacheNames(upstreams: ReadonlyMap<string, UpstreamOptions>): Map<string, string> {
   const engineOf = ({ urls }: UpstreamOptions): string => JSON.stringify([...new Set(urls)].sort())
-  const any = upstreams.get(ANY_MODEL)
   const byServed = new Map<string, string>()
   const names = new Map<string, string>()
   for (const [name, upstream] of upstreams) {
     const model = upstream.model ?? name
-    if (model === ANY_MODEL) continue
+    if (upstream.model === undefined && isPattern(name)) continue
     const served = `${engineOf(upstream)} ${model}`
-    // A caller who asks for the engine's own name reaches the same model through `'*'`.
+    // A caller who asks for the engine's own name reaches the same model through a pattern.
+    const any = upstreams.get(findModelKey(upstreams.keys(), model) ?? '')
     const matchedToo = any && any.model === undefined && engineOf(any) === engineOf(upstream) && !upstreams.has(model)
     names.set(name, byServed.get(served) ?? (matchedToo ? model : name))
     byServed.set(served, names.get(name) as string)

@@ -1,5 +1,6 @@
 import * as v from 'valibot'
-import type { Call } from '../meter/call.ts'
+import type { MeteredCall as Call } from '../meter/call.ts'
+import { findModelKey, isPattern } from '../meter/model-patterns.ts'
 import { ANY_MODEL, type Model } from '../meter/models.ts'
 import type { ModelOptions } from '../meter/options.ts'
 import { checkSettings, invalidConfig } from '../meter/schema.ts'
@@ -25,7 +26,7 @@ export class Catalog {
   readonly #byModel = new Map<string, Upstream>()
   /** By the JSON of their source. */
   readonly #tokenizers = new Map<string, Promise<LoadedTokenizer>>()
-  #listed: { at: number; ids: Promise<string[]> } | undefined
+  readonly #listed = new Map<Upstream, { at: number; ids: Promise<string[]> }>()
   /** The models as the meter takes them, and what is known of each one's engine. */
   models: Record<string, ModelOptions> = {}
   readonly serving: Map<string, ServingEngine> = new Map()
@@ -62,15 +63,22 @@ export class Catalog {
     return [...this.#upstreams.values()]
   }
 
-  /** The configured names, and under `'*'` those that its engine lists. */
+  /** The configured names, and for each pattern those that its engine lists and that it serves. */
   async names(): Promise<string[]> {
-    const engine = this.#byModel.get(ANY_MODEL)
-    if (engine && !(this.#listed && Date.now() - this.#listed.at < LIST_FRESH_MS)) {
-      const earlier = this.#listed?.ids
-      this.#listed = { at: Date.now(), ids: engine.listModels().catch(() => earlier ?? []) }
-    }
-    const names = new Set([...this.#byModel.keys(), ...((await this.#listed?.ids) ?? [])])
-    return [...names].filter((name) => name !== ANY_MODEL)
+    const keys = [...this.#byModel.keys()]
+    const matched = keys.filter(isPattern).map(async (pattern) => {
+      const ids = await this.#listedBy(this.#byModel.get(pattern) as Upstream)
+      return ids.filter((id) => findModelKey(keys, id) === pattern)
+    })
+    return [...new Set([...keys, ...(await Promise.all(matched)).flat()])].filter((name) => !isPattern(name))
+  }
+
+  #listedBy(engine: Upstream): Promise<string[]> {
+    const earlier = this.#listed.get(engine)
+    if (earlier && Date.now() - earlier.at < LIST_FRESH_MS) return earlier.ids
+    const ids = engine.listModels().catch(() => earlier?.ids ?? [])
+    this.#listed.set(engine, { at: Date.now(), ids })
+    return ids
   }
 
   async #load({ models, upstream: shared }: ServedModels, earlier: Catalog): Promise<void> {
@@ -114,13 +122,15 @@ export class Catalog {
         (await learnEngine({
           descriptions: engine.descriptions,
           counter: engine.counter,
-          model: engine.options.model ?? (name === ANY_MODEL ? undefined : name),
+          model: engine.options.model ?? (isPattern(name) ? undefined : name),
           settings: { tokenizer, chatTemplate },
           loadTokenizer: (source) => this.#tokenizer(source, earlier),
           log: this.#services.log,
         }))
       const coldSince = (asked: string): number => engine.coldSince(engine.options.model ?? asked)
-      this.serving.set(name, { ...learned, cacheName: names.get(name), coldSince })
+      // vLLM does not say what a model reads, until it refuses an image.
+      const modalities = learned.modalities ?? (engine.isBlind(engine.options.model ?? name) ? ['audio'] : undefined)
+      this.serving.set(name, { ...learned, modalities, cacheName: names.get(name), coldSince })
     })
     await Promise.all(learning)
   }

@@ -2,7 +2,7 @@
 import { randomInt, randomUUID } from 'node:crypto'
 import { messageOf } from '../errors.ts'
 import { CacheMeter } from '../meter/meter.ts'
-import { ANY_MODEL } from '../meter/models.ts'
+import { findModelKey, isPattern } from '../meter/model-patterns.ts'
 import type { EngineClient } from '../upstream/client.ts'
 import type { EngineProfile } from '../upstream/profile.ts'
 import { statusError } from '../upstream/reply/error.ts'
@@ -39,8 +39,9 @@ export async function examine(settings: ServedModels, log: GatewayLog): Promise<
     const seen = new Set<string>()
     for (const configuredAs of Object.keys(engines.catalog.models).slice(0, settings.models ? undefined : 1)) {
       const upstream = engines.catalog.upstreamOf({ configuredAs }) as Upstream
-      const listed = configuredAs === ANY_MODEL ? await upstream.listModels().catch(() => []) : [configuredAs]
-      const name = listed.find((id) => meter.model(id).configuredAs === configuredAs) ?? ANY_MODEL
+      const listed = isPattern(configuredAs) ? await upstream.listModels().catch(() => []) : [configuredAs]
+      const name =
+        listed.find((id) => findModelKey(Object.keys(engines.catalog.models), id) === configuredAs) ?? configuredAs
       const { cacheName } = meter.model(name)
       if (seen.has(cacheName)) continue
       seen.add(cacheName)

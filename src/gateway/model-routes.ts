@@ -27,7 +27,9 @@ export function modelRoutes({ meter, engines, auth }: ModelRouteOptions): Hono {
     })
 }
 
-function describe({ name, policy, tariff: { rates } }: Model, created: Date): { id: string; [field: string]: unknown } {
+function describe(model: Model, created: Date): { id: string; [field: string]: unknown } {
+  const { name, policy, engine } = model
+  const { rates } = model.tariff
   return {
     id: name,
     object: 'model',
@@ -36,12 +38,41 @@ function describe({ name, policy, tariff: { rates } }: Model, created: Date): { 
     type: 'model',
     display_name: name,
     created_at: created.toISOString(),
-    capabilities: { prompt_caching: policy.stores !== 'nothing', cache_markers: policy.stores === 'markers' },
+    lifecycle: 'active',
+    line: null,
+    deprecated_at: null,
+    retires_at: null,
+    context_length: engine.contextTokens ?? null,
+    max_input_tokens: engine.contextTokens ?? null,
+    max_tokens: null,
+    capabilities: capabilitiesOf(model),
     pricing: rates && {
       input_per_million_usd: rates.input,
       output_per_million_usd: rates.output,
       cached_input_per_million_usd: rates.cachedInput ?? undefined,
       cache_write_per_million_usd: policy.stores === 'markers' ? rates.cacheWrite : undefined,
     },
+  }
+}
+
+/** Every member of Anthropic's type, and two of our own. What is unknown is passed on, and so counts as supported. */
+function capabilitiesOf({ policy, engine }: Model): object {
+  const no = { supported: false }
+  const yes = { supported: true }
+  const thinks = { supported: engine.thinks !== false }
+  return {
+    prompt_caching: policy.stores !== 'nothing',
+    cache_markers: policy.stores === 'markers',
+    async_tools: no,
+    batch: no,
+    citations: no,
+    code_execution: no,
+    context_management: { ...no, clear_thinking_20251015: no, clear_tool_uses_20250919: no, compact_20260112: no },
+    effort: { ...thinks, low: thinks, medium: thinks, high: thinks, xhigh: no, max: no },
+    image_input: { supported: engine.modalities?.includes('image') ?? true },
+    pdf_input: no,
+    server_tools: { ...no, code_execution: no, web_search: no },
+    structured_outputs: yes,
+    thinking: { ...thinks, types: { adaptive: thinks, enabled: thinks, disabled: yes, between_tools: no } },
   }
 }

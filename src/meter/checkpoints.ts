@@ -45,7 +45,11 @@ export function withCheckpoints(
     if (count === last.messages || itemOf(parts[at - 1]) === itemOf(parts[at])) return
     last = { items, parts: from.parts + at, messages: count, promptParts, needs, previous: last }
   }
-  messages.forEach(({ role, first, last: final }, index) => {
+  messages.forEach(({ role, first, last: final, unsettled }, index) => {
+    if (unsettled) {
+      promptParts += sizes[index] as number
+      return
+    }
     at = parts.indexOf(first, at)
     add(itemOf(first) as number, (itemOf(first) as number) + 1, index)
     at = parts.indexOf(final, at) + 1

@@ -11,6 +11,7 @@ import { LIST_KEYS, readRequest } from '../protocols/read.ts'
 import { render } from '../upstream/template/render.ts'
 import { type Checkpoint, START } from './checkpoints.ts'
 import type { Services } from './context.ts'
+import { forModel } from './for-model.ts'
 import type { Measured } from './measured.ts'
 import type { Model, Models } from './models.ts'
 import { Turn } from './turn.ts'
@@ -43,7 +44,10 @@ export function measure(services: Services, models: Models, request: MeasureRequ
   const { planner, conversations } = services
   const fromBytes = found !== undefined && !found.incoming.parsed
   // A provider's rules may drop earlier reasoning, which takes the text of what follows it.
-  if (fromBytes && model.policy.servedBy === 'engine') turn.elide()
+  const elides = fromBytes && model.policy.servedBy === 'engine'
+  const first = turn.keptParts
+  const unelided = elides ? { first, parts: prompt.parts.slice(first), body: request.body } : undefined
+  if (elides) turn.elide()
   if (fromBytes) conversation.body.value[LIST_KEYS[conversation.endpoint]] = undefined
   const { tenant, at } = request
   const rendering =
@@ -65,7 +69,9 @@ export function measure(services: Services, models: Models, request: MeasureRequ
       turn.watchGrowth(conversations.keep(found, transcript, turn))
     }
     const sent = fromBytes && model.tariffFor ? (transcript as ByteTranscript) : undefined
-    return measuredOf(conversation, turn, prompt, refused ? rendered : rendered?.rendering, sent)
+    const measured = measuredOf(conversation, turn, prompt, refused ? rendered : rendered?.rendering, sent)
+    measured.unelided = unelided
+    return measured
   }
   if (!(rendering instanceof Promise)) return andThen(started.plan, (plan) => finish(plan, rendering))
   return Promise.all([started.plan, rendering]).then(([plan, rendered]) => finish(plan, rendered))
@@ -82,13 +88,29 @@ function measuredOf(
   const { endpoint, body } = conversation
   const request = (): JsonObject => (sent ? { ...body.value, ...sent.parse(LIST_KEYS[endpoint]) } : body.value)
   const enginePrompt = turn.enginePrompt.bind(turn)
-  return { conversation, model: turn.model, prompt, plan: turn.plan as Plan, rendering, enginePrompt, request }
+  return {
+    conversation,
+    model: turn.model,
+    prompt,
+    plan: turn.plan as Plan,
+    rendering,
+    enginePrompt,
+    request,
+    unelided: undefined,
+  }
 }
 
-function readWhole({ planner }: Services, models: Models, { endpoint, body, tenant }: MeasureRequest): Started {
-  const conversation = readRequest(endpoint, body)
-  const turn = new Turn(conversation, models.get(conversation.model))
-  return { conversation, turn, plan: planner.plan(turn.prompt, turn.model, tenant) }
+function sealFor(services: Services, { endpoint, tenant }: MeasureRequest): Conversation['seal'] {
+  return endpoint === 'responses' ? services.secretsOf(tenant).seal : undefined
+}
+
+function readWhole(services: Services, models: Models, request: MeasureRequest): Started {
+  const { endpoint, body, tenant } = request
+  const read = readRequest(endpoint, body, undefined, sealFor(services, request))
+  const model = models.get(read.model)
+  const conversation = forModel(read, model)
+  const turn = new Turn(conversation, model)
+  return { conversation, turn, plan: services.planner.plan(turn.prompt, turn.model, tenant) }
 }
 
 /** Undefined on any doubt. A faulty request is read whole, so that its error does not depend on what was kept. */
@@ -110,15 +132,19 @@ function followUp(services: Services, models: Models, request: MeasureRequest): 
 function readFrom(
   from: Checkpoint,
   found: Found<Turn>,
-  { planner }: Services,
+  services: Services,
   models: Models,
-  { endpoint, tenant }: MeasureRequest,
+  request: MeasureRequest,
 ): Started | undefined {
+  const { planner } = services
+  const { endpoint, tenant } = request
   const { made: earlier, transcript: sent } = found.earlier?.value ?? {}
   const abridged = found.incoming.abridge(sent, from.items)
-  if (!abridged) return undefined
-  const conversation = readRequest(endpoint, abridged.body, earlier?.alreadyRead(from, abridged.sameTools))
-  const model: Model = models.get(conversation.model)
+  if (!abridged || (!abridged.sameTools && from !== START && earlier?.refersToTools)) return undefined
+  const known = earlier?.alreadyRead(from, abridged.sameTools)
+  const read = readRequest(endpoint, abridged.body, known, sealFor(services, request))
+  const model: Model = models.get(read.model)
+  const conversation = forModel(read, model)
   const sameModel = earlier?.model === model
   if (!sameModel && from.parts > 0) return undefined
 

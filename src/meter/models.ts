@@ -5,26 +5,27 @@ import { DEFAULT_MEDIA_TOKENS } from '../cache/fields.ts'
 import type { PlannedModel } from '../cache/planner.ts'
 import { type Policy, policySignature } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
-import type { LaterSystem } from '../prompt/messages.ts'
+import type { EngineRules } from '../prompt/engine-rules.ts'
 import { formatPath, invalid } from '../prompt/path.ts'
 import { type LoadedTokenizer, loadTokenizer, readTemplate } from '../tokenizer/index.ts'
-import { type ServingEngine, UNKNOWN_ENGINE } from '../upstream/profile.ts'
+import { forcesByName, type ServingEngine, UNKNOWN_ENGINE } from '../upstream/profile.ts'
 import { type TagCost, type TagPlaces, UNKNOWN_PLACES } from '../upstream/request/tenant-tag.ts'
 import { ModelTemplate } from '../upstream/template/model-template.ts'
 import { findTagPlaces, measureTag } from '../upstream/template/tag-probe.ts'
+import { findModelKey, isPattern } from './model-patterns.ts'
 import type { ModelOptions, ModelSettings, ModelTerms } from './options.ts'
 import { checkSettings, termsSchema } from './schema.ts'
 import { resolveTerms, type Terms } from './terms.ts'
 
 export const ANY_MODEL = '*'
 const MAX_NAME = 512
-/** Callers choose the names that `'*'` matches, so only so many stay resolved. */
+/** Callers choose the names that a pattern matches, so only so many stay resolved. */
 const MAX_MATCHED_NAMES = 256
 
 /** A model, ready to meter with. */
-export interface Model extends PlannedModel, Terms {
+export interface Model extends PlannedModel, Terms, EngineRules {
   readonly name: string
-  /** Its key in `models`: its name, or `'*'`. */
+  /** Its key in `models`: its name, or a pattern. */
   readonly configuredAs: string
   /** The name under which its prefixes are kept. Names for one model of one engine share it. */
   readonly cacheName: string
@@ -33,12 +34,11 @@ export interface Model extends PlannedModel, Terms {
   readonly template: ModelTemplate | undefined
   readonly tagPlaces: TagPlaces
   readonly tagCost: TagCost | undefined
-  readonly laterSystem: LaterSystem
   readonly capacityTokens: number | undefined
 }
 
 export interface ModelInfo {
-  /** Its name, or `'*'`. */
+  /** Its name, or a pattern such as `'*'`. */
   id: string
   policy: Policy
   rates: Rates | null
@@ -56,7 +56,8 @@ export class Models {
   readonly #named = new Map<string, Model>()
   readonly #matched = new LRUCache<string, Model>({ max: MAX_MATCHED_NAMES })
   readonly #tokenizers: Tokenizers = new Map()
-  #anyTerms: ModelTerms = {}
+  /** Each pattern's own terms. */
+  #patterns = new Map<string, ModelTerms>()
   #termsFor: ModelSettings['termsFor']
 
   /** Tokenizers that `earlier` holds are not loaded again. */
@@ -69,7 +70,7 @@ export class Models {
     const settings = structuredClone(models)
     const known: Tokenizers = earlier ? earlier.#tokenizers : new Map()
     loaded.#termsFor = termsFor
-    loaded.#anyTerms = settings[ANY_MODEL] ?? {}
+    loaded.#patterns = new Map(Object.entries(settings).filter(([name]) => isPattern(name)))
     const all = await Promise.all(
       Object.entries(settings).map(([name, model]) => loaded.#load(name, model, known, engines?.get(name))),
     )
@@ -77,7 +78,9 @@ export class Models {
     return loaded
   }
 
-  async #load(name: string, options: ModelOptions, earlier: Tokenizers, engine = UNKNOWN_ENGINE): Promise<Model> {
+  async #load(name: string, options: ModelOptions, earlier: Tokenizers, learned = UNKNOWN_ENGINE): Promise<Model> {
+    const { contextTokens = learned.contextTokens, modalities = learned.modalities } = options
+    const engine = { ...learned, contextTokens, modalities }
     const terms = resolveTerms(name, options, {}, ['models', name])
     const tokenizer = engine.tokenizer ?? (await this.#tokenizer(options, earlier).catch(blame(name, 'tokenizer')))
     const { image, audio, file } = DEFAULT_MEDIA_TOKENS
@@ -101,6 +104,9 @@ export class Models {
       tokenizer,
       template,
       laterSystem: options.laterSystem ?? (await template?.findLaterSystem()) ?? 'user',
+      modalities,
+      loadedTools: options.loadedTools ?? (engine.callsUnlistedTools ? 'history' : 'tools'),
+      forcesByName: forcesByName(engine),
       capacityTokens: options.capacityTokens,
       mediaTokens,
     }
@@ -119,14 +125,19 @@ export class Models {
 
   /** For a name that may no longer be configured. */
   cacheNameOf(name: string): string {
-    return this.#named.get(name)?.cacheName ?? this.#named.get(ANY_MODEL)?.engine.cacheName ?? name
+    return this.#named.get(name)?.cacheName ?? this.#patternFor(name)?.engine.cacheName ?? name
+  }
+
+  #patternFor(name: string): Model | undefined {
+    const key = findModelKey(this.#patterns.keys(), name)
+    return key === undefined ? undefined : this.#named.get(key)
   }
 
   #match(name: string): Model {
     if (name === '' || name.length > MAX_NAME || !name.isWellFormed()) {
       throw invalid(['model'], `must be a name of 1 to ${MAX_NAME} characters`)
     }
-    const any = this.#named.get(ANY_MODEL)
+    const any = this.#patternFor(name)
     if (!any) {
       throw new CachemeterError('model_not_found', `model ${JSON.stringify(name)} is not configured`, {
         param: 'model',
@@ -135,7 +146,7 @@ export class Models {
     const offered = this.#termsFor?.(name) ?? {}
     const path = ['models', name]
     checkSettings(termsSchema, offered, path)
-    const terms = resolveTerms(name, this.#anyTerms, offered, path)
+    const terms = resolveTerms(name, this.#patterns.get(any.name) ?? {}, offered, path)
     const cacheName = any.engine.cacheName ?? name
     const model = { ...any, ...terms, name, cacheName, keySpace: keySpaceOf(cacheName, terms) }
     this.#matched.set(name, model)

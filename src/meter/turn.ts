@@ -5,6 +5,7 @@ import type { Plan } from '../cache/plan.ts'
 import type { Conversation, Part, Setting, SettingName } from '../prompt/conversation.ts'
 import { bytesOfParts, elide } from '../prompt/elide.ts'
 import { engineParts } from '../prompt/engine-parts.ts'
+import { engineTools, sameTools } from '../prompt/engine-tools.ts'
 import { type EngineMessage, engineMessages } from '../prompt/messages.ts'
 import { assemblePrompt, type Prompt, providerParts, systemParts } from '../prompt/prompt.ts'
 import type { AlreadyRead } from '../protocols/reader.ts'
@@ -47,6 +48,8 @@ export class Turn implements Made {
   /** The parts before it have been elided. */
   elidedBefore: Checkpoint
   #onGrowth: (() => void) | undefined
+  /** The engine's. Where they are the earlier turn's, so is this list, and with it their JSON. */
+  readonly #engineTools: Conversation['tools']
   readonly #settings: Conversation['settings']
   readonly #from: Checkpoint
   readonly #messageCount: number
@@ -67,14 +70,16 @@ export class Turn implements Made {
     this.#from = from.parts > 0 ? from : afterOpening(this.openingItems)
 
     const tail = from.parts === 0 ? messages : messages.slice(from.parts)
-    const added = engineMessages(tail, laterSystem)
+    const added = engineMessages(tail, model)
     const forEngine = policy.servedBy === 'engine'
     const made = added.map((message) => (forEngine ? engineParts([message], policy.stores !== 'markers') : NO_PARTS))
     const sizes = made.map(({ length }) => length)
     const kept = earlier?.prompt.parts.slice(earlier.firstMessagePart, earlier.firstMessagePart + from.promptParts)
     const parts = forEngine ? ((kept ?? []) as Part[]) : providerParts(messages, policy)
     for (const ofMessage of made) for (const part of ofMessage) parts.push(part)
-    this.prompt = assemblePrompt(conversation, policy, this.shared.promptParts, parts)
+    const tools = engineTools(conversation, model)
+    this.#engineTools = earlier && sameTools(earlier.#engineTools, tools) ? earlier.#engineTools : tools
+    this.prompt = assemblePrompt(conversation, policy, this.shared.promptParts, tools, parts)
     this.firstMessagePart = this.prompt.sections.messages[1] - parts.length
     this.last = withCheckpoints(this.#from, tail, added, sizes, laterSystem)
 
@@ -105,6 +110,13 @@ export class Turn implements Made {
     return this.elidedBefore.parts > 0
   }
 
+  /** Whether an item refers to one of `tools`, so that its parts depend on those. */
+  get refersToTools(): boolean {
+    const refers = (part: Part): boolean =>
+      part.kind === 'other' && (part.type === 'tool_reference' || part.type === 'tool_addition')
+    return this.messages.some(refers) || this.shared.openingItems.some(refers)
+  }
+
   /** Where a request that repeats `equalItems` of this one is read from. */
   checkpointFor(equalItems: number): Checkpoint {
     const checkpoint = latestWithin(this.last, equalItems)
@@ -133,8 +145,8 @@ export class Turn implements Made {
     if (this.#unwritten) {
       const { earlier, added } = this.#unwritten
       const kept = earlier ? this.#from.messages : 0
-      const messages = kept === this.#from.messages ? added : engineMessages(this.messages, this.model.laterSystem)
-      const head = { system: this.shared.parts, tools: this.tools }
+      const messages = kept === this.#from.messages ? added : engineMessages(this.messages, this.model)
+      const head = { system: this.shared.parts, tools: this.#engineTools }
       this.#written = writePrompt(head, messages, earlier, kept)
       this.#unwritten = undefined
       this.#onGrowth?.()
@@ -171,7 +183,9 @@ export class Turn implements Made {
     // The prompt's parts may hold the text a second time, joined.
     bytes += ownsText ? 2 * bytesOfParts(this.messages) : 256 * this.messages.length
     if (this.tools.at(-1)?.path[0] !== 'tools') bytes += 2 * bytesOfParts(this.tools)
-    this.#otherBytes = bytes
+    // A list of its own has JSON of its own.
+    if (this.#engineTools !== this.tools) bytes += bytesOfParts(this.#engineTools) / 2
+    this.#otherBytes = Math.ceil(bytes)
   }
 
   get bytes(): number {

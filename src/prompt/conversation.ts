@@ -40,6 +40,9 @@ export interface ReasoningPart extends Placed {
   readonly payload: string
 }
 
+/** Tools of Responses that the client runs, and whose calls are items of their own types. */
+export type BuiltinTool = 'shell' | 'local_shell' | 'apply_patch' | 'tool_search'
+
 export interface ToolPart extends Placed {
   readonly kind: 'tool'
   /** The name that an engine sees: with its namespace, if it has one. */
@@ -53,6 +56,7 @@ export interface ToolPart extends Placed {
   readonly namespace?: { readonly name: string; readonly tool: string }
   /** Sent with `defer_loading`: the model is shown it only once a search has loaded it. */
   readonly deferred?: true
+  readonly builtin?: BuiltinTool
 }
 
 export interface ToolCallPart extends Placed {
@@ -88,6 +92,12 @@ export interface OtherPart extends Placed {
   readonly kind: 'other'
   readonly type: string
   readonly json: string
+  /** The text that an engine is sent in its place, which may be none. Left out: it cannot be forwarded. */
+  readonly standIn?: string
+  /** The tools that it adds or loads. */
+  readonly tools?: readonly (ToolPart | OtherPart)[]
+  /** The effort that holds from here on. */
+  readonly effort?: Setting
 }
 
 export type Part = TextPart | ReasoningPart | ToolPart | ToolCallPart | ToolResultPart | MediaPart | OtherPart
@@ -118,6 +128,12 @@ export interface Setting {
   readonly path: Path
 }
 
+/** Seals a tenant's summaries for its client to hold, and opens those that it sealed. */
+export interface SummarySeal {
+  close(summary: string): string
+  open(sealed: string): string | undefined
+}
+
 /** A request, read once and free of its wire format. */
 export interface Conversation {
   readonly endpoint: Endpoint
@@ -137,6 +153,8 @@ export interface Conversation {
   readonly marker: Marker | undefined
   /** OpenAI's `prompt_cache_options`. */
   readonly markerOptions: Marker | undefined
+  /** Set where the request was read for a tenant. */
+  readonly seal?: SummarySeal | undefined
 }
 
 export function isMedia(part: { kind: string }): part is MediaPart {

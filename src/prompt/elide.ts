@@ -11,7 +11,14 @@ const stubs: Part[] = []
 
 export function elide(part: Part): Part {
   if (part.elided || part.kind === 'other') return part
-  if (isMedia(part)) return { ...part, source: { type: part.source.type, mediaType: '', data: '' }, elided: true }
+  if (isMedia(part)) {
+    // The gateway checks where a link leads on every turn. The start of other data shows that it is no link.
+    const { type, data } = part.source
+    const kept = type === 'url' ? data : structuredClone(data.slice(0, 16))
+    return { ...part, source: { type, mediaType: '', data: kept }, elided: true }
+  }
+  // A new call's id is compared with those of the history.
+  if (part.kind === 'tool_call') return { ...part, name: '', arguments: '', elided: true }
   const { kind, role, nested, marker } = part
   const text = 'text' in part && part.text === '' ? '' : '…'
   let stub = stubs.find(
@@ -47,7 +54,7 @@ function charactersOf(part: Part): number {
     case 'tool_result':
       return part.callId.length + part.text.length
     case 'other':
-      return part.json.length
+      return part.json.length + (part.standIn?.length ?? 0) + (part.tools ? bytesOfParts(part.tools) : 0)
     default:
       return part.source.data.length
   }

@@ -1,6 +1,6 @@
 // The parts of a prompt that an engine serves. They are made from its messages, so that what is not forwarded weighs
 // nothing, and equal engine requests are equal prompts.
-import type { Conversation, Part, ReasoningPart } from './conversation.ts'
+import type { Part, ReasoningPart } from './conversation.ts'
 import { type EngineMessage, isText, textOf } from './messages.ts'
 
 /** With `joinsText`, a message's text blocks are the one string that the engine gets. Markers need them apart. */
@@ -29,19 +29,4 @@ function contentOf({ first, content }: EngineMessage, joinsText: boolean): reado
   const [opening] = blocks
   if (!joinsText || blocks.length < 2 || !opening || !isText(opening) || !content.every(isText)) return blocks
   return [{ ...opening, text: textOf(content), blocks }]
-}
-
-/**
- * Without the hosted tools, which no engine is sent. A marker on one passes to the tool before it, since a client marks
- * its last tool to cache them all.
- */
-export function engineTools(tools: Conversation['tools']): readonly Part[] {
-  if (tools.every((tool) => tool.kind === 'tool')) return tools
-  const kept: Part[] = []
-  for (const tool of tools) {
-    const before = kept.at(-1)
-    if (tool.kind === 'tool') kept.push(tool)
-    else if (tool.marker && before && !before.marker) kept[kept.length - 1] = { ...before, marker: tool.marker }
-  }
-  return kept
 }

@@ -1,15 +1,18 @@
-import type {
-  Conversation,
-  MediaPart,
-  OtherPart,
-  Part,
-  ReasoningPart,
-  Role,
-  TextPart,
-  ToolCallPart,
-  ToolResultPart,
+import {
+  type Conversation,
+  isMedia,
+  type MediaPart,
+  type OtherPart,
+  type Part,
+  type ReasoningPart,
+  type Role,
+  type TextPart,
+  type ToolCallPart,
+  type ToolResultPart,
 } from './conversation.ts'
-import { stringify } from './json.ts'
+import type { EngineRules, LaterSystem } from './engine-rules.ts'
+import { definitionsText } from './engine-tools.ts'
+import { canRead, NOTICES } from './unreadable.ts'
 
 export type Content = TextPart | ToolResultPart | MediaPart | OtherPart
 
@@ -23,22 +26,25 @@ export interface EngineMessage {
   readonly content: Content[]
   readonly reasoning: ReasoningPart[]
   readonly calls: ToolCallPart[]
+  /** Set from a tool's result with media to the user message that takes the media, which further results would push back. */
+  unsettled?: true
 }
 
-/**
- * How a system message after the first turn reaches the engine: as it is, as a user turn (where the template would
- * move, drop or refuse it), or joined to the user turn beside it (where the template wants roles to alternate).
- */
-export const LATER_SYSTEM = ['system', 'user', 'joined'] as const
-export type LaterSystem = (typeof LATER_SYSTEM)[number]
+export type { LaterSystem }
+export const LATER_SYSTEM: readonly LaterSystem[] = ['system', 'user', 'joined']
 
-/** What a client's own tool search returns. The engine is sent every tool anyway, so naming the tool is enough. */
-export const TOOL_REFERENCE = 'tool_reference'
+const ANY_ENGINE: EngineRules = { laterSystem: 'user' }
+const MOVED = '[Attached to the next user message.]'
 
-/** The opening system messages as one, if there are any. */
+/** The opening system messages as one, if there are any. The tools that they define are among the request's. */
 export function systemMessage(parts: readonly Part[]): EngineMessage | undefined {
-  const message = parts[0] && openMessage('system', parts[0])
-  for (const part of parts) addPart(message as EngineMessage, part)
+  let message: EngineMessage | undefined
+  for (const sent of parts) {
+    const part = asForwarded(sent, ANY_ENGINE)
+    if (!part) continue
+    message ??= openMessage('system', sent)
+    addPart(message, sent, part)
+  }
   return message
 }
 
@@ -46,21 +52,49 @@ export function systemMessage(parts: readonly Part[]): EngineMessage | undefined
  * The messages after the opening. They depend on the parts alone, never on their endpoint: an assistant turn is one
  * message however many items it was sent as.
  */
-export function engineMessages(parts: readonly Part[], laterSystem: LaterSystem): EngineMessage[] {
+export function engineMessages(parts: readonly Part[], rules: EngineRules): EngineMessage[] {
+  const { laterSystem } = rules
   const messages: EngineMessage[] = []
   let current: EngineMessage | undefined
-  for (const part of parts) {
-    // A payload means something only to the provider that issued it.
-    if (part.kind === 'reasoning' && part.text === '') continue
+  // Engines read media only in a user message, and nothing may come between the results of one turn's calls.
+  let attached: EngineMessage | undefined
+  for (const sent of parts) {
+    const part = asForwarded(sent, rules)
+    if (!part) continue
     const role = part.role === 'system' && laterSystem !== 'system' ? 'user' : part.role
+    if (attached && role !== 'tool') {
+      current = attached
+      messages.push(attached)
+      attached = undefined
+    }
     const joined = laterSystem === 'joined' && current?.role === role && current.last.role !== part.role
     if (!(current && (joined || continues(current, part)))) {
-      current = openMessage(role, part)
+      current = openMessage(role, sent)
       messages.push(current)
     }
-    addPart(current, part)
+    if (role === 'tool' && isMedia(part)) {
+      attached ??= { ...openMessage('user', sent), unsettled: true }
+      addPart(attached, sent, part)
+      addPart(current, sent, { kind: 'text', role, text: MOVED, path: part.path, nested: true })
+    } else addPart(current, sent, part)
+    if (attached) current.unsettled = true
   }
+  if (attached) messages.push(attached)
   return messages
+}
+
+/** A part as the engine gets it: itself, text in its place, or nothing. */
+function asForwarded(part: Part, { modalities, loadedTools }: EngineRules): Part | undefined {
+  // A payload means something only to the provider that issued it.
+  if (part.kind === 'reasoning') return part.text === '' ? undefined : part
+  if (isMedia(part)) return canRead(part, modalities) ? part : textInPlaceOf(part, NOTICES[part.kind])
+  if (part.kind !== 'other' || part.standIn === undefined) return part
+  const text = (loadedTools === 'history' && part.tools && definitionsText(part.tools)) || part.standIn
+  return text === '' ? undefined : textInPlaceOf(part, text)
+}
+
+function textInPlaceOf({ role, path, marker, nested }: Part, text: string): TextPart {
+  return { kind: 'text', role, text, path, ...(marker && { marker }), ...(nested && { nested }) }
 }
 
 function openMessage(role: Role, first: Part): EngineMessage {
@@ -75,17 +109,11 @@ function continues({ last, calls, content }: EngineMessage, part: Part): boolean
   return part.kind === 'tool_call' || calls.length > 0 || content.length === 0
 }
 
-function addPart(message: EngineMessage, part: Part): void {
-  message.last = part
+function addPart(message: EngineMessage, sent: Part, part: Part): void {
+  message.last = sent
   if (part.kind === 'tool_call') message.calls.push(part)
-  else if (part.kind === 'reasoning') {
-    if (part.text !== '') message.reasoning.push(part)
-  } else if (part.kind === 'other' && part.type === TOOL_REFERENCE) message.content.push(referenceText(part))
+  else if (part.kind === 'reasoning') message.reasoning.push(part)
   else if (part.kind !== 'tool' && !(isText(part) && part.text === '')) message.content.push(part)
-}
-
-function referenceText({ json, type: _, ...placed }: OtherPart): TextPart {
-  return { ...placed, kind: 'text', text: `Tool available: ${stringify(JSON.parse(json).tool_name ?? '')}` }
 }
 
 export function isText(part: Part): part is TextPart | ToolResultPart {
@@ -106,5 +134,5 @@ export function isPrefill({ endpoint, messages }: Conversation): boolean {
 /** The text that the reply is to continue, as the engine gets it, or nothing. */
 export function prefillOf(conversation: Conversation): string {
   if (!isPrefill(conversation)) return ''
-  return textOf(engineMessages(conversation.messages, 'user').at(-1)?.content.filter(isText) ?? [])
+  return textOf(engineMessages(conversation.messages, ANY_ENGINE).at(-1)?.content.filter(isText) ?? [])
 }

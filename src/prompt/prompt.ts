@@ -1,5 +1,6 @@
 import type { Conversation, Part, SettingName } from './conversation.ts'
-import { engineParts, engineTools } from './engine-parts.ts'
+import { engineParts } from './engine-parts.ts'
+import { definitionsText, engineTools, isDeferred, withoutTools } from './engine-tools.ts'
 import { engineMessages, type LaterSystem, systemMessage } from './messages.ts'
 import type { Path } from './path.ts'
 
@@ -44,23 +45,33 @@ const isNotEmpty = (part: Part): boolean => part.kind !== 'text' || part.text !=
 const isWebTool = (part: Part): boolean => part.kind === 'other' && /^web_(search|fetch)/.test(part.type)
 
 export function toPrompt(conversation: Conversation, rules: PromptRules, laterSystem: LaterSystem): Prompt {
+  const engine = { laterSystem }
   const messages =
     rules.servedBy === 'engine'
-      ? engineParts(engineMessages(conversation.messages, laterSystem), rules.stores !== 'markers')
+      ? engineParts(engineMessages(conversation.messages, engine), rules.stores !== 'markers')
       : providerParts(conversation.messages, rules)
-  return assemblePrompt(conversation, rules, systemParts(conversation.system, rules), messages)
+  const system = systemParts(conversation.system, rules)
+  return assemblePrompt(conversation, rules, system, engineTools(conversation, engine), messages)
 }
 
 export function systemParts(sent: readonly Part[], rules: PromptRules): readonly Part[] {
   if (rules.servedBy === 'provider') return sent.filter(isNotEmpty)
   const message = systemMessage(sent)
-  return message ? engineParts([message], rules.stores !== 'markers') : sent
+  return message ? engineParts([message], rules.stores !== 'markers') : []
 }
 
 /** The messages' parts that a provider keeps. */
 export function providerParts(sent: readonly Part[], rules: PromptRules): Part[] {
   const newestUserTurn = rules.keepsReasoning ? -1 : sent.findLastIndex((part) => part.role === 'user')
-  return sent.filter((part, index) => isNotEmpty(part) && (part.kind !== 'reasoning' || index > newestUserTurn))
+  return sent
+    .filter((part, index) => isNotEmpty(part) && (part.kind !== 'reasoning' || index > newestUserTurn))
+    .map(withDefinition)
+}
+
+/** A provider keeps a deferred tool out of the prefix, and writes its definition where a search refers to it. */
+function withDefinition(part: Part): Part {
+  if (part.kind !== 'other' || part.type !== 'tool_reference' || !part.tools) return part
+  return { ...part, json: JSON.stringify(definitionsText(part.tools)) }
 }
 
 /** Puts the sections in the policy's order, with the settings where they take effect. */
@@ -68,9 +79,10 @@ export function assemblePrompt(
   conversation: Conversation,
   rules: PromptRules,
   system: readonly Part[],
+  forwardedTools: readonly Part[],
   messages: readonly Part[],
 ): Prompt {
-  let tools = rules.servedBy === 'engine' ? engineTools(conversation.tools) : conversation.tools
+  let tools = rules.servedBy === 'engine' ? forwardedTools : withoutTools(conversation.tools, isDeferred)
   // Anthropic describes its web tools in the system prompt, so turning them on keeps the other tools cached.
   if (rules.settings.system?.includes('webSearch') && tools.some(isWebTool)) {
     system = [...tools.filter(isWebTool), ...system]

@@ -1,4 +1,5 @@
 import type { Conversation, ToolPart } from '../prompt/conversation.ts'
+import { allTools } from '../prompt/engine-tools.ts'
 import { isObject } from '../prompt/json.ts'
 import { parseJson } from './reply.ts'
 
@@ -10,10 +11,10 @@ const PIECE =
   /[^"\\]+|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u(?![dD][89abAB])....|\\u....(?=[^\\]|\\[^u]|\\u(?![dD][c-fC-F])..)|\\[^u]/sy
 
 /** Finds the tool that the engine called by this name. */
-export function toolFinder({ tools }: Conversation): (name: string) => ToolPart | undefined {
+export function toolFinder(conversation: Conversation): (name: string) => ToolPart | undefined {
   let byName: Map<string, ToolPart> | undefined
   return (name) => {
-    byName ??= new Map(tools.flatMap((tool) => (tool.kind === 'tool' ? [[tool.name, tool]] : [])))
+    byName ??= new Map(allTools(conversation).flatMap((tool) => (tool.kind === 'tool' ? [[tool.name, tool]] : [])))
     return byName.get(name)
   }
 }

@@ -1,7 +1,10 @@
 import type { Conversation, ToolPart } from '../prompt/conversation.ts'
+import { allTools } from '../prompt/engine-tools.ts'
 import { isObject, type JsonObject, jsonObject, stringify } from '../prompt/json.ts'
 import { invalid, type Path, unsupported } from '../prompt/path.ts'
+import { isBuiltinTool } from './client-tools.ts'
 import { asObject, listAt, stringAt, textAt } from './fields.ts'
+import { isCompacting } from './responses/compaction.ts'
 import { namespacedName } from './tools.ts'
 
 /** Members of the engine's request beside its prompt, each as JSON. */
@@ -54,11 +57,14 @@ export function responseFormat({ body }: Conversation, format: JsonObject | unde
 }
 
 /** `tool_choice` from any endpoint's spelling. Without tools it is left out, since vLLM refuses it then. */
-export function toolChoice(conversation: Pick<Conversation, 'body' | 'tools'>, key: string): string | undefined {
+export function toolChoice(
+  conversation: Pick<Conversation, 'body' | 'tools' | 'system' | 'messages'>,
+  key: string,
+): string | undefined {
   const sent = conversation.body.value[key]
-  if (sent == null) return undefined
+  if (sent == null || isCompacting(conversation)) return undefined
   const path = [key]
-  const names = new Set(functionTools(conversation.tools).map((tool) => tool.name))
+  const names = new Set(functionTools(allTools(conversation)).map((tool) => tool.name))
   const choice = typeof sent === 'string' ? { type: sent } : asObject(sent, path)
   if (choice.type === 'allowed_tools') return allowedTools(choice, names, path)
   const name = chosenName(choice, path)
@@ -67,7 +73,7 @@ export function toolChoice(conversation: Pick<Conversation, 'body' | 'tools'>, k
 
 function chosenName(choice: JsonObject, path: Path): string | undefined {
   const named = [choice.function, choice.custom].find(isObject) ?? choice
-  if (named.name == null) return undefined
+  if (named.name == null) return isBuiltinTool(choice.type) ? choice.type : undefined
   return namespacedName(textAt(named, 'namespace', path), stringAt(named, 'name', path))
 }
 

@@ -10,11 +10,13 @@ import type {
   Role,
   Setting,
   SettingName,
+  SummarySeal,
   ToolPart,
 } from '../prompt/conversation.ts'
 import { isObject, type JsonObject, jsonObject, stringify } from '../prompt/json.ts'
 import { MAX_PARTS, tooManyParts } from '../prompt/limits.ts'
 import { invalid, type Path } from '../prompt/path.ts'
+import { engineCallId } from './call-ids.ts'
 import { toolChoice } from './engine-fields.ts'
 import { asObject, listAt, optionalObjectAt, stringAt } from './fields.ts'
 import { THINKING_SWITCHES, templateKwargs } from './template-settings.ts'
@@ -40,17 +42,22 @@ export interface AlreadyRead {
 /** Collects the parts that an endpoint finds in a request, and applies the rules that all three share. */
 export class Reader {
   readonly body: RequestBody
+  readonly seal: SummarySeal | undefined
   readonly #readBlock: BlockReader
   readonly #history: OtherPart[] = []
   readonly #known: AlreadyRead | undefined
   readonly #tools: (ToolPart | OtherPart)[]
+  #toolsByName: Map<string, ToolPart> | undefined
+  /** How many tools the items define or load. */
+  #itemTools = 0
   /** System and messages together: `finish` parts them. */
   #parts: Part[] = []
   /** Where the parts of the list's items begin. */
   #firstListed = Infinity
   #settings: Partial<Record<SettingName, Setting>> = {}
 
-  constructor(body: RequestBody, readBlock: BlockReader, known?: AlreadyRead) {
+  constructor(body: RequestBody, readBlock: BlockReader, known?: AlreadyRead, seal?: SummarySeal) {
+    this.seal = seal
     this.#known = known
     this.#tools = known?.tools?.slice() ?? []
     this.body = body
@@ -62,6 +69,7 @@ export class Reader {
   }
 
   add(part: Part): void {
+    if (part.kind === 'other' && part.tools) this.#itemTools += part.tools.length
     this.#checkRoom(part)
     this.#parts.push(part)
   }
@@ -73,8 +81,13 @@ export class Reader {
     this.#tools.push(tool)
   }
 
+  toolNamed(name: string): ToolPart | undefined {
+    this.#toolsByName ??= new Map(this.#tools.flatMap((tool) => (tool.kind === 'tool' ? [[tool.name, tool]] : [])))
+    return this.#toolsByName.get(name)
+  }
+
   #checkRoom({ path }: Part): void {
-    if (this.#parts.length + this.#tools.length >= MAX_PARTS) throw tooManyParts(String(path[0]))
+    if (this.#parts.length + this.#tools.length + this.#itemTools >= MAX_PARTS) throw tooManyParts(String(path[0]))
   }
 
   text(role: Role, text: string, path: Path): void {
@@ -88,11 +101,12 @@ export class Reader {
   /** `sent` is JSON text, or the value itself. */
   toolCall(id: string, name: string, sent: unknown, path: Path, sentAt: Path): void {
     const text = typeof sent === 'string' ? sent : sent == null ? '' : this.body.json(sent, [...path, ...sentAt])
-    this.add({ kind: 'tool_call', role: 'assistant', id, name, arguments: text || '{}', path })
+    this.add({ kind: 'tool_call', role: 'assistant', id: engineCallId(id), name, arguments: text || '{}', path })
   }
 
   /** Reads `owner[key]` as the result's content, where a string equals one text block. */
-  toolResult(callId: string, owner: JsonObject, key: string, path: Path): void {
+  toolResult(id: string, owner: JsonObject, key: string, path: Path): void {
+    const callId = engineCallId(id)
     const content = owner[key]
     if (typeof content === 'string') {
       this.add({ kind: 'tool_result', role: 'tool', callId, text: content, path })
@@ -201,7 +215,7 @@ export class Reader {
     else if (mode !== 'auto') this.setting('toolChoice', mode === 'any' ? 'required' : mode, [key])
     if (sent == null || mode === 'auto') return
     try {
-      const json = toolChoice({ body: this.body, tools: this.#tools }, key)
+      const json = toolChoice({ body: this.body, tools: this.#tools, system: [], messages: this.#parts }, key)
       if (json !== undefined && json !== '"auto"') this.#settings.engineToolChoice = { json, path: [key] }
     } catch {
       // No engine can be given this choice, but the caller may forward the request itself.
@@ -254,6 +268,7 @@ export class Reader {
       settings: this.#settings,
       marker: markerOf(request, []),
       markerOptions: options == null ? undefined : { value: options, path: ['prompt_cache_options'] },
+      seal: this.seal,
     }
   }
 }

@@ -26,6 +26,7 @@ export function functionTool(
     strict: definition.strict === true,
     custom: false,
     path,
+    ...deferralOf(definition),
   }
 }
 
@@ -45,16 +46,26 @@ export function customTool(definition: JsonObject, path: Path, definedAt: Path =
     strict: false,
     custom: true,
     path,
+    ...deferralOf(definition),
   }
+}
+
+export function deferralOf(definition: JsonObject): Pick<ToolPart, 'deferred'> | undefined {
+  return definition.defer_loading === true ? { deferred: true } : undefined
+}
+
+/** What tells the model that it can now call these tools, where their definitions go with the others. */
+export function availableText(names: readonly string[]): string {
+  return names.map((name) => `Tool available: ${stringify(name)}`).join('\n')
 }
 
 export function customArguments(input: string): string {
   return stringify({ input })
 }
 
-/** The one name under which an engine knows a tool of a namespace. */
+/** The one name under which an engine knows a tool of a namespace. `functions` is where tools stand that have none. */
 export function namespacedName(namespace: string, name: string): string {
-  return namespace ? `${namespace}__${name}` : name
+  return namespace && namespace !== 'functions' ? `${namespace}__${name}` : name
 }
 
 function takesNothing(schema: JsonObject): boolean {

@@ -1,10 +1,16 @@
 import type { Dispatcher } from 'undici'
+import type { Conversation } from '../prompt/conversation.ts'
+import { newAttachments } from '../prompt/unreadable.ts'
+import { contextOverflow } from '../protocols/errors.ts'
 import { EngineClient } from './client.ts'
 import { EngineCounter } from './counter.ts'
-import { describeReplica, listModels, loadedModels } from './discovery/describe.ts'
+import { describeReplica, type LoadedModels, listModels, loadedModels } from './discovery/describe.ts'
 import type { Description } from './discovery/engines.ts'
 import type { GatewayLog } from './log.ts'
+import type { EngineProfile } from './profile.ts'
+import { statusError } from './reply/error.ts'
 import type { Delivery, EngineReply } from './reply-handler.ts'
+import { repair } from './request/repair.ts'
 import type { ReplicaState } from './routing/health.ts'
 import { type CallRouter, Replicas, type Sent } from './routing/replicas.ts'
 
@@ -25,20 +31,34 @@ export interface UpstreamOptions {
   timeoutSeconds?: number | undefined
 }
 
+/** What sending needs of the meter's call. */
+export interface SentCall {
+  readonly context: {
+    readonly conversation: Conversation
+    readonly ownCount: { readonly count: number }
+    readonly model: { readonly engine: EngineProfile }
+  }
+}
+
 export interface EngineServices<Call> {
   readonly routerFor: (urls: readonly string[]) => CallRouter<Call>
   readonly dispatcher: Dispatcher
   readonly log: GatewayLog
-  /** Called when a replica answers that was down, or that has not yet described itself. */
+  /** Called when a replica answers that was down, or that has not yet described itself, or when one shows more. */
   readonly onReturn: () => void
 }
 
 const DEFAULT_TIMEOUT_SECONDS = 600
+/** The output's length twice, the effort and the images. */
+const MAX_REPAIRS = 4
+const MAX_BLIND_MODELS = 256
+/** llama.cpp refuses an image with a 500. */
+const REFUSALS = new Set([400, 422, 500])
 /** How undici says that the other side, and not its own pool, ended a connection. */
 const DROPPED = new Set(['UND_ERR_SOCKET', 'ECONNRESET'])
 
 /** One upstream over all its replicas: where calls go, what each says of itself, and when one lost its cache. */
-export class Engine<Call> {
+export class Engine<Call extends SentCall> {
   readonly options: UpstreamOptions
   readonly clients: ReadonlyMap<string, EngineClient>
   readonly replicas: Replicas<Call>
@@ -47,7 +67,9 @@ export class Engine<Call> {
   readonly #descriptions = new Map<string, Description>()
   /** The replicas that are to be described again once they answer. */
   readonly #awaited = new Set<string>()
-  readonly #loaded = new Map<string, readonly string[]>()
+  readonly #loaded = new Map<string, LoadedModels>()
+  /** The models that have refused images, by the engine's names for them. */
+  readonly #blind = new Set<string>()
   readonly #unloadedAt = new Map<string, number>()
   #stoppedAt = 0
 
@@ -62,8 +84,70 @@ export class Engine<Call> {
     dispatcher.on('disconnect', this.#onDisconnect)
   }
 
-  send(call: Call, chunks: readonly Uint8Array[], delivery: Delivery): Promise<Sent<EngineReply>> {
-    return this.replicas.send(call, (url) => this.#client(url).send(chunks, delivery), delivery.client)
+  send(call: Call, chunks: readonly Buffer[], delivery: Delivery): Promise<Sent<EngineReply>> {
+    const { ownCount, model } = call.context
+    const { kind, contextTokens = Infinity } = model.engine
+    // The other engines refuse such a prompt themselves, by their own count. Ollama would drop its oldest messages.
+    if ((kind === 'ollama' || kind === undefined) && ownCount.count > contextTokens) {
+      return Promise.reject(contextOverflow(ownCount.count, contextTokens))
+    }
+    const sending = this.replicas.send(call, (url) => this.#attempt(call, url, chunks, delivery), delivery.client)
+    return kind === 'ollama' ? sending.then((sent) => this.#unlessTruncated(call, sent)) : sending
+  }
+
+  /** Whether this model has refused images since a replica last stopped. */
+  isBlind(model: string): boolean {
+    return this.#blind.has(model)
+  }
+
+  async #attempt(call: Call, url: string, chunks: readonly Buffer[], delivery: Delivery): Promise<EngineReply> {
+    const client = this.#client(url)
+    let reply = await client.send(chunks, delivery)
+    for (let repairs = 0; repairs < MAX_REPAIRS && REFUSALS.has(reply.statusCode); repairs++) {
+      const { message } = statusError(reply.statusCode, await reply.body.peek(), undefined)
+      const keepsImages = newAttachments(call.context.conversation).some(({ kind }) => kind === 'image')
+      const repaired = delivery.client.aborted ? undefined : repair(chunks, message, keepsImages)
+      if (!repaired) break
+      chunks = repaired.chunks
+      reply = await client.send(chunks, delivery)
+      if (repaired.blind && reply.statusCode === 200) this.#noteBlind(this.#nameFor(call))
+    }
+    return reply
+  }
+
+  #noteBlind(model: string): void {
+    if (this.#blind.has(model) || this.#blind.size >= MAX_BLIND_MODELS) return
+    this.#blind.add(model)
+    this.#services.onReturn()
+  }
+
+  /** Ollama chooses a model's context as it loads it, often far below what the model was trained for. */
+  async #unlessTruncated(call: Call, sent: Sent<EngineReply>): Promise<Sent<EngineReply>> {
+    if (sent.reply.statusCode !== 200) return sent
+    const name = this.#nameFor(call)
+    const { count } = call.context.ownCount
+    const contextIn = (loaded: LoadedModels | undefined): number | undefined =>
+      loaded?.get(name) ?? loaded?.get(`${name}:latest`)
+    if (count <= (contextIn(this.#loaded.get(sent.url)) ?? 0)) return sent
+    const contextTokens = contextIn(await this.#watchLoaded(sent.url).catch(() => undefined))
+    if (contextTokens === undefined || count <= contextTokens) return sent
+    sent.reply.body.destroy()
+    sent.release()
+    throw contextOverflow(count, contextTokens)
+  }
+
+  /** Ollama drops a model that is idle, and its cache with it. */
+  async #watchLoaded(url: string, signal?: AbortSignal): Promise<LoadedModels | undefined> {
+    const loaded = await loadedModels(this.#client(url), signal)
+    if (!loaded) return undefined
+    for (const model of this.#loaded.get(url)?.keys() ?? [])
+      if (!loaded.has(model)) this.#unloadedAt.set(model, Date.now())
+    this.#loaded.set(url, loaded)
+    return loaded
+  }
+
+  #nameFor(call: Call): string {
+    return this.options.model ?? call.context.conversation.model
   }
 
   /** The ids that the first replica to answer lists. */
@@ -119,13 +203,7 @@ export class Engine<Call> {
     const { status } = await client.ask(`${client.base}/models`, undefined, signal)
     if (status >= 500) return status
     if (this.#awaited.delete(url)) this.#services.onReturn()
-    // Ollama drops a model that is idle, and its cache with it.
-    const loaded = this.#descriptions.get(url)?.kind === 'ollama' ? await loadedModels(client, signal) : undefined
-    if (loaded) {
-      for (const model of this.#loaded.get(url) ?? [])
-        if (!loaded.includes(model)) this.#unloadedAt.set(model, Date.now())
-      this.#loaded.set(url, loaded)
-    }
+    if (this.#descriptions.get(url)?.kind === 'ollama') await this.#watchLoaded(url, signal)
     return status
   }
 
@@ -136,6 +214,7 @@ export class Engine<Call> {
     if (state !== 'down') return
     this.#stoppedAt = Date.now()
     this.#loaded.delete(url)
+    this.#blind.clear()
     this.#awaited.add(url)
   }
 

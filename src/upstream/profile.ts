@@ -17,6 +17,8 @@ export interface EngineProfile {
   /** Whether it counts cached tokens. If it does, a reply without the count reused none. */
   readonly reportsCache?: boolean | undefined
   readonly honoursCacheSalt?: boolean | undefined
+  /** Whether it passes on a call to a tool that is not in `tools`. */
+  readonly callsUnlistedTools?: boolean | undefined
 }
 
 /** A profile, with what the gateway has made of it for one model. */
@@ -33,6 +35,11 @@ export interface ServingEngine extends EngineProfile {
 }
 
 export const UNKNOWN_ENGINE: ServingEngine = {}
+
+/** llama.cpp reads only a string as `tool_choice`, and Ollama none. */
+export function forcesByName({ kind }: EngineProfile): boolean {
+  return kind !== 'llama.cpp' && kind !== 'ollama'
+}
 
 /** How much of a cached prefix the engine can reuse, by what it says of itself. It always computes the last token. */
 export function reusableTokens({ caches, blockTokens }: EngineProfile, cached: number, input: number): number {

@@ -96,10 +96,20 @@ export class ReplyHandler implements Dispatcher.DispatchHandler, AsyncIterableIt
     return { done: true, value: undefined }
   }
 
-  async text(): Promise<string> {
+  /** The whole body, which is left to be read. */
+  async peek(): Promise<string> {
+    await this.#whole()
+    return utf8.decode(Buffer.concat(this.#chunks))
+  }
+
+  async #whole(): Promise<void> {
     this.#wantsWhole = true
     if (!this.#ended) this.#controller?.resume()
     while (!this.#ended) await this.#change()
+  }
+
+  async text(): Promise<string> {
+    if (!this.#ended) await this.#whole()
     if (this.#error) throw this.#error
     return utf8.decode(this.#take())
   }

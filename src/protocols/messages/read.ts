@@ -1,11 +1,12 @@
 import type { RequestBody } from '../../prompt/body.ts'
-import type { Conversation, MediaSource, Role } from '../../prompt/conversation.ts'
+import type { Conversation, MediaSource, OtherPart, Role, ToolPart } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject, stringify } from '../../prompt/json.ts'
 import type { Path } from '../../prompt/path.ts'
+import { messagesClientTool } from '../client-tools.ts'
 import { objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { urlSource } from '../media.ts'
 import { type AlreadyRead, Reader, requireMessages, roleOf } from '../reader.ts'
-import { functionTool } from '../tools.ts'
+import { availableText, deferralOf, functionTool } from '../tools.ts'
 
 const INPUT: Path = ['input']
 
@@ -29,8 +30,13 @@ export function readMessages(body: RequestBody, known?: AlreadyRead): Conversati
 }
 
 function readTool(reader: Reader, tool: JsonObject, path: Path): void {
-  if ((tool.type ?? 'custom') === 'custom') reader.addTool(functionTool(reader, tool, 'input_schema', path), tool)
-  else readHostedTool(reader, tool, path)
+  reader.addTool(toolOf(reader, tool, path), tool)
+}
+
+function toolOf(reader: Reader, tool: JsonObject, path: Path): ToolPart | OtherPart {
+  if ((tool.type ?? 'custom') === 'custom') return functionTool(reader, tool, 'input_schema', path)
+  const clientTool = messagesClientTool(tool, path)
+  return clientTool ? { ...clientTool, ...deferralOf(tool) } : reader.other('system', tool, path)
 }
 
 function readHostedTool(reader: Reader, tool: JsonObject, path: Path): void {
@@ -40,6 +46,12 @@ function readHostedTool(reader: Reader, tool: JsonObject, path: Path): void {
 function readMessage(reader: Reader, message: JsonObject, path: Path): void {
   const start = reader.partCount
   const role = roleOf(message, path)
+  const effort = role === 'system' ? optionalObjectAt(message, 'output_config', path)?.effort : undefined
+  if (effort != null) {
+    const setting = { json: stringify(effort), path: [...path, 'output_config', 'effort'] }
+    const json = `{"effort":${setting.json}}`
+    reader.add({ kind: 'other', role, type: 'output_config', json, path: setting.path, standIn: '', effort: setting })
+  }
   reader.content(role, message, 'content', path)
   reader.endMessage(role, message, path, start)
 }
@@ -68,9 +80,38 @@ function readBlock(reader: Reader, role: Role, block: JsonObject, path: Path): v
     case 'document':
       readAttachment(reader, role, block, path)
       break
+    case 'tool_reference':
+      reader.add(loadOf(reader, reader.other(role, block, path), textAt(block, 'tool_name', path)))
+      break
+    case 'tool_addition':
+    case 'tool_removal':
+      reader.add(readToolChange(reader, role, block, path))
+      break
     default:
       reader.add(reader.other(role, block, path))
   }
+}
+
+/** A part that loads the request's tool of this name, if that is a deferred one. */
+function loadOf(reader: Reader, part: OtherPart, name: string): OtherPart {
+  const tool = reader.toolNamed(name)
+  return { ...part, standIn: availableText([name]), tools: tool?.deferred ? [tool] : [] }
+}
+
+/** A tool that is removed stays in the engine's list, which would otherwise lose the cache. */
+function readToolChange(reader: Reader, role: Role, block: JsonObject, path: Path): OtherPart {
+  const part = reader.other(role, block, path)
+  const at = [...path, 'tool']
+  const change = objectAt(block, 'tool', path)
+  if (change.type === 'tool_definition') {
+    const tool = toolOf(reader, objectAt(change, 'definition', at), [...at, 'definition'])
+    return { ...part, standIn: availableText(tool.kind === 'tool' ? [tool.name] : []), tools: [tool] }
+  }
+  if (change.type !== 'tool_reference') return part
+  const name = stringAt(change, 'name', at)
+  return block.type === 'tool_addition'
+    ? loadOf(reader, part, name)
+    : { ...part, standIn: `Tool no longer available: ${stringify(name)}` }
 }
 
 function readAttachment(reader: Reader, role: Role, block: JsonObject, path: Path): void {

@@ -1,20 +1,27 @@
 import type { RequestBody } from '../../prompt/body.ts'
-import type { Conversation, Role, ToolPart } from '../../prompt/conversation.ts'
+import type { Conversation, OtherPart, Role, SummarySeal, ToolPart } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { invalid, type Path } from '../../prompt/path.ts'
+import { isBuiltinTool, responsesClientTool } from '../client-tools.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
 import { type AlreadyRead, Reader, roleOf } from '../reader.ts'
-import { customArguments, customTool, functionTool, namespacedName } from '../tools.ts'
+import { availableText, customArguments, customTool, functionTool, namespacedName } from '../tools.ts'
+import { builtinOutput, readBuiltinCall } from './builtin-calls.ts'
+import { readCompactionItem, TRIGGER } from './compaction.ts'
 
 const HISTORY_KEYS = ['previous_response_id', 'conversation', 'prompt']
 const ARGUMENTS: Path = ['arguments']
+const BUILTIN_ITEM = /^(shell|local_shell|apply_patch|tool_search)_(call|call_output|output)$/
 
-export function readResponses(body: RequestBody, known?: AlreadyRead): Conversation {
+type Tool = ToolPart | OtherPart
+type AddTool = (tool: Tool, sent: JsonObject) => unknown
+
+export function readResponses(body: RequestBody, known?: AlreadyRead, seal?: SummarySeal): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, known)
+  const reader = new Reader(body, readBlock, known, seal)
   for (const key of HISTORY_KEYS) reader.history(key)
-  reader.each('tools', readTool)
+  reader.each('tools', (_, tool, path) => readTool(reader, tool, path, (part, sent) => reader.addTool(part, sent)))
   reader.text('system', textAt(request, 'instructions', []), ['instructions'])
 
   const { input } = request
@@ -30,9 +37,13 @@ export function readResponses(body: RequestBody, known?: AlreadyRead): Conversat
   return reader.finish('responses')
 }
 
-function readTool(reader: Reader, tool: JsonObject, path: Path): void {
-  if (tool.type === 'namespace') readNamespace(reader, tool, path)
-  else reader.addTool(callableTool(reader, tool, path) ?? reader.other('system', tool, path), tool)
+function readTool(reader: Reader, tool: JsonObject, path: Path, add: AddTool): void {
+  if (tool.type === 'namespace') readNamespace(reader, tool, path, add)
+  else
+    add(
+      callableTool(reader, tool, path) ?? responsesClientTool(reader, tool, path) ?? reader.other('system', tool, path),
+      tool,
+    )
 }
 
 function callableTool(reader: Reader, tool: JsonObject, path: Path): ToolPart | undefined {
@@ -40,21 +51,21 @@ function callableTool(reader: Reader, tool: JsonObject, path: Path): ToolPart | 
   return tool.type === 'custom' ? customTool(tool, path) : undefined
 }
 
-function readNamespace(reader: Reader, group: JsonObject, groupPath: Path): void {
+function readNamespace(reader: Reader, group: JsonObject, groupPath: Path, add: AddTool): void {
   const namespace = stringAt(group, 'name', groupPath)
   for (const [index, value] of listAt(group, 'tools', groupPath).entries()) {
     const path = [...groupPath, 'tools', index]
     const sent = asObject(value, path)
     const tool = callableTool(reader, sent, path)
     if (!tool) {
-      reader.addTool(reader.other('system', sent, path), sent)
+      add(reader.other('system', sent, path), sent)
       continue
     }
     // An engine has no place for a group's description, so its first tool carries it.
     const introduction = index === 0 ? textAt(group, 'description', groupPath) : ''
     const description = [introduction, tool.description].filter(Boolean).join('\n\n')
     const name = namespacedName(namespace, tool.name)
-    reader.addTool({ ...tool, name, description, namespace: { name: namespace, tool: tool.name } }, sent)
+    add({ ...tool, name, description, namespace: { name: namespace, tool: tool.name } }, sent)
   }
 }
 
@@ -75,11 +86,44 @@ function readItem(reader: Reader, item: JsonObject, path: Path): void {
   } else if (type === 'function_call_output' || type === 'custom_tool_call_output') {
     reader.toolResult(stringAt(item, 'call_id', path), item, 'output', path)
   } else if (type === 'reasoning') readReasoning(reader, item, path)
-  else {
+  else if (type === 'additional_tools') reader.add({ ...withTools(reader, 'system', item, path), standIn: '' })
+  else if (type === 'compaction' || type === TRIGGER) reader.add(readCompactionItem(reader, item, path))
+  else if (!readBuiltinItem(reader, item, path)) {
     const role = item.role === 'developer' || item.role === 'system' ? 'system' : 'assistant'
     reader.add(reader.other(role, item, path))
   }
   reader.mark(item, path, start)
+}
+
+/** An item with the tools that it defines. */
+function withTools(reader: Reader, role: Role, item: JsonObject, path: Path): OtherPart & { tools: Tool[] } {
+  const tools: Tool[] = []
+  for (const [index, tool] of listAt(item, 'tools', path).entries()) {
+    const at = [...path, 'tools', index]
+    readTool(reader, asObject(tool, at), at, (part) => tools.push(part))
+  }
+  return { ...reader.other(role, item, path), tools }
+}
+
+/** Reads a call or a result of a built-in tool that the client runs. False for any other item. */
+function readBuiltinItem(reader: Reader, item: JsonObject, path: Path): boolean {
+  const [, tool, form] = (typeof item.type === 'string' && BUILTIN_ITEM.exec(item.type)) || []
+  if (!isBuiltinTool(tool) || (tool === 'tool_search' && (item.execution === 'server' || item.call_id == null)))
+    return false
+  if (form === 'call') {
+    readBuiltinCall(reader, tool, item, path)
+    return true
+  }
+  // The result of `local_shell` names its call in `id`.
+  const callId = stringAt(item, tool === 'local_shell' && item.call_id == null ? 'id' : 'call_id', path)
+  const searched = tool === 'tool_search'
+  reader.toolResult(callId, { output: searched ? '' : builtinOutput(tool, item, path) }, 'output', path)
+  if (searched) {
+    const found = withTools(reader, 'tool', item, path)
+    const names = found.tools.flatMap((part) => (part.kind === 'tool' ? [part.name] : []))
+    reader.add({ ...found, nested: true, standIn: availableText(names) || 'No tool was found.' })
+  }
+  return true
 }
 
 /** The full text if there is any, else the summary, else whatever stands for the hidden text. */

@@ -2,6 +2,7 @@ import type { ToolPart } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
 import type { Block } from '../blocks.ts'
 import { type Choice, finishOf, type ReplyContext } from '../reply.ts'
+import { builtinCall } from './builtin-calls.ts'
 
 export type OutputItem = JsonObject & { readonly id: string; readonly type: string }
 
@@ -53,10 +54,10 @@ export function incompleteDetails(choice: Choice): { reason: string } | null {
 }
 
 /** What a block is on this endpoint. Reasoning is a summary for a client that asks for one, since it shows only that. */
-export type ItemKind = 'text' | 'refusal' | 'reasoning' | 'summary' | 'function' | 'custom'
+export type ItemKind = 'text' | 'refusal' | 'reasoning' | 'summary' | 'function' | 'custom' | 'builtin'
 
 export function itemKind(block: Block, tool: ToolPart | undefined, { conversation }: ReplyContext): ItemKind {
-  if (block.kind === 'call') return tool?.custom ? 'custom' : 'function'
+  if (block.kind === 'call') return tool?.builtin ? 'builtin' : tool?.custom ? 'custom' : 'function'
   const { reasoning } = conversation.body.value
   return block.kind === 'reasoning' && isObject(reasoning) && reasoning.summary ? 'summary' : block.kind
 }
@@ -77,6 +78,7 @@ export const ID_PREFIXES: Record<ItemKind, string> = {
   summary: 'rs',
   function: 'fc',
   custom: 'ctc',
+  builtin: 'tc',
 }
 
 export function contentPart({ kind, logprobs }: Item, text: string): JsonObject {
@@ -87,6 +89,15 @@ export function contentPart({ kind, logprobs }: Item, text: string): JsonObject 
 /** Without `text`, the item as it is announced. */
 export function outputItem(item: Item, status: string, text?: string): OutputItem {
   const { kind, id, block, tool } = item
+  if (block.call && tool?.builtin) {
+    return {
+      id,
+      type: `${tool.builtin}_call`,
+      status,
+      call_id: block.call.id,
+      ...builtinCall(tool.builtin, text ?? ''),
+    }
+  }
   if (block.call) {
     const name = tool?.namespace?.tool ?? block.call.name
     const called = { call_id: block.call.id, name, ...(tool?.namespace && { namespace: tool.namespace.name }) }

@@ -6,6 +6,7 @@ import { type Block, BlockSequence, type BlockWriter, blocksOf } from '../blocks
 import { CustomInput, toolFinder } from '../custom-input.ts'
 import { CONTEXT_OVERFLOW, wireCodeOf } from '../errors.ts'
 import { type Choice, COMMENT_PING, type Delta, type Reply, type ReplyContext, type ReplyWriter } from '../reply.ts'
+import { compactionItem, isCompacting } from './compaction.ts'
 import {
   contentPart,
   echoOf,
@@ -29,6 +30,8 @@ const EVENTS: Record<ItemKind, { name: string; key: string; part?: string; place
   summary: { name: 'reasoning_summary_text', key: 'text', part: 'reasoning_summary_part', place: ',"summary_index":0' },
   function: { name: 'function_call_arguments', key: 'arguments', place: '' },
   custom: { name: 'custom_tool_call_input', key: 'input', place: '' },
+  // Its arguments become members of the item, so it is sent only once they are whole.
+  builtin: { name: '', key: '', place: '' },
 }
 
 /** The item being streamed. `place` is the members that say, in each of its events, where it is. */
@@ -41,6 +44,8 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
   response: ResponseObject | undefined
   readonly #context: ReplyContext
   readonly #findTool: (name: string) => ToolPart | undefined
+  /** Whether the reply is a summary, of which the client gets only the sealed item. */
+  readonly #compacts: boolean
   readonly #blocks = new BlockSequence(this)
   readonly #output: OutputItem[] = []
   #open: OpenItem | undefined
@@ -52,11 +57,13 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
 
   constructor(context: ReplyContext) {
     this.#context = context
+    this.#compacts = isCompacting(context.conversation)
     this.#findTool = toolFinder(context.conversation)
   }
 
   whole({ choices }: Reply, tokens: TokenCounts): string {
     const choice = choices[0] as Choice
+    if (this.#compacts) return this.#compacted(choice, tokens)
     const blocks = blocksOf(choice)
     for (const [index, block] of blocks.entries()) {
       const item = this.#item(block, index, choice.logprobs)
@@ -87,11 +94,16 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
 
   delta(delta: Delta): string {
     this.#logprobs = delta.logprobs
-    return this.#blocks.push(delta)
+    return this.#compacts ? '' : this.#blocks.push(delta)
   }
 
   end({ choices }: Reply, tokens: TokenCounts): string {
     const choice = choices[0] as Choice
+    if (this.#compacts) {
+      const response = this.#compacted(choice, tokens)
+      const events = this.#wholeItem(0, this.#output[0] as OutputItem)
+      return events + this.#event('completed', `,"response":${response}`)
+    }
     this.#logprobs = []
     if (incompleteDetails(choice)) this.#itemStatus = 'incomplete'
     return this.#blocks.end() + this.#event(this.#itemStatus, `,"response":${this.#finished(choice, tokens)}`)
@@ -111,6 +123,7 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
     const { part, place: within } = EVENTS[item.kind]
     const place = `,"item_id":${JSON.stringify(item.id)},"output_index":${index}${within}`
     this.#open = { ...item, place, input: item.kind === 'custom' ? new CustomInput() : undefined }
+    if (item.kind === 'builtin') return ''
     const added = this.#itemEvent('added', index, outputItem(item, 'in_progress'))
     return part
       ? added + this.#event(`${part}.added`, `${place},"part":${JSON.stringify(contentPart(item, ''))}`)
@@ -125,6 +138,12 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
   close(block: Block, index: number): string {
     const item = this.#open as OpenItem
     const { kind, place, input } = item
+    if (kind === 'builtin') {
+      const call = outputItem(item, this.#itemStatus, block.text)
+      this.#output.push(call)
+      this.#open = undefined
+      return this.#wholeItem(index, call)
+    }
     const { name, key, part } = EVENTS[kind]
     let events = this.#textDelta(item, input ? input.end() : block.text ? '' : '{}')
     const text = input ? input.text : block.text || '{}'
@@ -149,13 +168,24 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
   }
 
   #textDelta({ kind, place, logprobs }: OpenItem, text: string): string {
-    if (text === '') return ''
+    if (text === '' || kind === 'builtin') return ''
     let members = `${place},"delta":${JSON.stringify(text)}`
     if (kind === 'text') {
       for (const entry of this.#logprobs) logprobs.push(entry)
       members += `,"logprobs":${JSON.stringify(this.#logprobs)}`
     }
     return this.#event(`${EVENTS[kind].name}.delta`, members)
+  }
+
+  /** A summary that ran out of tokens is still one. */
+  #compacted(choice: Choice, tokens: TokenCounts): string {
+    this.#output.push(compactionItem(choice, this.#context.id, this.#context.conversation))
+    return this.#finished({ ...choice, finish: 'stop' }, tokens)
+  }
+
+  #wholeItem(index: number, item: OutputItem): string {
+    const announced = item.status ? { ...item, status: 'in_progress' } : item
+    return this.#itemEvent('added', index, announced) + this.#itemEvent('done', index, item)
   }
 
   #itemEvent(step: 'added' | 'done', index: number, item: OutputItem): string {

@@ -37,11 +37,18 @@ export async function listModels(client: EngineClient): Promise<ListedModel[]> {
   throw new CachemeterError('upstream_error', failure(reasons[status] ?? `it answered with status ${status}`))
 }
 
-/** The models that Ollama holds in memory. */
-export async function loadedModels(client: EngineClient, signal: AbortSignal): Promise<string[] | undefined> {
+/** The models that Ollama holds in memory, each with the context that it was loaded with. */
+export type LoadedModels = ReadonlyMap<string, number | undefined>
+
+export async function loadedModels(
+  client: EngineClient,
+  signal = AbortSignal.timeout(TIMEOUT_MS),
+): Promise<LoadedModels | undefined> {
   const { value } = await client.ask(`${client.root}/api/ps`, undefined, signal)
-  const loaded = v.safeParse(v.object({ models: v.array(v.object({ name: v.string() })) }), value)
-  return loaded.success ? loaded.output.models.map(({ name }) => name) : undefined
+  const model = v.object({ name: v.string(), context_length: lenient(v.number()) })
+  const loaded = v.safeParse(v.object({ models: v.array(model) }), value)
+  if (!loaded.success) return undefined
+  return new Map(loaded.output.models.map(({ name, context_length }) => [name, context_length || undefined]))
 }
 
 /** Undefined for a replica that is down. */

@@ -27,6 +27,8 @@ export interface Lesson {
 /** A start waits this long for a tokenizer that only the engine asked for. */
 const DOWNLOAD_MS = 60_000
 const THINKING = /enable_thinking|reasoning_content|reasoning_effort|<think>/
+/** vLLM's parsers for these models drop a call to a tool that is not listed, as the other engines do for all. */
+const CHECKS_TOOL_NAMES = /glm|minimax|<arg_key>/i
 
 /** What holds for a model on all of an engine's replicas, with the tokenizer and template that its counts bear out. */
 export async function learnEngine(lesson: Lesson): Promise<ServingEngine> {
@@ -72,6 +74,7 @@ export async function learnEngine(lesson: Lesson): Promise<ServingEngine> {
   return {
     ...profile,
     thinks: profile.thinks ?? (templates.default === undefined ? undefined : THINKING.test(templates.default)),
+    callsUnlistedTools: profile.kind === 'vllm' && !CHECKS_TOOL_NAMES.test([id, tokenizers, templates.default].join()),
     tokenizer,
     templates,
     tagCost: needsCost ? await verifier.tagCost(templates, tokenizer) : undefined,
@@ -79,7 +82,7 @@ export async function learnEngine(lesson: Lesson): Promise<ServingEngine> {
 }
 
 /** The engine's id for the model, and what its replicas agree on. The salt is trusted only once all have said so. */
-function agreed(
+export function agreed(
   descriptions: Lesson['descriptions'],
   model: string | undefined,
 ): [string | undefined, ModelDescription] {

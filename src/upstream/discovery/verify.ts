@@ -62,7 +62,7 @@ export class Verifier {
     const samples = await Promise.all(
       SAMPLES.map(async (sample) => {
         const conversation = readRequest('chat', { model: this.#model, ...sample })
-        const prompt = writePrompt(conversation, engineMessages(conversation.messages, 'system'))
+        const prompt = writePrompt(conversation, engineMessages(conversation.messages, { laterSystem: 'system' }))
         const messages = [prompt.system, ...prompt.messages.from(0)]
         const json = this.#json(messages, [prompt.tools])
         const asking = tokenizer.embedded ? this.#counter.rendered(json) : this.#ids(json)

@@ -2,9 +2,11 @@ import { CachemeterError } from '../../errors.ts'
 import { RequestBody } from '../../prompt/body.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
 import type { ReportedCounts } from '../../prompt/counts.ts'
+import { forcedTool } from '../../prompt/engine-tools.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { prefillOf } from '../../prompt/messages.ts'
-import type { Path } from '../../prompt/path.ts'
+import { invalid, type Path } from '../../prompt/path.ts'
+import { clientCallIds } from '../../protocols/call-ids.ts'
 import { choicesAsked } from '../../protocols/chat/engine-fields.ts'
 import {
   type CallDelta,
@@ -52,9 +54,11 @@ export class ReplyReader implements Reply {
 
   /** How many choices were asked for. */
   readonly #expected: number
+  readonly #conversation: Conversation
   #prefill: string
 
   constructor(conversation: Conversation) {
+    this.#conversation = conversation
     this.#expected = choicesAsked(conversation)
     this.#prefill = prefillOf(conversation)
   }
@@ -104,6 +108,17 @@ export class ReplyReader implements Reply {
   checkWhole(): void {
     if (this.choices.length === 0) throw new CachemeterError('upstream_error', 'the engine sent no reply')
     for (const { assembler } of this.#byIndex.values()) assembler.checkNamed()
+    this.#checkForced()
+  }
+
+  /** These engines may answer in prose where a tool was named, which must not pass for a success. */
+  #checkForced(): void {
+    const name = forcedTool(this.#conversation)
+    if (name === undefined || !(this.isLlamaCpp || this.extras?.system_fingerprint === 'fp_ollama')) return
+    const obeys = ({ finish, calls }: Choice): boolean =>
+      finish === 'length' || calls.some((call) => call.name === name)
+    if (this.choices.every(obeys)) return
+    throw invalid(['tool_choice'], `names ${name.slice(0, 100)}, and this engine could not make the model call it`)
   }
 
   #readChoice(sent: JsonObject, json: string, place: number): Delta {
@@ -156,7 +171,7 @@ export class ReplyReader implements Reply {
     let entry = this.#byIndex.get(index)
     if (!entry) {
       const choice = emptyChoice(index)
-      entry = { choice, assembler: new CallAssembler(choice.calls) }
+      entry = { choice, assembler: new CallAssembler(choice.calls, clientCallIds(this.#conversation)) }
       this.#byIndex.set(index, entry)
       this.choices.push(choice)
     }

@@ -13,9 +13,13 @@ export class CallAssembler {
   readonly #calls: ToolCall[]
   readonly #byIndex = new Map<unknown, ToolCall>()
   readonly #byId = new Map<string, ToolCall>()
+  /** The id that the engine gave each call. */
+  readonly #sentIds = new Map<ToolCall, string>()
+  readonly #clientId: (engineId: string) => string
   #last: ToolCall | undefined
 
-  constructor(calls: ToolCall[]) {
+  constructor(calls: ToolCall[], clientId: (engineId: string) => string) {
+    this.#clientId = clientId
     this.#calls = calls
   }
 
@@ -26,7 +30,7 @@ export class CallAssembler {
     const index = fragment.index ?? undefined
     let call = index === undefined ? (this.#byId.get(id) ?? this.#last) : this.#byIndex.get(index)
     if (!call && !id && !name && !sentArguments) return undefined
-    if (!call || whole || startsAnother(call, id, name, sentArguments)) {
+    if (!call || whole || startsAnother(call, id !== '' && id !== this.#sentIds.get(call), name, sentArguments)) {
       call = { index: this.#calls.length, id: '', name: '', arguments: '' }
       this.#calls.push(call)
       if (index !== undefined) this.#byIndex.set(index, call)
@@ -38,7 +42,8 @@ export class CallAssembler {
     call.id ||= id
     if (!name) return undefined
     call.name = name
-    call.id ||= `call_${randomBytes(12).toString('hex')}`
+    this.#sentIds.set(call, call.id)
+    call.id = call.id ? this.#clientId(call.id) : `call_${randomBytes(12).toString('hex')}`
     return { call, opens: true, arguments: call.arguments }
   }
 
@@ -49,9 +54,9 @@ export class CallAssembler {
   }
 }
 
-function startsAnother(call: ToolCall, id: string, name: string, sentArguments: string): boolean {
+function startsAnother(call: ToolCall, hasOtherId: boolean, name: string, sentArguments: string): boolean {
   if (!name || !call.name) return false
   if (name !== call.name) return true
-  if (id !== '' && id !== call.id) return /^\s*(\{|null$|$)/.test(sentArguments)
+  if (hasOtherId) return /^\s*(\{|null$|$)/.test(sentArguments)
   return sentArguments.startsWith('{') && parseJson(call.arguments) !== undefined
 }

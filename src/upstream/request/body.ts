@@ -1,4 +1,5 @@
 import type { Conversation, Endpoint } from '../../prompt/conversation.ts'
+import { forcedTool } from '../../prompt/engine-tools.ts'
 import { jsonObject, stringify } from '../../prompt/json.ts'
 import { isPrefill } from '../../prompt/messages.ts'
 import { invalid } from '../../prompt/path.ts'
@@ -7,8 +8,9 @@ import { type EngineFields, flagAt, isWarmUp } from '../../protocols/engine-fiel
 import { messagesFields } from '../../protocols/messages/engine-fields.ts'
 import { LIST_KEYS } from '../../protocols/read.ts'
 import { responsesFields } from '../../protocols/responses/engine-fields.ts'
-import type { EngineProfile } from '../profile.ts'
+import { type EngineProfile, forcesByName } from '../profile.ts'
 import { type EnginePrompt, requestChunks } from './engine-prompt.ts'
+import { checkAttachments } from './forwardable.ts'
 import { capOutput } from './output-tokens.ts'
 import { type TagPlaces, withTag } from './tenant-tag.ts'
 
@@ -61,6 +63,7 @@ export function bodyChunks(conversation: Conversation, prompt: EnginePrompt, opt
   if (prompt.system.length + prompt.messages.length === 0) {
     throw invalid([LIST_KEYS[conversation.endpoint]], 'must hold a message')
   }
+  checkAttachments(conversation, options.engine)
   const { tag } = options
   const { messages, tools } = tag
     ? withTag(prompt, tag.text, tag.places)
@@ -72,8 +75,12 @@ export function bodyChunks(conversation: Conversation, prompt: EnginePrompt, opt
 function otherMembers(conversation: Conversation, hasTools: boolean, options: BodyOptions): string {
   const { engine, cacheSalt, maxOutputTokens } = options
   const streams = flagAt(conversation.body.value, 'stream', [])
-  const fields = FIELDS[conversation.endpoint](conversation)
-  if (!hasTools) fields.parallel_tool_calls = undefined
+  // These two come first, where `repair` finds them.
+  const fields: EngineFields = { max_tokens: undefined, reasoning_effort: undefined }
+  Object.assign(fields, FIELDS[conversation.endpoint](conversation))
+  if (!hasTools) fields.parallel_tool_calls = fields.tool_choice = undefined
+  // Such an engine is sent only the named tool.
+  else if (!forcesByName(engine) && forcedTool(conversation) !== undefined) fields.tool_choice = '"required"'
   if (isWarmUp(conversation)) fields.max_tokens = '1'
   if (maxOutputTokens !== undefined) capOutput(fields, maxOutputTokens)
   if (isPrefill(conversation)) {

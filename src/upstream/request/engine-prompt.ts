@@ -15,6 +15,8 @@ export interface EnginePrompt {
   readonly roles: string
   /** The tools between commas, or nothing. */
   readonly tools: Buffer
+  /** What `tools` was written from. */
+  readonly toolParts: Conversation['tools']
 }
 
 const NOTHING = Buffer.alloc(0)
@@ -50,11 +52,12 @@ export function writePrompt(
   const messages = (earlier?.messages ?? Rope.EMPTY).replace(start, buffer.subarray(0, length))
   const letters = added.map(({ role, calls }) => (calls.length > 0 ? 'c' : role[0]))
   const roles = (earlier?.roles.slice(0, kept) ?? '') + letters.join('')
-  return { system: once(system, systemJson), messages, ends, roles, tools: once(tools, toolsJson) }
+  return { system: once(system, systemJson), messages, ends, roles, tools: once(tools, toolsJson), toolParts: tools }
 }
 
 function systemJson(parts: readonly Part[]): string {
-  return `${messageJson(systemMessage(parts) as EngineMessage)},`
+  const message = systemMessage(parts)
+  return message ? `${messageJson(message)},` : ''
 }
 
 function once<Parts extends readonly Part[]>(parts: Parts, write: (parts: Parts) => string): Buffer {

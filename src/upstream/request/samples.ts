@@ -24,5 +24,5 @@ export function sampleCall(name: string, number: number): { id: string } & Recor
 /** Chat Completions messages and tools, as the engine would get them. */
 export function samplePrompt(messages: readonly object[], tools?: readonly object[]): EnginePrompt {
   const conversation = readRequest('chat', { model: 'sample', messages, tools })
-  return writePrompt(conversation, engineMessages(conversation.messages, 'system'))
+  return writePrompt(conversation, engineMessages(conversation.messages, { laterSystem: 'system' }))
 }

@@ -1,5 +1,7 @@
 import { createHmac } from 'node:crypto'
 import { LRUCache } from 'lru-cache'
+import type { SummarySeal } from '../../prompt/conversation.ts'
+import { summarySeal } from './summary-seal.ts'
 import { tagFrom } from './tenant-tag.ts'
 
 /** What keeps a tenant apart in the engine's own cache, without telling the engine who it is. */
@@ -7,6 +9,7 @@ export interface TenantSecrets {
   readonly cacheSalt: string
   /** The tenant `default` has none, so that one person's prompts stay as they are. */
   readonly tag: string | undefined
+  readonly seal: SummarySeal
 }
 
 const MAX_TENANTS = 256
@@ -19,6 +22,7 @@ export function tenantSecrets(secret: string): (tenant: string) => TenantSecrets
     memoMethod: (tenant) => ({
       cacheSalt: digest(`cache salt ${tenant}`).toString('base64url'),
       tag: tenant === UNTAGGED_TENANT ? undefined : tagFrom(digest(`tenant tag ${tenant}`)),
+      seal: summarySeal(digest(`summary key ${tenant}`)),
     }),
   })
   return (tenant) => known.get(tenant) ?? known.memo(tenant)

@@ -103,7 +103,8 @@ export class ModelTemplate {
   }
 
   /** SGLang renders no tools for a `tool_choice` of `none`, and only the named one for a name. */
-  tools({ tools, settings }: Conversation, prompt: EnginePrompt): TemplateTools {
+  tools({ settings }: Conversation, prompt: EnginePrompt): TemplateTools {
+    const tools = prompt.toolParts
     if (prompt.tools.length === 0) return NO_TOOLS
     const kind = this.#kind
     const sent = settings.engineToolChoice?.json
