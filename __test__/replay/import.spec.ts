@@ -204,3 +204,44 @@ test("no default of ours is stated as a provider's rule", async (t) => {
   t.is(summary.cacheRead, 3072)
   t.notRegex(JSON.stringify([findings, models, assumptions]), /1,?568/)
 })
+
+test('a span that repeats the usage of those within it is no call, and one whose tool made a call is', async (t) => {
+  const span = (spanId, parentSpanId, input?, output?) => ({
+    ...{ traceId: 't', spanId, parentSpanId },
+    attributes: {
+      'gen_ai.request.model': 'gpt-4o',
+      'gen_ai.usage.input_tokens': input,
+      'gen_ai.usage.output_tokens': output,
+    },
+  })
+  const wrapped = [
+    span('a', '', 300, 30),
+    span('b', 'a', 100, 10),
+    span('c', 'b'),
+    span('d', 'c', 100, 10),
+    span('e', 'a', 200, 20),
+  ]
+  const nested = [span('f', '', 1000, 7), span('g', 'f'), span('h', 'g', 50, 5)]
+  const files = [...wrapped, ...nested].map((one) => scratchFile(t, 'span.json', one))
+  t.like((await replay(files)).summary, { requests: 4, input: 1350, output: 42 })
+})
+
+test("a rollout's call has the model of its own turn, and a fork repeats no call", async (t) => {
+  const meta = (id, forked_from_id?) => ({ timestamp: clock(0), type: 'session_meta', payload: { id, forked_from_id } })
+  const turn = (second, model, input_tokens) => [
+    { timestamp: clock(second), type: 'turn_context', payload: { model } },
+    {
+      timestamp: clock(second + 1),
+      type: 'event_msg',
+      payload: { type: 'token_count', info: { total_token_usage: { input_tokens } } },
+    },
+    { timestamp: 'lost', type: 'turn_context', payload: { model: 'o3' } },
+  ]
+  const parent = [meta('1'), ...turn(1, 'gpt-4o', 100)]
+  const fork = [meta('2', '1'), ...turn(10, 'gpt-4o', 100), ...turn(20, 'gpt-5', 130)]
+  const { models } = await replay([parent, fork].map((lines) => scratchFile(t, 'rollout.jsonl', jsonLines(lines))))
+  t.deepEqual(
+    models.map(({ model, input }) => `${model} ${input}`),
+    ['gpt-4o 100', 'gpt-5 30'],
+  )
+})

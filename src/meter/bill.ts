@@ -43,13 +43,22 @@ function presumedRead({ model, conversation, warmTokens }: CallContext, scale: S
   return recomputes ? 0 : reusableTokens(engine, scale(warmTokens), input)
 }
 
+/** A name that the price list lacks may still be a provider's, as that of a deployment or a router is. */
+function showsProvider(
+  { name, tariffFor }: CallContext['model'],
+  { cacheRead, served }: Readonly<ReportedCounts>,
+): boolean {
+  if (!tariffFor) return false
+  return cacheRead !== null || served?.statedCost !== undefined || (served?.model ?? name) !== name
+}
+
 export function bill(context: CallContext, services: Services, settlement: Settlement): Receipt {
   const { at, tenant, labels, model, policy, match, conversation, measured, promptTokens, ownCount, media } = context
   const { id, reported, input, stored, guessed } = settlement
   const scale = scaleOf(context, input, services)
   const found = indexResultOf(context, scale, stored === true)
   const predicted = predictCounts(found)
-  const byProvider = model.hosted && model.cachedFrom === 'upstream'
+  const byProvider = model.cachedFrom === 'upstream' && (model.hosted || showsProvider(model, reported))
   const own = byProvider && reported.input !== null && !reported.served?.cacheUnknown
   const reused = reported.cacheRead ?? (own ? 0 : Math.min(predicted.cacheRead, presumedRead(context, scale, input)))
   const engineCounts = reused === reported.cacheRead ? reported : { ...reported, cacheRead: reused }

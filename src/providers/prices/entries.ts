@@ -16,7 +16,7 @@ export interface Listing {
 
 const MINUTE = 60_000
 const DAY = 86_400_000
-const BEDROCK_ID = /(?:^|[./])(?:anthropic\.claude|amazon\.nova|meta\.llama|openai\.gpt)/
+const BEDROCK_ID = /^(?:us|eu|apac|global)\.|(?:^|[./])(?:anthropic\.claude|amazon\.nova|meta\.llama|openai\.gpt)/
 const OPENAI_NAME = /(?:^|[/:.])(?:gpt-(?!oss)|chatgpt-|codex-|o[134](?:-|$))/
 /** As LiteLLM and others name engines on the user's own machines. */
 const SELF_HOSTED = /^(?:ollama|ollama_chat|hosted_vllm|vllm|lm_?studio|llamafile|local)(?:\/|$)/i

@@ -9,6 +9,7 @@ import { nameIn } from '../../protocols/reported/fields.ts'
 import { readUsage } from '../../protocols/usage.ts'
 import { knownPrompt } from '../../providers/dialects.ts'
 import type { ImportedCall } from './formats/format.ts'
+import type { SpanTree } from './span-tree.ts'
 import { readTime } from './time.ts'
 
 /** A line of our own format. */
@@ -26,7 +27,7 @@ const HAS_MARKER = /"cache_control":\{|"cachePoint"/
 const SPARE_TOKENS = 4000
 
 /** An imported call as our own line, with its request only where that is the whole prompt. */
-export function toOwnLine(call: ImportedCall, defaultModel: string | undefined): OwnLine {
+export function toOwnLine(call: ImportedCall, defaultModel: string | undefined, spans: SpanTree): OwnLine {
   const model = nameIn(call.model) ?? defaultModel
   if (model === undefined) throw invalid(['model'], 'is missing; give it with --model')
   const time = call.time == null ? undefined : readTime(call.time)
@@ -37,6 +38,7 @@ export function toOwnLine(call: ImportedCall, defaultModel: string | undefined):
   const rest = { usage, response, time: time === undefined ? undefined : new Date(time), session: nameIn(call.session) }
   const head = jsonObject(request ? { endpoint: JSON.stringify(endpoint), request } : { model: JSON.stringify(model) })
   const bytes = Buffer.from(`${head.slice(0, -1)},${JSON.stringify(rest).slice(1)}`)
+  if (call.span) spans.addCall(call.span, call.id, { input: counts.input ?? 0, output: counts.output ?? 0 })
   // A reply that is logged as it streams has more output on each line.
   return { bytes, time, id: call.id, rank: 2 * (counts.output ?? 0) + (request ? 1 : 0) }
 }

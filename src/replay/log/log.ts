@@ -6,6 +6,7 @@ import { type Extent, Lines } from './lines.ts'
 import { filesOf } from './paths.ts'
 import { itemsOf, type LoggedRequest, type LoggedUsage, type LogOptions, type LogProblem } from './read.ts'
 import { type Scanned, Scanner } from './scan.ts'
+import { SpanTree } from './span-tree.ts'
 
 /** One line, or the problem in its place. */
 interface Slot extends Extent {
@@ -94,10 +95,11 @@ export class Log {
   async #index(paths: readonly string[]): Promise<void> {
     const { files, repeated } = await filesOf(paths)
     this.#counts.repeatedFiles = repeated
+    const spans = new SpanTree()
     let refusal: CachemeterError | undefined
     for (const { path, found } of files) {
       const file = await LogFile.open(path)
-      const scanner = new Scanner(file, { ...this.#options, onBytes: undefined })
+      const scanner = new Scanner(file, { ...this.#options, onBytes: undefined }, spans)
       for await (const scanned of scanner.scan()) {
         for (const one of scanned) this.#add(one, file.name)
         await this.#lines.drain(file.name)
@@ -112,6 +114,9 @@ export class Log {
       else if (this.#counts.skippedFiles++ === 0) this.#firstSkipped = file.name
     }
     if (refusal && this.#slots.every(({ problem }) => problem !== undefined)) throw refusal
+    const wrappers = new Set([...spans.wrappers()].map((id) => this.#byId.get(id)))
+    this.#slots = this.#slots.filter((_, index) => !wrappers.has(index))
+    this.#counts.copies += wrappers.size
     this.#byId.clear()
     this.#sort()
     this.size = this.#slots.reduce((size, { length }) => size + length, 0)

@@ -10,6 +10,7 @@ import { FORMAT_NAMES, IMPORTED, OWN_FORMAT } from './formats/index.ts'
 import { type OwnLine, toOwnLine } from './import.ts'
 import type { LogOptions } from './read.ts'
 import { type RawRecord, TOO_LARGE } from './records.ts'
+import { SpanTree } from './span-tree.ts'
 import { TIME_KEYS, timeOfLine } from './time.ts'
 
 /** `offset` is set where the file itself holds the line's bytes there. */
@@ -32,6 +33,7 @@ export class Scanner {
   unknown: string | undefined
   readonly #file: LogFile
   readonly #options: LogOptions
+  readonly #spans: SpanTree
   #inPlace: boolean
   #known = false
   /** The keys of the last line of our own format. A line with the same keys needs no parsing yet. */
@@ -40,7 +42,8 @@ export class Scanner {
   /** The lines whose only fault is to be of no known format. */
   #strangers = new Set<Scanned>()
 
-  constructor(file: LogFile, options: LogOptions) {
+  constructor(file: LogFile, options: LogOptions, spans: SpanTree = new SpanTree()) {
+    this.#spans = spans
     this.#file = file
     this.#options = options
     this.#inPlace = file.seekable
@@ -107,7 +110,7 @@ export class Scanner {
     const candidates = named === undefined ? FORMATS : named === OWN_FORMAT ? [] : [IMPORTED[named]]
     const format = candidates.find((one) => one.matches(value))
     if (format) {
-      const reader = this.readers.get(format) ?? format.open()
+      const reader = this.readers.get(format) ?? format.open(this.#spans)
       this.readers.set(format, reader)
       this.#known = true
       for (const call of reader.read(value, line)) this.#import(call, line)
@@ -136,7 +139,7 @@ export class Scanner {
     const line = ('line' in call && call.line) || at
     try {
       if (call instanceof Error) throw call
-      this.#found.push({ line, ...toOwnLine(call, this.#options.model) })
+      this.#found.push({ line, ...toOwnLine(call, this.#options.model, this.#spans) })
     } catch (error) {
       this.#found.push({ line, problem: problemOf(error) })
     }

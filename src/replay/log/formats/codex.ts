@@ -10,6 +10,8 @@ export const codex: Format = {
   open: () => new Rollout(),
 }
 
+const TICK_MS = 0.01
+
 interface Step {
   readonly line: number
   readonly at: number
@@ -26,7 +28,8 @@ class Rollout implements FormatReader {
 
   read({ type, timestamp, payload }: JsonObject, line: number): [] {
     const { id, forked_from_id: parent, info, thread_settings: applied, ...fields } = objectIn(payload)
-    this.#at = parseTime(timestamp) ?? this.#at
+    // A line without a time of its own comes just after the one before.
+    this.#at = parseTime(timestamp) ?? this.#at + TICK_MS
     const settings = type === 'turn_context' ? fields : applied
     if (type === 'session_meta') {
       this.#threads.push(String(parent ?? id))

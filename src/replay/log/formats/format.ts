@@ -1,5 +1,6 @@
 import type { Endpoint } from '../../../prompt/conversation.ts'
 import { isObject, type JsonObject } from '../../../prompt/json.ts'
+import type { Span, SpanTree } from '../span-tree.ts'
 
 /** One call that another program logged, on its way to being a line of our own format. */
 export interface ImportedCall {
@@ -18,6 +19,7 @@ export interface ImportedCall {
   /** Equal for every copy of this call. */
   id: string
   session?: unknown
+  span?: Span
 }
 
 /** Reads one file. A reader may throw a `CachemeterError` for a record, or give one for a call within it. */
@@ -31,7 +33,8 @@ export interface Format {
   /** For people. */
   readonly title: string
   matches(record: JsonObject): boolean
-  open(): FormatReader
+  /** A reader of traces tells `spans` of each span, since one between two calls shows how they nest. */
+  open(spans: SpanTree): FormatReader
   /** Whether its files also hold records of kinds that nobody lists, which are then no fault. */
   readonly openEnded?: boolean
 }

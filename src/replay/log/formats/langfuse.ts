@@ -1,6 +1,7 @@
 import { isObject, type JsonObject } from '../../../prompt/json.ts'
 import { objectsIn } from '../../../protocols/reported/fields.ts'
 import { isUsage } from '../../../protocols/reported/read.ts'
+import { type SpanTree, spanOf } from '../span-tree.ts'
 import { type Format, type ImportedCall, objectIn, parsed, plainUsage } from './format.ts'
 
 /** Observations, alone or within a trace or a page of the API. Exports to blob storage have their keys in snake case. */
@@ -8,7 +9,7 @@ export const langfuse: Format = {
   title: 'Langfuse exports',
   matches: (record) =>
     isObservation(record) || Array.isArray(record.observations) || objectsIn(record.data).some(isObservation),
-  open: () => ({ read }),
+  open: (spans) => ({ read: (record) => read(record, spans) }),
 }
 
 const PROMPT_SETTINGS = ['instructions', 'tools', 'tool_choice', 'previous_response_id', 'conversation']
@@ -17,11 +18,13 @@ function isObservation(record: JsonObject): boolean {
   return ('traceId' in record || 'trace_id' in record) && /^[A-Z_]+$/.test(String(record.type))
 }
 
-function* read(record: JsonObject): Generator<ImportedCall> {
+function* read(record: JsonObject, spans: SpanTree): Generator<ImportedCall> {
   const trace = isObject(record.trace) ? record.trace : record
   for (const one of isObservation(record)
     ? [record]
     : objectsIn(record.observations ?? record.data ?? trace.observations)) {
+    const span = spanOf(one.traceId ?? one.trace_id, one.id, one.parentObservationId ?? one.parent_observation_id)
+    spans.link(span)
     if (one.type !== 'GENERATION') continue
     const [reply, parameters] = [objectIn(one.output), objectIn(one.modelParameters ?? one.model_parameters)]
     const usage = isObject(reply.usage) && isUsage(reply.usage) ? reply.usage : usageOf(one)
@@ -34,7 +37,8 @@ function* read(record: JsonObject): Generator<ImportedCall> {
       rebuilt: true,
       usage,
       response: { service_tier: reply.service_tier ?? parameters.service_tier },
-      id: `${one.traceId ?? one.trace_id} ${one.id} ${time}`,
+      id: `${span.id} ${time}`,
+      span,
       session: one.sessionId ?? one.session_id ?? trace.sessionId ?? one.traceId ?? one.trace_id,
     }
   }

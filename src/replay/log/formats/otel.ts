@@ -1,5 +1,6 @@
 import { isObject, type JsonObject } from '../../../prompt/json.ts'
 import { objectsIn } from '../../../protocols/reported/fields.ts'
+import { type SpanTree, spanOf } from '../span-tree.ts'
 import { type Format, type ImportedCall, objectIn, plainUsage } from './format.ts'
 import { requestOf } from './otel-prompt.ts'
 
@@ -8,7 +9,7 @@ export const otel: Format = {
   title: 'OpenTelemetry spans',
   matches: (record) =>
     Array.isArray(record.resourceSpans ?? record.batches ?? objectIn(record.trace).resourceSpans) || isSpan(record),
-  open: () => ({ read: (record) => spansIn(record).flatMap(callsOf) }),
+  open: (spans) => ({ read: (record) => spansIn(record).flatMap((span) => callsOf(span, spans)) }),
 }
 
 /** These spans add up the usage of those within them, or make no call to a language model. */
@@ -61,7 +62,12 @@ function plainValue(value: unknown): unknown {
   return intValue === undefined ? (stringValue ?? doubleValue ?? boolValue) : Number(intValue)
 }
 
-function callsOf(span: JsonObject): ImportedCall[] {
+function callsOf(span: JsonObject, spans: SpanTree): ImportedCall[] {
+  const { trace_id: trace = span.traceId ?? span.trace_id, span_id: id = span.spanId ?? span.span_id } = objectIn(
+    span.context,
+  )
+  const place = spanOf(trace, id, span.parentSpanId ?? span.parent_span_id ?? span.parent_id)
+  spans.link(place)
   const attributes = attributesOf(span.attributes)
   const count = (names: string[], ...others: string[]): number | undefined => {
     const found = [...names.map((name) => `gen_ai.usage.${name}`), ...others].find((key) => attributes[key] != null)
@@ -81,9 +87,6 @@ function callsOf(span: JsonObject): ImportedCall[] {
   const apart = cached > given || count(['total_tokens'], 'llm.usage.total_tokens') === given + cached + (output ?? 0)
   const nanoseconds = span.startTimeUnixNano ?? span.start_time_unix_nano
   const time = nanoseconds == null ? (span.start_time ?? span.startTime) : Math.round(Number(nanoseconds) / 1e6)
-  const { trace_id: trace = span.traceId ?? span.trace_id, span_id: id = span.spanId ?? span.span_id } = objectIn(
-    span.context,
-  )
   const events = objectsIn(span.events).map(({ name, attributes }) => ({ name, attributes: attributesOf(attributes) }))
   const provider = attributes['gen_ai.provider.name'] ?? attributes['gen_ai.system']
   const reply = attributes['gen_ai.response.id']
@@ -101,6 +104,7 @@ function callsOf(span: JsonObject): ImportedCall[] {
       },
       // Two instrumentations of one call give two spans of one trace, with one reply.
       id: `${trace} ${reply == null ? `${id} ${time}` : `${reply} ${given} ${output}`}`,
+      span: place,
       session: attributes['gen_ai.conversation.id'] ?? attributes['session.id'] ?? trace,
     },
   ]
