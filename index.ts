@@ -46,6 +46,8 @@ export {
   type WorkloadPrice,
 } from './src/replay/estimate.ts'
 export { type ExplainOptions, type Explanation, explain } from './src/replay/explain.ts'
+export { type ReplaySettings, replay } from './src/replay/replay-requests.ts'
+export type { Finding, Report } from './src/replay/report/report.ts'
 export type { TokenizerSource } from './src/tokenizer/index.ts'
 export type {
   EngineReply,

@@ -1,4 +1,5 @@
-import { readFileSync } from 'node:fs'
+import { readdirSync, readFileSync, symlinkSync } from 'node:fs'
+import { dirname, join } from 'node:path'
 import { gzipSync } from 'node:zlib'
 import test from 'ava'
 import { runCli, scratchFile } from '../support/cli.ts'
@@ -68,6 +69,30 @@ test('the page never takes the place of a log', async (t) => {
   t.is(status, 2)
   t.regex(stderr, /not of a log/)
   t.is(readFileSync(log, 'utf8'), jsonLines(HEALTHY))
+})
+
+test('--write-fixed gives a log that passes the checks that the first one fails', async (t) => {
+  const log = scratchFile(t, 'log.jsonl', jsonLines(times(6, (n) => chat(`${clock(n)}\n${RULES}`, [user('Go.')]))))
+  const fixed = join(dirname(log), 'fixed.jsonl.gz')
+  const broken = await runCli(['replay', log, '--json', '--fail-on-findings', '--write-fixed', fixed])
+  t.like(broken, { status: 1, stderr: 'cachemeter: 1 finding to act on\n' })
+  const repaired = await runCli(['replay', fixed, '--json', '--fail-on-findings', '--fail-under', '75'])
+  t.like(repaired, { status: 0, json: { summary: { cost: broken.json.fixes[1].cost } } })
+})
+
+test('--write-fixed never replaces its input, and leaves nothing behind when it fails', async (t) => {
+  const log = scratchFile(t, 'log.jsonl', jsonLines(HEALTHY))
+  const [alias, missing, fixed] = ['alias', 'missing', 'fixed'].map((name) => join(dirname(log), `${name}.jsonl`))
+  symlinkSync(log, alias)
+  for (const [input, output] of [
+    [alias, log],
+    [dirname(log), log],
+    [missing, fixed],
+  ]) {
+    t.is((await runCli(['replay', input, '--write-fixed', output])).status, 2)
+  }
+  t.is(readFileSync(log, 'utf8'), jsonLines(HEALTHY))
+  t.deepEqual(readdirSync(dirname(log)).sort(), ['alias.jsonl', 'log.jsonl'])
 })
 
 test('explain reads two files, and names the one at fault', async (t) => {

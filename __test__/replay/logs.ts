@@ -44,3 +44,11 @@ export function clock(second) {
 export function replayLines(t, lines, options = {}) {
   return replay([scratchFile(t, 'log.jsonl', jsonLines(lines))], options)
 }
+
+/** Lines of words that no other seed gives. */
+export function passage(seed, words = 300) {
+  const word = (at) => `w${((seed + 1) * 1_000_003 + at * (seed + 7919)).toString(36)}q`
+  return times(words, (at) => `${word(at)}${at % 10 === 9 && at < words - 1 ? '\n' : ' '}`)
+    .join('')
+    .trim()
+}

@@ -1,6 +1,8 @@
 import test from 'ava'
 import Big from 'big.js'
 import { createMeter, loadListPrices, placeMarkers } from '../../index.ts'
+import { formatDollars } from '../../src/html/format.ts'
+import { renderPage } from '../../src/replay/report/page.ts'
 import { handbook } from '../support/requests.ts'
 import { block, CLAUDE, chat, claude, clock, history, RULES, replayLines, reply, times, tool, user } from './logs.ts'
 
@@ -286,4 +288,21 @@ test("what a provider's own tools add to the input is not counted as lost", asyn
   )
   t.true(report.findings[0].lostTokens < 7000 && report.fixes[1].cacheRead < 7000)
   t.is(report.fixes[1].input, 600_000)
+})
+
+test('the page sets a replay beside a replay, names few files, and says what it leaves out', async (t) => {
+  const usage = { prompt_tokens: 60_000, completion_tokens: 10, prompt_tokens_details: { cached_tokens: 128 } }
+  const report = await replayLines(
+    t,
+    times(3, (n) => ({ request: chat(`${clock(n)} ${RULES}`, [question(n)]), usage })),
+  )
+  const [asItIs, fixed] = report.fixes.map(({ cost }) => cost)
+  t.not(asItIs, report.summary.cost)
+  const page = renderPage(
+    { ...report, findings: times(70, () => report.findings[0]) },
+    times(5, (n) => `/logs/${n}.jsonl`),
+  )
+  t.true(page.includes(`<dt>The fixes save</dt><dd><b>${formatDollars(new Big(asItIs).minus(fixed).toFixed())}</b>`))
+  t.regex(page, /3 requests in 0\.jsonl and 4 other files\./)
+  t.regex(page, /the first 50 of 70/)
 })

@@ -1,4 +1,4 @@
-/** Why a call read less from the cache than an earlier call might have let it. */
+/** Why a call read less from the cache than an earlier call might have let it: the one list of causes. */
 export const MISS_REASONS = [
   /** Nothing was missed. */
   'none',
@@ -22,5 +22,14 @@ export const MISS_REASONS = [
   'template_changed',
   /** The index matched, and the engine or the provider reused less. */
   'upstream_miss',
+  'timestamp',
+  'identifier',
+  'key_order',
+  /** The same lines, blocks or turns came in another order. */
+  'content_reordered',
+  /** In the messages, text that is the same every time stands behind text that varies. */
+  'varying_prefix',
+  /** The model's policy is `none`. */
+  'cache_off',
 ] as const
 export type MissReason = (typeof MISS_REASONS)[number]

@@ -8,7 +8,7 @@ import { explainEntries } from '../replay/explain-requests.ts'
 import type { LogEntry } from '../replay/log/entry.ts'
 import { LogFile } from '../replay/log/file.ts'
 import { formatPlace, readRequests } from '../replay/log/read.ts'
-import { describeLoss, placeOf } from '../replay/report/wording.ts'
+import { atPlace, describeLoss } from '../replay/report/wording.ts'
 import { assumptionLines, detail, excerptLines, styled } from './miss-text.ts'
 import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './model-flags.ts'
 import { print, printable, printJson } from './output.ts'
@@ -75,7 +75,7 @@ function formatExplanation({ causes, input, cacheRead, fix, assumptions }: Expla
     ? `The second request reads ${formatCount(cacheRead)} of its ${formatCount(input)} tokens from the cache.`
     : `The request has ${formatCount(input)} tokens. What may keep the next one from reading them:`
   const lines = causes.flatMap((miss, index) => [
-    `${index + 1}. ${styled('bold', miss.cause)} at ${printable(placeOf(miss))}: ${compared ? '' : 'up to '}${describeLoss(miss)}`,
+    `${index + 1}. ${styled('bold', miss.cause)}${printable(atPlace(miss))}: ${compared ? '' : 'up to '}${describeLoss(miss)}`,
     ...excerptLines(miss),
     detail('fix', miss.fix),
   ])

@@ -1,4 +1,5 @@
-import { formatShare } from '../html/format.ts'
+import { formatCount, formatShare } from '../html/format.ts'
+import { formatPlace } from '../replay/log/read.ts'
 import type { Finding, Report } from '../replay/report/report.ts'
 import * as words from '../replay/report/wording.ts'
 import { cachedShare } from '../replay/tally.ts'
@@ -18,7 +19,7 @@ const heading = (text: string): string[] => ['', styled('bold', text)]
 export function formatReport(report: Report): string {
   const { summary, models } = report
   const rows = [...models, ...(models.length === 1 ? [] : [{ model: 'Total', ...summary }])]
-  const prediction = words.describePrediction(summary)
+  const prediction = words.describePrediction(report)
   return [
     formatTable(
       ['Model', ...words.TOTALS_HEADER],
@@ -27,8 +28,9 @@ export function formatReport(report: Report): string {
     '',
     styled('bold', words.describeSaving(summary)),
     ...(prediction ? [prediction] : []),
+    ...(report.families.length > 0 || report.findings.length > 0 ? findings(report) : []),
     ...(report.families.length > 0
-      ? [...findings(report), ...fixes(report), ...families(report), ...setups(report)]
+      ? [...fixes(report), ...example(report), ...families(report), ...setups(report)]
       : []),
     ...assumptionLines(report.assumptions),
   ].join('\n')
@@ -36,7 +38,7 @@ export function formatReport(report: Report): string {
 
 function findings(report: Report): string[] {
   const describe = (finding: Finding, index: number): string[] => [
-    `${index + 1}. ${styled('bold', finding.cause)} at ${printable(words.placeOf(finding))}: ${words.counted(finding.requests, 'request')}, ${words.describeLoss(finding)}`,
+    `${index + 1}. ${styled('bold', finding.cause)}${printable(words.atPlace(finding))}: ${words.counted(finding.requests, 'request')}, ${words.describeLoss(finding)}`,
     ...excerptLines(finding),
     detail('see', words.describeExample(finding.example)),
     detail('fix', `${finding.fix} ${words.describeMeasured(report, index)}`.trim()),
@@ -52,12 +54,22 @@ function findings(report: Report): string[] {
 }
 
 function fixes({ fixes, findings }: Report): string[] {
+  const priced = words.isPriced(findings)
   const rows = fixes.map((step) => [
     words.describeStep(step, findings),
     formatShare(cachedShare(step)),
-    words.priceOf(step),
+    priced ? words.priceOf(step) : formatCount(step.billed),
   ])
-  return rows.length === 0 ? [] : ['', formatTable(['Replayed with the fixes', 'Cached', 'Cost'], rows)]
+  return rows.length === 0
+    ? []
+    : ['', formatTable(['Replayed with the fixes', 'Cached', priced ? 'Cost' : 'Billed tokens'], rows)]
+}
+
+function example({ example }: Report): string[] {
+  if (!example) return []
+  const side = (name: string, lines: string[]): string[] => [name, ...lines.map((line) => `   ${printable(line)}`)]
+  const title = `One request, repaired (${printable(formatPlace(example.request))})`
+  return [...heading(title), ...side('before', example.before), ...side('after', example.after)]
 }
 
 function families({ families }: Report): string[] {
@@ -70,12 +82,14 @@ function families({ families }: Report): string[] {
 }
 
 function setups({ comparisons }: Report): string[] {
-  return comparisons.slice(0, MAX_MODELS_COMPARED).flatMap(({ model, setups, cheapest }) => {
-    const rows = setups
-      .filter(({ available }) => available)
-      .slice(0, MAX_SETUPS)
-      .map((setup) => [words.describeSetup(setup), formatShare(cachedShare(setup)), words.priceOf(setup)])
-    const table = formatTable([`Ways to cache ${model}`, 'Cached', 'Cost'], rows)
-    return ['', table, paragraph('Cheapest: ', words.describeChoice(cheapest))]
+  return comparisons.slice(0, MAX_MODELS_COMPARED).flatMap((comparison) => {
+    const offered = comparison.setups.filter(({ available }) => available).slice(0, MAX_SETUPS)
+    const rows = [
+      ...words.baselines(comparison),
+      ...offered.map((setup) => [words.describeSetup(setup), setup] as const),
+    ]
+    const cells = rows.map(([label, outcome]) => [label, formatShare(cachedShare(outcome)), words.priceOf(outcome)])
+    const table = formatTable([`Ways to cache ${comparison.model}, replayed`, 'Cached', 'Cost'], cells)
+    return ['', table, paragraph('Cheapest: ', words.describeCheapest(comparison))]
   })
 }

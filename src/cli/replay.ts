@@ -1,20 +1,22 @@
-import { access, constants, stat, writeFile } from 'node:fs/promises'
-import { dirname } from 'node:path'
+import { access, constants, writeFile } from 'node:fs/promises'
+import { dirname, resolve } from 'node:path'
 import { SingleBar } from 'cli-progress'
-import { Command, InvalidArgumentError } from 'commander'
+import { Command, InvalidArgumentError, Option } from 'commander'
 import { CachemeterError } from '../errors.ts'
 import { formatShare } from '../html/format.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { reasonOf, STANDARD_INPUT } from '../replay/log/file.ts'
+import { STANDARD_INPUT } from '../replay/log/file.ts'
 import { formatPlace, type LogProblem } from '../replay/log/read.ts'
-import { replay } from '../replay/replay.ts'
+import { type ReplayOptions, replay } from '../replay/replay.ts'
 import { renderPage } from '../replay/report/page.ts'
 import type { Report } from '../replay/report/report.ts'
 import { counted } from '../replay/report/wording.ts'
 import { cachedShare } from '../replay/tally.ts'
+import { formatOption } from './format-flag.ts'
 import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './model-flags.ts'
 import { EXIT_BAD_INPUT, EXIT_FAILED_CHECK, print, printError, printJson } from './output.ts'
 import { formatReport } from './replay-text.ts'
+import { checkWritable, isAmong, unwritable, writeWholeFile } from './whole-file.ts'
 
 interface Flags extends ModelFlags {
   turns?: boolean
@@ -22,7 +24,10 @@ interface Flags extends ModelFlags {
   model?: string
   spacing?: number
   findings: boolean
+  format?: ReplayOptions['format']
   failUnder?: number
+  failOnFindings?: boolean
+  writeFixed?: string
   html?: string
   json?: boolean
 }
@@ -34,13 +39,16 @@ export function command(): Command {
   const replayCommand = new Command('replay')
     .summary('meter a request log, and explain its misses')
     .description('Meters a request log, says why requests missed the cache, and measures what each fix would save.')
-    .argument('[files...]', 'JSON Lines or JSON, gzipped or not; left out or -: standard input')
+    .argument('[files...]', 'logs, gzipped or not, or folders of them; left out or -: standard input')
     .option('--turns', 'read each line as a whole conversation, and replay the requests that led to it')
+    .addOption(formatOption())
     .addOption(endpointOption())
     .option('--model <name>', 'for requests that name none')
     .option('--spacing <duration>', 'the time between requests that have none (default: 1s)', parseSeconds)
     .option('--no-findings', 'only meter the log, in one reading')
-    .option('--fail-under <share>', 'exit with 1 if less of the input is cached, such as 0.8', parseShare)
+    .option('--fail-under <percent>', 'exit with 1 if less of the input is cached, such as 80 or 0.8', parseShare)
+    .addOption(new Option('--fail-on-findings', 'exit with 1 if a finding needs action').conflicts('findings'))
+    .addOption(new Option('--write-fixed <file>', 'write the log with the fixes made').conflicts('findings'))
     .option('--html <file>', 'also write the report as one page')
     .option('--json', 'print one JSON document')
   return addModelFlags(replayCommand)
@@ -50,15 +58,17 @@ export function command(): Command {
 A line is a request body, { endpoint?, request, usage?, time?, tenant? }, or a line of a batch file.
 
 Examples:
-  cachemeter replay requests.jsonl.gz --html report.html
-  cachemeter replay conversations.jsonl --turns --input-price 3.83 --output-price 19.12 --fail-under 0.8`,
+  cachemeter replay requests.jsonl.gz --html report.html --write-fixed fixed.jsonl.gz
+  cachemeter replay conversations.jsonl --turns --input-price 3.83 --output-price 19.12 --fail-under 80`,
     )
     .action(run)
 }
 
+/** Without a percent sign, a number up to 1 is a share. */
 function parseShare(text: string): number {
-  const share = /^[\d.]+%?$/.test(text) ? Number(text.replace('%', 'e-2')) : Number.NaN
-  if (!(share <= 1)) throw new InvalidArgumentError('Give a share from 0 to 1, such as 0.8 or 80%.')
+  const digits = /^[\d.]+(?=%?$)/.exec(text)?.[0]
+  const share = Number(text.endsWith('%') || Number(digits) > 1 ? `${digits}e-2` : digits)
+  if (!(share <= 1)) throw new InvalidArgumentError('Give a percentage up to 100, such as 80, or a share such as 0.8.')
   return share
 }
 
@@ -66,9 +76,11 @@ async function run(named: string[], flags: Flags, self: Command): Promise<void> 
   if (named.length === 0 && process.stdin.isTTY) self.error('error: name a log, or pipe one in')
   const paths = named.length === 0 ? [STANDARD_INPUT] : named
   if (paths.filter((path) => path === STANDARD_INPUT).length > 1) self.error('error: standard input can be read once')
-  if (flags.html !== undefined) await checkDestination(flags.html, paths)
+  await checkDestinations(flags, paths)
 
-  const report = await replayWithProgress(paths, flags)
+  const report = await (flags.writeFixed === undefined
+    ? replayWithProgress(paths, flags)
+    : repair(paths, flags, flags.writeFixed))
   const { summary, badLines } = report
   if (badLines.count > MAX_PROBLEMS_SHOWN)
     printError(`and ${counted(badLines.count - MAX_PROBLEMS_SHOWN, 'more bad line')}`)
@@ -82,14 +94,33 @@ async function run(named: string[], flags: Flags, self: Command): Promise<void> 
     printError(`${formatShare(share)} of the input is cached, which is under ${formatShare(flags.failUnder ?? 0)}`)
     process.exitCode = EXIT_FAILED_CHECK
   }
+  const { length: actionable } = report.findings.filter((finding) => finding.actionable !== false)
+  if (flags.failOnFindings && actionable > 0) {
+    printError(`${counted(actionable, 'finding')} to act on`)
+    process.exitCode = EXIT_FAILED_CHECK
+  }
   if (badLines.count > 0) {
     printError(`the figures leave out ${counted(badLines.count, 'bad line')}`)
     process.exitCode = EXIT_BAD_INPUT
   }
 }
 
-async function replayWithProgress(paths: string[], flags: Flags): Promise<Report> {
-  const { turns, endpoint, model, findings, spacing: spacingSeconds } = flags
+function repair(paths: string[], flags: Flags, file: string): Promise<Report> {
+  return writeWholeFile(file, async (add) => {
+    let written = 0
+    const report = await replayWithProgress(paths, flags, (line) => {
+      written++
+      return add(line)
+    })
+    if (written === 0) unwritable(file, 'the log holds no prompt to repair')
+    const lacking = report.summary.requests - written
+    if (lacking > 0) printError(`${file} leaves out ${counted(lacking, 'call')} without a prompt`)
+    return report
+  })
+}
+
+async function replayWithProgress(paths: string[], flags: Flags, onFixed?: ReplayOptions['onFixed']): Promise<Report> {
+  const { turns, endpoint, format: logFormat, model, findings, spacing: spacingSeconds } = flags
   const meter = await meterOptionsFrom(flags)
   // With wrapping left on, an interrupt leaves nothing to put right in the terminal.
   const format = 'Replaying [{bar}] {percentage}% | {eta_formatted} left'
@@ -106,23 +137,35 @@ async function replayWithProgress(paths: string[], flags: Flags): Promise<Report
   }
   bar.start(1, 0)
   try {
-    return await replay(paths, { meter, turns, endpoint, model, findings, spacingSeconds, onProblem, onProgress })
+    return await replay(paths, {
+      meter,
+      turns,
+      endpoint,
+      format: logFormat,
+      model,
+      findings,
+      spacingSeconds,
+      onProblem,
+      onProgress,
+      onFixed,
+    })
   } finally {
     bar.stop()
   }
 }
 
-function unwritable(path: string, cause: unknown): never {
-  throw new CachemeterError('invalid_request', `cannot write ${path}: ${reasonOf(cause)}`, { cause })
-}
-
 /** Before the replay, which may be long. `--html *.jsonl` would otherwise put the page over the first log. */
-async function checkDestination(page: string, logs: string[]): Promise<void> {
-  await access(dirname(page), constants.W_OK).catch((cause) => unwritable(page, cause))
-  const [target, ...sources] = await Promise.all([page, ...logs].map((path) => stat(path).catch(() => undefined)))
-  const isSource = target && sources.some((source) => source?.ino === target.ino && source.dev === target.dev)
-  if (isSource || /\.(jsonl?|ndjson|gz)$/i.test(page))
-    unwritable(page, '--html takes the name of the page, not of a log')
+async function checkDestinations({ html, writeFixed }: Flags, logs: string[]): Promise<void> {
+  const inputs = logs.map((log) => (log === STANDARD_INPUT ? 0 : log))
+  if (html !== undefined) {
+    await access(dirname(html), constants.W_OK).catch((cause) => unwritable(html, cause))
+    const isLog = /\.(jsonl?|ndjson|gz)$/i.test(html) || (await isAmong(html, inputs, !/\.html?$/i.test(html)))
+    if (isLog) unwritable(html, '--html takes the name of the page, not of a log')
+  }
+  if (writeFixed === undefined) return
+  await checkWritable(writeFixed)
+  if (await isAmong(writeFixed, inputs)) unwritable(writeFixed, 'it is a log that is being read; name another file')
+  if (html !== undefined && resolve(html) === resolve(writeFixed)) unwritable(writeFixed, '--html names it too')
 }
 
 async function writePage(path: string, report: Report, logs: string[]): Promise<void> {

@@ -2,6 +2,8 @@ import { cacheKeysFor } from '../cache/cache-keys.ts'
 import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import { KEY_BYTES, type Lookup, type Match, NO_MATCH } from '../cache/store.ts'
 import { Fingerprint } from '../misses/fingerprint.ts'
+import { type PromptPart, toPrompt } from '../prompt/prompt.ts'
+import { readRequest } from '../protocols/read.ts'
 import type { CallContext, Services } from './context.ts'
 import { countOf, type Measured, mediaOf, tokenizedOf } from './measured.ts'
 
@@ -13,7 +15,9 @@ export function lookUp(
   measured: Measured,
   { tenant, at, labels }: Pick<CallContext, 'tenant' | 'at' | 'labels'>,
 ): CallContext | Promise<CallContext> {
-  const { conversation, model, prompt, plan } = measured
+  const { conversation, model, prompt, plan, unelided } = measured
+  // An open call holds nothing of its request's text.
+  measured.unelided = undefined
   const { policy, cacheName } = model
   const breakpoints = policy.stores === 'markers' ? findBreakpoints(conversation, prompt.parts, policy) : NO_BREAKPOINTS
   const tokenized = tokenizedOf(measured)
@@ -22,10 +26,17 @@ export function lookUp(
   const lookup: Lookup = { scope: { model: cacheName, tenant }, keys, rule, at }
 
   const contextOf = (match: Match, warm: Match): CallContext => {
-    const fingerprint = new Fingerprint(prompt, plan, tokenized, { tenant, model: cacheName, at })
+    const digestsAt = recent.digests.write(prompt.parts, plan)
+    const fingerprint = new Fingerprint(prompt, plan, tokenized, {
+      tenant,
+      model: cacheName,
+      at,
+      conversation,
+      digestsAt,
+    })
     fingerprint.hadMarkers = breakpoints.length > 0
     // Only a miss needs explaining.
-    const missed = match.depth === 0 || match.depth * KEY_BYTES < keys.length
+    const missed = policy.stores !== 'nothing' && (match.depth === 0 || match.depth * KEY_BYTES < keys.length)
     return {
       at,
       tenant,
@@ -41,7 +52,11 @@ export function lookUp(
       match,
       warmTokens: cacheKeys.position(warm.depth),
       fingerprint,
-      previous: missed ? recent.findPrevious(fingerprint, prompt, plan) : undefined,
+      prompt,
+      breakpoints,
+      previous: missed
+        ? recent.findPrevious(fingerprint, { policy, prompt, plan, unelided: partsAsRead(measured, unelided) })
+        : undefined,
     }
   }
 
@@ -54,4 +69,20 @@ export function lookUp(
   }
   const match = keys.length === 0 ? NO_MATCH : store.lookup(lookup)
   return 'depth' in match ? withWarmth(match) : match.then(withWarmth)
+}
+
+/** The part that a miss is traced to is nearly always new. For any other, the request is read again. */
+function partsAsRead(
+  { conversation, model, prompt }: Measured,
+  unelided: Measured['unelided'],
+): (part: number) => PromptPart {
+  let whole: readonly PromptPart[] | undefined
+  return (index) => {
+    const part = prompt.parts[index] as PromptPart
+    if (!unelided || !('elided' in part)) return part
+    const read = unelided.parts[index - unelided.first]
+    if (read && !('elided' in read)) return read
+    whole ??= toPrompt(readRequest(conversation.endpoint, unelided.body), model.policy, model.laterSystem).parts
+    return whole[index] ?? part
+  }
 }

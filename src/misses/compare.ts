@@ -1,8 +1,8 @@
 import type { Section } from '../prompt/prompt.ts'
 import { type Difference, isMechanical, partDifferences } from './difference.ts'
-import { listDifferences, settingDifferences, toolDifferences } from './sections.ts'
-import type { Seen } from './seen.ts'
-import { volatileSpans } from './volatile.ts'
+import type { Outline } from './outline.ts'
+import { reorderedParts } from './reordering.ts'
+import { commonStart, listDifferences, reordering, settingDifferences, toolDifferences } from './sections.ts'
 
 /** Where the prefix that two requests have in common ends, once the differences within it are mended. */
 export interface SharedPrefix {
@@ -14,9 +14,9 @@ export interface SharedPrefix {
   readonly offset?: number | undefined
 }
 
-export interface Comparison {
-  readonly before: Seen
-  readonly after: Seen
+export interface Comparison<T extends Outline = Outline> {
+  readonly before: T
+  readonly after: T
   /** Whether `after` carries on the conversation of `before`. If not, they are two calls of one application. */
   readonly continues: boolean
   /** Those within the shared prefix, in prompt order. */
@@ -35,10 +35,20 @@ export interface Relation {
 
 /** With fewer shared tokens than this behind it, a difference is where a prompt's own content begins, and no fault. */
 export const WORTH_MENDING = 128
+/** Text behind a question or a passage counts as fixed from this many tokens, and this share of what varies before it. */
+export const MIN_FIXED_TOKENS = 256
+const MIN_FIXED_SHARE = 0.2
+/** Two conversations can share a greeting and an answer. An edited one shares more. */
+const MIN_SHARED_HISTORY = 64
+/** How many parts of two openings may differ before the rest is taken to differ too. */
+const MAX_VARYING_PARTS = 4
 /** A section with less than this share in common belongs to another application. */
 const MIN_LIKENESS: Record<Section, number> = { tools: 0.5, system: 0.1, messages: 0 }
 
-export function compare(before: Seen, after: Seen, relation: Relation): Comparison {
+export function compare<T extends Outline>(before: T, after: T, assumed: Relation): Comparison<T> {
+  // Examples that are sent as turns look like a conversation.
+  const relation =
+    assumed.turnEnd !== undefined && reordersTurns(before, after) ? { asserted: assumed.asserted } : assumed
   const { differences, end } =
     before.model.name === after.model.name ? walk(before, after, relation) : modelChange(before, after, relation)
   let shared = end
@@ -50,22 +60,29 @@ export function compare(before: Seen, after: Seen, relation: Relation): Comparis
   return { before, after, continues: relation.turnEnd !== undefined, differences, shared, sameTokens }
 }
 
+function reordersTurns(before: Outline, after: Outline): boolean {
+  if (before.last - before.opening !== after.last - after.opening) return false
+  const [a, b] = [before.partsOf('messages'), after.partsOf('messages')]
+  const same = commonStart(before, a, after, b)
+  return reorderedParts(before, a.slice(same), after, b.slice(same)) > 0
+}
+
 interface Walk {
   differences: Difference[]
   end: SharedPrefix
 }
 
-function upTo(after: Seen, part: number, beforePart: number): SharedPrefix {
+function upTo(after: Outline, part: number, beforePart: number): SharedPrefix {
   return { part, beforePart, position: after.plan.end(part) }
 }
 
-function endingAt({ part, beforePart, position, change }: Difference, after: Seen): SharedPrefix {
+function endingAt({ part, beforePart, position, change }: Difference, after: Outline): SharedPrefix {
   const offset = after.prompt.parts[part]?.kind === 'text' ? change?.after[0] : undefined
   return { part: part - 1, beforePart: beforePart - 1, position, offset }
 }
 
 /** Two models may share no tokenizer and no order, so nothing else is compared. */
-function modelChange(before: Seen, after: Seen, { turnEnd }: Relation): Walk {
+function modelChange(before: Outline, after: Outline, { turnEnd }: Relation): Walk {
   const texts = [before.model.name, after.model.name] as const
   const end =
     turnEnd === undefined ? upTo(after, after.opening - 1, before.opening - 1) : upTo(after, turnEnd, before.last)
@@ -73,7 +90,7 @@ function modelChange(before: Seen, after: Seen, { turnEnd }: Relation): Walk {
   return { differences: [{ ...difference, cause: 'model_changed' }], end }
 }
 
-function walk(before: Seen, after: Seen, { turnEnd, asserted }: Relation): Walk {
+function walk(before: Outline, after: Outline, { turnEnd, asserted }: Relation): Walk {
   const held = after.conversation.history.map(({ json }) => json).join()
   if (held !== before.conversation.history.map(({ json }) => json).join()) {
     return { differences: [], end: upTo(after, -1, -1) }
@@ -97,7 +114,7 @@ function walk(before: Seen, after: Seen, { turnEnd, asserted }: Relation): Walk 
   throw new Error('a policy orders every section')
 }
 
-function areAlike(before: Seen, after: Seen, section: Section, found: readonly Difference[]): boolean {
+function areAlike(before: Outline, after: Outline, section: Section, found: readonly Difference[]): boolean {
   const [earlier = 0, later = 0] = [before, after].map(({ prompt, plan }) => {
     const [start, end] = prompt.sections[section]
     return plan.end(end - 1) - plan.end(start - 1)
@@ -106,7 +123,7 @@ function areAlike(before: Seen, after: Seen, section: Section, found: readonly D
   return same >= MIN_LIKENESS[section] * Math.max(earlier, later)
 }
 
-function walkHistory(before: Seen, after: Seen, turnEnd: number): Walk {
+function walkHistory(before: Outline, after: Outline, turnEnd: number): Walk {
   const [earlier, later] = [before.partsOf('messages'), after.partsOf('messages').filter((part) => part <= turnEnd)]
   return {
     differences: listDifferences(before, earlier, after, later, 'messages'),
@@ -114,32 +131,56 @@ function walkHistory(before: Seen, after: Seen, turnEnd: number): Walk {
   }
 }
 
-/** Two conversations may open alike, with examples or a document, and part where they please. */
-function walkOpenings(before: Seen, after: Seen): Walk {
+/**
+ * Two conversations may open alike, with examples or a document, and diverge where they please. What varies is a fault
+ * only if much that they share stands behind it.
+ */
+function walkOpenings(before: Outline, after: Outline): Walk {
+  const [a, b] = [before.partsOf('messages'), after.partsOf('messages')]
   const differences: Difference[] = []
-  let [a, b] = [before.opening, after.opening]
-  for (; a < before.prompt.sections.messages[1] && b < after.prompt.sections.messages[1]; a++, b++) {
-    if (before.samePart(a, after, b)) continue
-    for (const difference of partDifferences(before, a, after, b, 'messages')) {
-      if (!isMechanical(difference)) return { differences, end: endingAt(difference, after) }
-      differences.push(difference)
+  let [at, varying] = [0, 0]
+  for (; at < a.length && at < b.length && varying < MAX_VARYING_PARTS; at++) {
+    const [earlier, later] = [a[at] as number, b[at] as number]
+    if (before.samePart(earlier, after, later)) continue
+    const moved = reorderedParts(before, a.slice(at), after, b.slice(at))
+    if (moved > 0) {
+      differences.push(reordering(before, earlier, after, later, 'messages'))
+      at += moved - 1
+      continue
     }
+    // Two replies that differ are two conversations.
+    if (after.part(later).role === 'assistant' && varying > 0) break
+    const found = [...partDifferences(before, earlier, after, later, 'messages')]
+    differences.push(...found.map((one): Difference => (isMechanical(one) ? one : { ...one, cause: 'varying_prefix' })))
+    if (!found.every(isMechanical)) varying++
   }
-  return { differences, end: upTo(after, b - 1, a - 1) }
+  const end = upTo(after, after.opening + at - 1, before.opening + at - 1)
+  const first = differences.findIndex((one) => !isMechanical(one))
+  if (first < 0 || hasFixedTextBehind(differences.slice(first), end)) return { differences, end }
+  return { differences: differences.slice(0, first), end: endingAt(differences[first] as Difference, after) }
+}
+
+function hasFixedTextBehind(differences: readonly Difference[], end: SharedPrefix): boolean {
+  let [fixed, varying] = [0, 0]
+  return differences.some(({ position, size }, at) => {
+    const run = (differences[at + 1] ?? end).position - position - size
+    varying += size
+    if (run >= WORTH_MENDING) fixed += run
+    return fixed >= Math.max(MIN_FIXED_TOKENS, MIN_FIXED_SHARE * varying)
+  })
 }
 
 /** Whether the last difference is a fault within the shared prefix, or else the natural end of it. */
 function belongs(
   last: Difference,
   shared: SharedPrefix,
-  after: Seen,
+  after: Outline,
   { turnEnd, asserted = false }: Relation,
 ): boolean {
   if (shared.position - last.position - last.size >= WORTH_MENDING) return true
   const addsTurn = turnEnd !== undefined && turnEnd < after.last
-  if (last.section === 'messages') {
-    return turnEnd !== undefined && (last.part < turnEnd || (asserted && addsTurn && !isPassingContext(last)))
-  }
+  // What rode on the earlier request's newest turn alone is the natural end of what the two share.
+  if (last.section === 'messages') return turnEnd !== undefined && last.part < turnEnd
   if (addsTurn) return true
   if (after.model.policy.stores !== 'markers' || last.section !== 'system') return asserted
   // A marker covers whole blocks, so a change at a block's end loses all of that block.
@@ -147,7 +188,27 @@ function belongs(
   return asserted && last.part === after.partsOf('system')[0]
 }
 
-/** A time or an id that rides on the newest turn alone is the cure, and not the fault. */
-function isPassingContext({ texts: [text], change }: Difference): boolean {
-  return volatileSpans(text, ...(change?.before ?? [])).length > 0
+/** How much of the shared prefix is text that the later request is the first to hold. A time or an id is too short to count. */
+export function newTokensOf({ differences }: Comparison): number {
+  const isValue = ({ cause }: Difference): boolean => cause === 'timestamp' || cause === 'identifier'
+  return differences.reduce((sum, one) => sum + (isValue(one) ? 0 : one.size), 0)
+}
+
+/** Whether the later request holds this share of the earlier one's messages, and more than chance would give. */
+export function sharesHistory({ before, after, differences, shared }: Comparison, likeness: number): boolean {
+  const edits = differences.filter(({ section }) => section === 'messages')
+  if (edits.length === 0 && shared.beforePart === before.last) return true
+  const same = edits.reduce((left, { size }) => left - size, shared.position - after.plan.end(after.opening - 1))
+  const earlier = before.plan.promptTokens - before.plan.end(before.opening - 1)
+  return same >= Math.max(MIN_SHARED_HISTORY, likeness * earlier)
+}
+
+/** Positive where `a` has more in common than `b`, or as much and fewer differences. Zero for a tie. */
+export function byCloseness(a: Comparison, b: Comparison): number {
+  // A few tokens more, such as a question's first word, are chance.
+  const more = Math.trunc((a.sameTokens - b.sameTokens) / MIN_SHARED_HISTORY)
+  // Another model hides whatever else differs, so it is the least likely partner.
+  const faults = ({ differences }: Comparison): number =>
+    differences.reduce((sum, one) => sum + (one.cause === 'model_changed' ? 100 : isMechanical(one) ? 1 : 2), 0)
+  return more || faults(b) - faults(a)
 }

@@ -2,6 +2,8 @@ import { isObject } from '../prompt/json.ts'
 import { formatPath, type Path } from '../prompt/path.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
 import type { Cause, Miss, Range } from './miss.ts'
+import type { Outline } from './outline.ts'
+import { newUnitsIfReordered } from './reordering.ts'
 import { type Seen, textsOf } from './seen.ts'
 import { type TextChange, textChanges } from './text-changes.ts'
 
@@ -22,6 +24,8 @@ export interface Difference {
   readonly change?: TextChange | undefined
   /** The setting that changed, or `reasoning` where that alone left the history. */
   readonly detail?: string | undefined
+  /** Set where messages were added or removed, so that its place is a message and not a block. */
+  readonly inList?: boolean | undefined
 }
 
 export const CHANGE_OF: Record<Section, Cause> = {
@@ -30,20 +34,24 @@ export const CHANGE_OF: Record<Section, Cause> = {
   messages: 'history_edited',
 }
 
+const MECHANICAL: readonly Cause[] = ['timestamp', 'identifier', 'key_order', 'tools_reordered', 'content_reordered']
 const CONTEXT = 40
+/** In UTF-16 units: the least that counts as a passage, and the most that lies between two changes of one. */
+const MIN_PASSAGE = 256
+const MAX_GAP = 64
 const MAX_CHANGE = 80
 const JSON_KEYS = ['parameters', 'input_schema', 'arguments', 'input']
 
 /** Whether the same thing was sent in another spelling or with another value, as opposed to something else. */
 export function isMechanical({ cause }: Difference): boolean {
-  return cause === 'timestamp' || cause === 'identifier' || cause === 'key_order' || cause === 'tools_reordered'
+  return MECHANICAL.includes(cause)
 }
 
 /** The differences within two parts that stand in the same place. There is at least one. */
 export function* partDifferences(
-  before: Seen,
+  before: Outline,
   beforePart: number,
-  after: Seen,
+  after: Outline,
   part: number,
   section: Section,
 ): Generator<Difference> {
@@ -51,18 +59,32 @@ export function* partDifferences(
   const [start, tokens] = [after.plan.end(part - 1), after.plan.length(part)]
   const common = { section, part, beforePart, path: b.path }
   let found = false
-  if (a.kind === b.kind && a.role === b.role && !holdsBytes(a) && !holdsBytes(b)) {
+  if (a.kind === b.kind && a.role === b.role && hasText(a) && hasText(b)) {
     const [earlier, later] = [textsOf(a), textsOf(b)]
     const tokensPerUnit = tokens / (later.reduce((sum, text) => sum + text.length, 0) || 1)
     const byValue = b.kind === 'tool_call' && after.model.policy.arguments === 'value'
     let passed = 0
     for (const [field, text] of later.entries()) {
       const texts = [earlier[field] as string, text] as const
-      for (const change of textChanges(...texts)) {
+      let first = true
+      for (const change of withoutChanceValues([...textChanges(...texts)])) {
         if (change.kind === 'key_order' && byValue) continue
         found = true
-        const cause = change.kind === 'other' ? CHANGE_OF[section] : change.kind
         const position = start + Math.floor((passed + change.at[1]) * tokensPerUnit)
+        const fresh = first && change.kind !== 'key_order' ? newUnitsIfReordered(...texts, change.at[1]) : undefined
+        first = false
+        if (fresh !== undefined) {
+          yield {
+            ...common,
+            cause: 'content_reordered',
+            position,
+            size: Math.ceil(fresh * tokensPerUnit),
+            texts,
+            change,
+          }
+          break
+        }
+        const cause = change.kind === 'other' ? CHANGE_OF[section] : change.kind
         const size = change.kind === 'key_order' ? 0 : Math.ceil((change.after[1] - change.at[1]) * tokensPerUnit)
         yield { ...common, cause, position, size, texts, change }
       }
@@ -72,15 +94,31 @@ export function* partDifferences(
   if (!found) yield { ...common, cause: CHANGE_OF[section], position: start, size: tokens, texts: [gist(a), gist(b)] }
 }
 
-function holdsBytes(part: PromptPart): boolean {
-  return 'source' in part && part.source.type === 'base64'
+/** A date or an id that runs into a passage that differs anyway is part of that passage. */
+function withoutChanceValues(changes: TextChange[]): TextChange[] {
+  const isPassage = ({ kind, before, after }: TextChange): boolean =>
+    kind === 'other' && Math.min(before[1] - before[0], after[1] - after[0]) >= MIN_PASSAGE
+  for (let start = 0, end = 1; start < changes.length; start = end++) {
+    while (
+      end < changes.length &&
+      (changes[end] as TextChange).after[0] - (changes[end - 1] as TextChange).after[1] < MAX_GAP
+    )
+      end++
+    if (!changes.slice(start, end).some(isPassage)) continue
+    for (let at = start; at < end; at++) changes[at] = { ...(changes[at] as TextChange), kind: 'other' }
+  }
+  return changes
+}
+
+function hasText(part: PromptPart): boolean {
+  return !('elided' in part) && !('source' in part && part.source.type === 'base64')
 }
 
 /** A part in a few words. */
 export function gist(part: PromptPart | undefined): string {
   if (!part) return ''
   if (part.kind === 'tool') return part.name
-  if (holdsBytes(part)) return `(${part.kind})`
+  if (!hasText(part)) return `(${part.kind})`
   return `${part.role}: ${textsOf(part)
     .at(-1)
     ?.slice(0, 2 * MAX_CHANGE)}`

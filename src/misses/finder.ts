@@ -1,10 +1,9 @@
 import { LRUCache } from 'lru-cache'
 import type { Receipt } from '../billing/receipt.ts'
-import { type Comparison, compare } from './compare.ts'
-import { type Diagnosis, diagnose } from './diagnose.ts'
-import { isMechanical } from './difference.ts'
+import { byCloseness, compare, sharesHistory } from './compare.ts'
+import { type Diagnosis, diagnose, diagnoseCache } from './diagnose.ts'
 import type { Miss } from './miss.ts'
-import { type Itemized, Seen, textsOf } from './seen.ts'
+import { type Itemized, Seen, type SeenPair, textsOf } from './seen.ts'
 import {
   endingSignatures,
   hashText,
@@ -18,7 +17,7 @@ import {
 export interface Pairing {
   readonly seen: Seen
   /** With the earlier request that it should have matched, if there is one. */
-  readonly comparison: Comparison | undefined
+  readonly comparison: SeenPair | undefined
   readonly diagnoses: readonly Diagnosis[]
   readonly misses: Miss[]
 }
@@ -38,8 +37,6 @@ const MAX_TURNS_BACK = 32
 const BYTES_PER_SIGNATURE = 1024
 const BYTES_PER_PART = 400
 const BYTES_PER_REQUEST = 4096
-/** Two conversations can share a greeting and an answer. An edited one shares more. */
-const MIN_SHARED_HISTORY = 64
 /** Without a turn in common to go by, the messages must be nearly the same. */
 const MIN_LIKENESS = 0.9
 
@@ -85,7 +82,7 @@ export class MissFinder {
     this.#threads.delete(thread)
     if (!this.#threads.set(thread, true, { size: sizeOf(seen) }).has(thread)) thread.newest = undefined
 
-    const diagnoses = comparison ? diagnose(comparison) : []
+    const diagnoses = comparison ? diagnose(comparison) : diagnoseCache(seen)
     return { seen, comparison, diagnoses, misses: diagnoses.map(({ miss }) => miss) }
   }
 
@@ -157,7 +154,7 @@ export class MissFinder {
   }
 
   /** The very same request, sent again to another model, as a fallback does. */
-  #findOnOtherModel(seen: Seen): Comparison | undefined {
+  #findOnOtherModel(seen: Seen): SeenPair | undefined {
     const [signature = 0] = this.#endings(seen, seen.last)
     const text = (of: Seen): string[] =>
       [...of.partsOf('system'), ...of.partsOf('messages')].flatMap((part) => textsOf(of.part(part)))
@@ -173,7 +170,7 @@ export class MissFinder {
 interface Found {
   /** Set where the request carries that conversation on. */
   thread?: Thread | undefined
-  comparison?: Comparison | undefined
+  comparison?: SeenPair | undefined
 }
 
 /** The candidate with the most in common, then with the fewest differences, and then the newest. */
@@ -181,7 +178,7 @@ function best(
   seen: Seen,
   candidates: Iterable<Thread>,
   turnEnd: number | undefined,
-  accepts: (comparison: Comparison) => boolean = () => true,
+  accepts: (comparison: SeenPair) => boolean = () => true,
 ): Found {
   let found: Found = {}
   for (const thread of new Set(candidates)) {
@@ -193,21 +190,8 @@ function best(
   return found
 }
 
-function isBetter(a: Comparison, b: Comparison): boolean {
-  // A few tokens more, such as a question's first word, are chance.
-  const more = Math.trunc((a.sameTokens - b.sameTokens) / MIN_SHARED_HISTORY)
-  // Another model hides whatever else differs, so it is the least likely partner.
-  const faults = ({ differences }: Comparison): number =>
-    differences.reduce((sum, one) => sum + (one.cause === 'model_changed' ? 100 : isMechanical(one) ? 1 : 2), 0)
-  return (more || faults(b) - faults(a) || a.before.receipt.time - b.before.receipt.time) > 0
-}
-
-function sharesHistory({ before, after, differences, shared }: Comparison, likeness: number): boolean {
-  const edits = differences.filter(({ section }) => section === 'messages')
-  if (edits.length === 0 && shared.beforePart === before.last) return true
-  const same = edits.reduce((left, { size }) => left - size, shared.position - after.plan.end(after.opening - 1))
-  const earlier = before.plan.promptTokens - before.plan.end(before.opening - 1)
-  return same >= Math.max(MIN_SHARED_HISTORY, likeness * earlier)
+function isBetter(a: SeenPair, b: SeenPair): boolean {
+  return (byCloseness(a, b) || a.before.receipt.time - b.before.receipt.time) > 0
 }
 
 /** A string may take two bytes for each unit, and a body that lost digits keeps its source as well. */

@@ -1,14 +1,19 @@
+import type { MissReason } from '../billing/miss-reasons.ts'
 import { scaled } from '../billing/scale.ts'
 import type { Writes } from '../cache/cache-keys.ts'
 import type { Plan, Tokenized } from '../cache/plan.ts'
+import type { Policy } from '../cache/policy.ts'
 import { KEY_BYTES } from '../cache/store.ts'
 import type { Prompt } from '../prompt/prompt.ts'
 import { hashCombine } from './hash.ts'
+import type { Outlined } from './outline.ts'
 
+/** How far back from its end a request's last reply is looked for. */
+const MAX_TURN_PARTS = 32
 const NO_WRITES: Writes = { keys: new Uint8Array(), first: 0, last: 0, ttlSeconds: [0], tokens: [] }
 
 /**
- * What is remembered of a request in order to explain a later miss: a few short hashes and positions, and no text. It
+ * What is remembered of a request in order to explain a later miss: its settings, short hashes and positions. It
  * decides no count, so hashes this short are enough.
  */
 export class Fingerprint {
@@ -26,13 +31,21 @@ export class Fingerprint {
   messages = 0
   /** A hash of the first message's first part that does not depend on the tokenizer. */
   opening = 0
-  /** A hash of the last two parts of the messages. */
+  /** Its `endingKeys`. */
   tail = 0
+  reply = 0
+  /** Further keys, for a request whose system prompt or first message is new. */
+  sketch: number[] | undefined
+  readonly conversation: Outlined['conversation']
+  /** The length of the strings that `conversation` holds. */
+  otherUnits = 0
+  readonly sections: Prompt['sections']
+  /** Its place in the ring of digests. */
+  readonly digestsAt: number
+  readonly firstMessage: number
   messageCount = 0
-  systemTokens = 0
-  /** Where the tools and the system prompt end, and where the first part after them does. */
+  /** Where the tools and the system prompt end. */
   headTokens = 0
-  openingTokens = 0
   hadMarkers = false
   /** The shortest and the longest prefix that the request stored, and when the longest expires. */
   firstStored = 0
@@ -47,8 +60,20 @@ export class Fingerprint {
     prompt: Prompt,
     plan: Plan,
     blocks: Tokenized,
-    { tenant, model, at }: Pick<Fingerprint, 'tenant' | 'model' | 'at'>,
+    {
+      tenant,
+      model,
+      at,
+      conversation,
+      digestsAt,
+    }: Pick<Fingerprint, 'tenant' | 'model' | 'at' | 'conversation' | 'digestsAt'>,
   ) {
+    const { settings, history } = conversation
+    this.conversation = { settings, history }
+    for (const name in settings) this.otherUnits += settings[name as keyof typeof settings]?.json.length ?? 0
+    for (const { json } of history) this.otherUnits += json.length
+    this.sections = prompt.sections
+    this.digestsAt = digestsAt
     this.tenant = tenant
     this.model = model
     this.at = at
@@ -60,15 +85,31 @@ export class Fingerprint {
     while (first < messagesEnd && parts[first]?.kind === 'setting') first++
     for (let index = 0; index < first; index++) this.#addToHead(prompt, plan, index)
     for (let index = messagesEnd; index < parts.length; index++) this.#addToHead(prompt, plan, index)
-    const rescale = (position: number): number => scaled(position, plan.promptTokens, blocks.promptTokens)
-    this.headTokens = rescale(this.headTokens)
+    this.headTokens = scaled(this.headTokens, plan.promptTokens, blocks.promptTokens)
+    this.firstMessage = first
     if (first === messagesEnd) return
 
     this.messageCount = messagesEnd - first
     this.opening = hashCombine(0, plan.contentHash(first))
-    this.openingTokens = rescale(plan.end(first))
-    this.messages = messagesAt(prompt, plan, this.messageCount, this)
-    this.tail = tailAt(prompt, plan, this.messageCount, this)
+    this.messages = messagesAt(plan, first, messagesEnd - 1)
+    const { tail, reply } = endingKeys(parts, plan, first, messagesEnd - 1)
+    this.tail = tail
+    this.reply = reply
+  }
+
+  /** Whether all that stands before the messages is the same in both. */
+  hasHeadOf({ model, settings, tools, system }: Fingerprint): boolean {
+    return this.model === model && this.settings === settings && this.tools === tools && this.system === system
+  }
+
+  /** The first thing before the messages that a later request has changed. */
+  sectionChanged(now: Fingerprint, { order }: Policy): Exclude<MissReason, 'none'> | undefined {
+    if (this.model !== now.model) return 'model_changed'
+    const tools =
+      this.tools === now.tools ? undefined : this.toolSet === now.toolSet ? 'tools_reordered' : 'tools_changed'
+    const system = this.system === now.system ? undefined : 'system_changed'
+    const first = order.indexOf('tools') < order.indexOf('system') ? (tools ?? system) : (system ?? tools)
+    return first ?? (this.settings === now.settings ? undefined : 'setting_changed')
   }
 
   #addToHead({ parts, sections }: Prompt, plan: Plan, index: number): void {
@@ -81,10 +122,7 @@ export class Fingerprint {
     if (index >= sections.tools[0] && index < sections.tools[1]) {
       this.tools = hashCombine(this.tools, digest)
       this.toolSet = (this.toolSet + hashCombine(0, digest)) & 0x3fffffff
-    } else {
-      this.system = hashCombine(this.system, digest)
-      this.systemTokens += plan.length(index)
-    }
+    } else this.system = hashCombine(this.system, digest)
   }
 
   /** Notes what the request stored. */
@@ -111,21 +149,29 @@ function keyWord(keys: Uint8Array, index: number): number {
   return (keys[at] ?? 0) | ((keys[at + 1] ?? 0) << 8) | ((keys[at + 2] ?? 0) << 16)
 }
 
-/** The part that the messages begin with. A section's settings stand before its other parts. */
-function firstMessage(prompt: Prompt, fingerprint: Fingerprint): number {
-  return prompt.sections.messages[1] - fingerprint.messageCount
+/**
+ * Of a request whose messages run from part `first` to part `last`: a hash of the model's last reply (0 without one),
+ * and one of the words on either side of it. Whichever message is edited, a follow-up still gives one of them.
+ */
+export function endingKeys(
+  parts: Prompt['parts'],
+  plan: Plan,
+  first: number,
+  last: number,
+): { tail: number; reply: number } {
+  const floor = Math.max(first, last - MAX_TURN_PARTS)
+  let reply = last
+  while (reply >= floor && parts[reply]?.role !== 'assistant') reply--
+  let asked = reply
+  while (asked >= floor && parts[asked]?.role === 'assistant') asked--
+  const before = asked >= floor ? asked : last - 1
+  const tail = hashCombine(before >= first ? hashCombine(0, plan.digestWord(before)) : 0, plan.digestWord(last))
+  return { tail, reply: reply >= floor ? hashCombine(0, plan.digestWord(reply)) : 0 }
 }
 
-/** What `tail` would be if the messages ended after `count` parts. */
-export function tailAt(prompt: Prompt, plan: Plan, count: number, fingerprint: Fingerprint): number {
-  const last = firstMessage(prompt, fingerprint) + count - 1
-  return hashCombine(count > 1 ? hashCombine(0, plan.digestWord(last - 1)) : 0, plan.digestWord(last))
-}
-
-/** What `messages` would be if the messages ended after `count` parts. */
-export function messagesAt(prompt: Prompt, plan: Plan, count: number, fingerprint: Fingerprint): number {
-  const first = firstMessage(prompt, fingerprint)
+/** What `messages` would be if the messages ended with part `last`. */
+export function messagesAt(plan: Plan, first: number, last: number): number {
   let hash = 0
-  for (let index = first; index < first + count; index++) hash = hashCombine(hash, plan.digestWord(index))
+  for (let index = first; index <= last; index++) hash = hashCombine(hash, plan.digestWord(index))
   return hash
 }

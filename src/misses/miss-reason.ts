@@ -1,9 +1,13 @@
 import type { MissReason } from '../billing/miss-reasons.ts'
 import type { CacheKeys } from '../cache/cache-keys.ts'
+import type { Breakpoint } from '../cache/markers.ts'
 import type { Policy } from '../cache/policy.ts'
 import { KEY_BYTES, type Match } from '../cache/store.ts'
+import type { Prompt } from '../prompt/prompt.ts'
+import { MIN_LOSS } from './diagnose.ts'
 import type { Fingerprint } from './fingerprint.ts'
-import type { PreviousRequest } from './recent-requests.ts'
+import { leastWasted } from './policy-faults.ts'
+import type { PreviousRequest } from './previous-request.ts'
 
 /** A call, as far as its miss reason depends on it. */
 export interface Outcome {
@@ -12,10 +16,14 @@ export interface Outcome {
   readonly match: Match
   readonly fingerprint: Fingerprint
   readonly previous: PreviousRequest | undefined
+  readonly prompt: Prompt
+  readonly breakpoints: readonly Breakpoint[]
 }
 
 /** A template may end a prompt with this many tokens that the next turn does not repeat, such as an empty thought. */
 const GENERATION_PROMPT_TOKENS = 16
+/** How far a position may be off that was found by counting characters. */
+const ESTIMATE_ERROR = 0.25
 /** An engine leaves out the last token, and whatever does not fill a block of its own, which is seldom longer than this. */
 const USUAL_ENGINE_BLOCK = 32
 
@@ -32,7 +40,7 @@ export function missedUpstream(
 /** `shortest` is the first position that reaches the policy's minimum. */
 export function missReasonOf(outcome: Outcome, shortest: number): MissReason {
   const { policy, cacheKeys, match, fingerprint: now, previous } = outcome
-  if (policy.stores === 'nothing') return 'none'
+  if (policy.stores === 'nothing') return 'cache_off'
   if (match.storedDepth > match.depth) return 'expired'
   const matched = cacheKeys.position(match.depth)
   if (matched > 0 && matched < shortest) return 'below_minimum'
@@ -44,9 +52,11 @@ export function missReasonOf(outcome: Outcome, shortest: number): MissReason {
   const longest = cacheKeys.position(cacheKeys.keys.length / KEY_BYTES)
   if (matched > 0 && matched >= Math.min(usable, before.lastStored, longest)) return 'none'
   if (usable === 0 || usable < shortest) return 'below_minimum'
-  const change = changeOf(before, now, policy) ?? previous.change
+  const { change } = previous
+  // What follows the match is new text, but for less than a block.
+  if (change && matched > 0 && sharedTokens - change.newTokens - matched < Math.min(step, MIN_LOSS)) return 'none'
   return (
-    change ??
+    change?.reason ??
     (now.rendered ? rewriteOf(outcome, previous, matched) : undefined) ??
     whyNotHeld(outcome, previous, matched)
   )
@@ -60,28 +70,24 @@ function rewriteOf({ cacheKeys, match }: Outcome, previous: PreviousRequest, mat
   return before.lastStored - matched > GENERATION_PROMPT_TOKENS || matched === 0 ? 'template_changed' : 'none'
 }
 
-function changeOf(before: Fingerprint, now: Fingerprint, { order }: Policy): MissReason | undefined {
-  if (before.model !== now.model) return 'model_changed'
-  const tools =
-    before.tools === now.tools ? undefined : before.toolSet === now.toolSet ? 'tools_reordered' : 'tools_changed'
-  const system = before.system === now.system ? undefined : 'system_changed'
-  const first = order.indexOf('tools') < order.indexOf('system') ? (tools ?? system) : (system ?? tools)
-  return first ?? (before.settings === now.settings ? undefined : 'setting_changed')
-}
-
 /** The two requests agree for long enough, so the cause lies in what was stored. */
 function whyNotHeld(
-  { policy, cacheKeys, fingerprint: now }: Outcome,
-  { fingerprint: before, sharedTokens }: PreviousRequest,
+  { policy, cacheKeys, match, fingerprint: now }: Outcome,
+  { fingerprint: before, sharedTokens, continues }: PreviousRequest,
   matched: number,
 ): MissReason {
   if (policy.stores === 'markers') {
     if (!before.hadMarkers || cacheKeys.markers.length === 0) return 'no_marker'
     if (before.lastStored > sharedTokens && (matched > 0 || before.firstStored > sharedTokens)) {
-      return matched > 0 ? 'none' : 'marker_on_varying_part'
+      return sharedTokens - matched >= leastWasted(policy, matched, continues) ? 'marker_on_varying_part' : 'none'
     }
   }
   if (before.lastStored === 0) return 'below_minimum'
+  // Within a part, the end of what is shared is an estimate. Only a key that both have proves that a block was stored.
+  if (policy.stores === 'blocks' && !before.storedAnyOf(cacheKeys.keys, match.depth)) {
+    if (matched === 0) return 'below_minimum'
+    if (sharedTokens - matched < policy.blockTokens + ESTIMATE_ERROR * sharedTokens) return 'none'
+  }
   if (now.at >= before.expires) return 'expired'
   const wanted = before.lastStored <= sharedTokens ? before.lastStored : before.firstStored
   return policy.stores === 'blocks' || reaches(cacheKeys, wanted) ? 'evicted' : 'beyond_lookback'

@@ -1,20 +1,6 @@
-export type Cause =
-  | 'timestamp'
-  | 'identifier'
-  | 'key_order'
-  | 'tools_reordered'
-  | 'tools_changed'
-  | 'system_changed'
-  | 'history_edited'
-  | 'history_trimmed'
-  | 'model_changed'
-  | 'setting_changed'
-  | 'below_minimum'
-  | 'no_marker'
-  | 'marker_on_varying_part'
-  | 'beyond_lookback'
-  | 'expired'
-  | 'none'
+import type { MissReason } from '../billing/miss-reasons.ts'
+
+export type Cause = MissReason
 
 /** From a start up to an end, in UTF-16 units. */
 export type Range = [start: number, end: number]

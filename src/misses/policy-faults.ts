@@ -4,7 +4,7 @@ import type { Path } from '../prompt/path.ts'
 import { formatSeconds } from './advice.ts'
 import { type Comparison, WORTH_MENDING } from './compare.ts'
 import type { Cause } from './miss.ts'
-import type { Seen } from './seen.ts'
+import type { Seen, SeenPair } from './seen.ts'
 
 /** A reason why the policy would not serve the shared prefix even if nothing in it differed. */
 export interface PolicyFault {
@@ -24,15 +24,18 @@ export interface Serving {
 }
 
 /** What the policy makes of the prefix that two requests share. */
-export function serving(comparison: Comparison): Serving {
+export function serving(comparison: SeenPair): Serving {
   const { policy } = comparison.after.model
   if (policy.stores === 'nothing') return { faults: [], reach: 0, storedWithin: () => 0 }
   const served = policy.stores === 'blocks' ? byBlocks(comparison, policy) : byMarkers(comparison, policy)
-  // Another model's markers and lifetime say nothing of this one's.
-  return comparison.before.model.name === comparison.after.model.name ? served : { ...served, faults: [] }
+  const { before, after } = comparison
+  // Another model's markers and lifetime say nothing of this one's, and nor do rules that we only assume.
+  if (before.model.name !== after.model.name || after.model.rulesAssumed) return { ...served, faults: [] }
+  const wasServed = (after.receipt.reported.cacheRead ?? 0) > 0 && served.reach === 0
+  return wasServed ? { ...served, faults: [] } : served
 }
 
-function byBlocks(comparison: Comparison, policy: BlockPolicy): Serving {
+function byBlocks(comparison: SeenPair, policy: BlockPolicy): Serving {
   const storedWithin = (position: number): number => {
     const whole = position - (position % policy.blockTokens)
     return whole < comparison.after.shortest ? 0 : whole
@@ -46,7 +49,7 @@ function byBlocks(comparison: Comparison, policy: BlockPolicy): Serving {
   return { faults: expiry(comparison, policy.ttlSeconds, reach, remedy), reach, storedWithin }
 }
 
-function byMarkers(comparison: Comparison, policy: MarkerPolicy): Serving {
+function byMarkers(comparison: SeenPair, policy: MarkerPolicy): Serving {
   const { before, after, shared } = comparison
   const [earlier, later] = [before.breakpoints, after.breakpoints]
   const positionOf = (marker: Breakpoint | undefined): number =>
@@ -68,10 +71,12 @@ function byMarkers(comparison: Comparison, policy: MarkerPolicy): Serving {
   const faults: PolicyFault[] = []
 
   const wasted = earlier.find(({ part }) => part > shared.beforePart)
-  if (wasted && shared.position - covered >= (covered > 0 ? Math.max(policy.minTokens, WORTH_MENDING) : 1)) {
+  if (wasted && shared.position - covered >= leastWasted(policy, covered, comparison.continues)) {
     const marker = later.find(({ part }) => part > shared.part)
     const { path } = marker ? after.part(marker.part) : before.part(wasted.part)
-    const fix = `This marker covers text that differs from one request to the next. ${whereToMark(comparison)}`
+    const fix = comparison.continues
+      ? 'This marker covers text that is gone on the next turn. Put it on the last block before that text.'
+      : `This marker covers text that differs from one request to the next. ${whereToMark(comparison)}`
     faults.push({ cause: 'marker_on_varying_part', path, reach: shared.position, fix })
   } else if (stored.length === 0) {
     const { part } = earlier.at(-1) as Breakpoint
@@ -90,8 +95,13 @@ function byMarkers(comparison: Comparison, policy: MarkerPolicy): Serving {
   return served([...faults, ...expiry(comparison, deepest.seconds, reach, remedy)], reach)
 }
 
+/** How many shared tokens a misplaced marker must leave unread to be a fault. In a conversation they add up turn by turn. */
+export function leastWasted({ minTokens }: MarkerPolicy, covered: number, continues: boolean): number {
+  return covered > 0 && !continues ? Math.max(minTokens, WORTH_MENDING) : 1
+}
+
 /** The part in which the shared prefix ends. */
-export function lastShared({ after, shared }: Comparison): number {
+export function lastShared({ after, shared }: SeenPair): number {
   if (endsMidway(after, shared)) return shared.part + 1
   let part = shared.part
   while (part > 0 && ['setting', 'reasoning'].includes(after.part(part).kind)) part--
@@ -103,7 +113,7 @@ export function endsMidway(after: Seen, { part, position, offset }: Comparison['
   return offset !== undefined && position - after.plan.end(part) >= WORTH_MENDING
 }
 
-function whereToMark(comparison: Comparison): string {
+function whereToMark(comparison: SeenPair): string {
   const { after, shared, continues } = comparison
   if (endsMidway(after, shared)) return 'Split the block where its fixed text ends, and mark the first half.'
   return continues && shared.beforePart === comparison.before.last
@@ -111,7 +121,7 @@ function whereToMark(comparison: Comparison): string {
     : 'Mark the last block that stays the same.'
 }
 
-function unmarked(comparison: Comparison): PolicyFault {
+function unmarked(comparison: SeenPair): PolicyFault {
   const { after, shared, continues } = comparison
   const part = continues && after.opening > 0 ? (after.partsOf('system').at(-1) ?? after.last) : lastShared(comparison)
   const fix = `This model caches only up to a marker. ${whereToMark(comparison)}`
@@ -124,7 +134,7 @@ export function underMinimum(what: string, tokens: number, minimum: number): str
 }
 
 /** A few shared words before a prompt's own content are no prefix that anyone meant to cache. */
-function tooShort(comparison: Comparison, minimum: number): PolicyFault[] {
+function tooShort(comparison: SeenPair, minimum: number): PolicyFault[] {
   const { after, shared } = comparison
   const marked = after.breakpoints.some(({ part }) => part <= shared.part)
   if (shared.part < 0 && !endsMidway(after, shared)) return []
@@ -135,7 +145,7 @@ function tooShort(comparison: Comparison, minimum: number): PolicyFault[] {
   return [{ cause: 'below_minimum', path: after.part(lastShared(comparison)).path, reach: shared.position, fix }]
 }
 
-function expiry(comparison: Comparison, lifetime: number, reach: number, remedy: string | undefined): PolicyFault[] {
+function expiry(comparison: SeenPair, lifetime: number, reach: number, remedy: string | undefined): PolicyFault[] {
   const { before, after } = comparison
   const gap = (after.receipt.time - before.receipt.time) / 1000
   if (gap < lifetime) return []

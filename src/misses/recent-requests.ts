@@ -1,89 +1,107 @@
-import type { Plan } from '../cache/plan.ts'
 import type { Scope } from '../cache/store.ts'
-import type { Prompt } from '../prompt/prompt.ts'
 import { BoundedMap } from './bounded-map.ts'
-import { type Fingerprint, messagesAt, tailAt } from './fingerprint.ts'
+import { MIN_FIXED_TOKENS } from './compare.ts'
+import { DigestRing } from './digest-ring.ts'
+import { endingKeys, type Fingerprint, messagesAt } from './fingerprint.ts'
 import { hashCombine } from './hash.ts'
-
-/** The earlier request that a request is most like. */
-export interface PreviousRequest {
-  readonly fingerprint: Fingerprint
-  /** How far the two agree, or would but for a change. */
-  readonly sharedTokens: number
-  /** Set where this request goes on from that one, with a changed history. */
-  readonly change?: 'history_edited' | 'history_trimmed' | undefined
-}
+import { type Arrival, type PreviousRequest, RequestPairs } from './previous-request.ts'
+import { RecentTexts } from './recent-texts.ts'
 
 /** How many parts a follow-up may add and still be paired with the turn before it. */
 const MAX_NEW_PARTS = 128
 /** A fingerprint and its place in the map. A fingerprint that several keys lead to is counted for each. */
-const BYTES_PER_KEY = 320
-/** A date or an id changes a system prompt's length by no more than this. */
-const SIMILAR_LENGTH_TOKENS = 32
+const BYTES_PER_KEY = 400
+const MAX_RELATIVES = 3
+const FINGERPRINT_SHARE = 1 / 2
+const DIGEST_SHARE = 1 / 6
+const TEXT_SHARE = 1 / 3
 
 // Each kind of key is combined with a number of its own.
 const tailKey = (tail: number): number => hashCombine(1, tail)
 const openingKey = (fingerprint: Fingerprint): number => hashCombine(2, fingerprint.opening)
-const headKey = (fingerprint: Fingerprint): number => hashCombine(hashCombine(3, fingerprint.tools), fingerprint.system)
+const headKey = (tools: number, system: number): number => hashCombine(hashCombine(3, tools), system)
 const systemKey = (fingerprint: Fingerprint): number => hashCombine(4, fingerprint.system)
 const toolsKey = (fingerprint: Fingerprint): number => hashCombine(5, fingerprint.toolSet)
+const replyKey = (reply: number): number => hashCombine(6, reply)
 
 /** The latest fingerprints, by what a later request could share with them. */
 export class RecentRequests {
-  readonly #latest: BoundedMap<number | string, Fingerprint>
+  readonly digests: DigestRing
+  readonly #texts: RecentTexts
+  readonly #latest: BoundedMap<number, Fingerprint>
 
   constructor(maxBytes: number) {
-    this.#latest = new BoundedMap(maxBytes)
+    this.#latest = new BoundedMap(maxBytes * FINGERPRINT_SHARE)
+    this.digests = new DigestRing(maxBytes * DIGEST_SHARE)
+    this.#texts = new RecentTexts(maxBytes * TEXT_SHARE)
   }
 
   add(fingerprint: Fingerprint): void {
     const latest = this.#latest
-    const bytes = BYTES_PER_KEY + 2 * (fingerprint.tenant.length + fingerprint.model.length)
+    const bytes = BYTES_PER_KEY + 2 * (fingerprint.tenant.length + fingerprint.model.length + fingerprint.otherUnits)
     if (fingerprint.messageCount > 0) {
       latest.set(tailKey(fingerprint.tail), fingerprint, bytes)
       latest.set(openingKey(fingerprint), fingerprint, bytes)
+      if (fingerprint.reply) latest.set(replyKey(fingerprint.reply), fingerprint, bytes)
     }
     if (fingerprint.system && fingerprint.tools) {
       latest.set(systemKey(fingerprint), fingerprint, bytes)
       latest.set(toolsKey(fingerprint), fingerprint, bytes)
     }
-    if (fingerprint.headTokens > 0) {
-      latest.set(headKey(fingerprint), fingerprint, bytes)
-      latest.set(fingerprint.tenant, fingerprint, bytes)
-    }
+    if (fingerprint.headTokens > 0) latest.set(headKey(fingerprint.tools, fingerprint.system), fingerprint, bytes)
+    if (fingerprint.sketch) for (const key of fingerprint.sketch) latest.set(key, fingerprint, bytes)
   }
 
-  /** In order: the turn that it goes on from, a request with the same head, then ever looser likenesses. */
-  findPrevious(now: Fingerprint, prompt: Prompt, plan: Plan): PreviousRequest | undefined {
-    const find = (key: number | string): Fingerprint | undefined => {
-      const fingerprint = this.#latest.get(key)
-      return fingerprint?.tenant === now.tenant ? fingerprint : undefined
+  /** The turn that a request goes on from, or else the request that is most like it. */
+  findPrevious(now: Fingerprint, arrival: Arrival): PreviousRequest | undefined {
+    const pairs = new RequestPairs(now, arrival, this.digests, this.#texts)
+    return this.#findTurnBefore(now, arrival, pairs) ?? this.#findRelative(now, arrival, pairs)
+  }
+
+  #find(key: number, { tenant }: Fingerprint): Fingerprint | undefined {
+    const fingerprint = this.#latest.get(key)
+    return fingerprint?.tenant === tenant ? fingerprint : undefined
+  }
+
+  #findTurnBefore(now: Fingerprint, { prompt, plan }: Arrival, pairs: RequestPairs): PreviousRequest | undefined {
+    const { parts } = prompt
+    const first = now.firstMessage
+    const end = first + now.messageCount
+    for (let last = end - 1; last >= Math.max(first, end - MAX_NEW_PARTS); last--) {
+      const { tail, reply } = endingKeys(parts, plan, first, last)
+      const fingerprint = this.#find(tailKey(tail), now)
+      if (fingerprint?.tail === tail) {
+        // A follow-up that only grew, which is most calls, ends here.
+        if (fingerprint.hasHeadOf(now) && fingerprint.messages === messagesAt(plan, first, last)) {
+          return { fingerprint, sharedTokens: fingerprint.promptTokens, continues: true }
+        }
+        // Any two applications may be asked the same question.
+        if (!reply && last === end - 1 && fingerprint.model === now.model && fingerprint.system !== now.system) break
+        return pairs.withTurnBefore(fingerprint, last)
+      }
+      if (parts[last + 1]?.role !== 'assistant' || parts[last]?.role === 'assistant') continue
+      const alike = this.#find(reply ? replyKey(reply) : openingKey(now), now)
+      const edited = alike?.reply === reply ? pairs.ifSharingHistory(alike, last) : undefined
+      if (edited) return edited
+    }
+    return undefined
+  }
+
+  #findRelative(now: Fingerprint, { plan }: Arrival, pairs: RequestPairs): PreviousRequest | undefined {
+    const opener = now.messageCount > 0 ? this.#find(openingKey(now), now) : undefined
+    const sibling = now.headTokens > 0 ? this.#find(headKey(now.tools, now.system), now) : undefined
+    const messageTokens = plan.end(now.firstMessage + now.messageCount - 1) - plan.end(now.firstMessage - 1)
+    // A short question under a known prompt holds nothing that could have been cached.
+    if (sibling?.hasHeadOf(now) && messageTokens < MIN_FIXED_TOKENS) {
+      pairs.keepTexts()
+      return { fingerprint: sibling, sharedTokens: now.headTokens, continues: false }
     }
 
-    for (let count = now.messageCount; count > Math.max(0, now.messageCount - MAX_NEW_PARTS); count--) {
-      const tail = tailAt(prompt, plan, count, now)
-      const fingerprint = find(tailKey(tail))
-      if (fingerprint?.tail !== tail) continue
-      const unchanged = fingerprint.messages === messagesAt(prompt, plan, count, now)
-      const change = unchanged ? undefined : count < fingerprint.messageCount ? 'history_trimmed' : 'history_edited'
-      return { fingerprint, sharedTokens: fingerprint.promptTokens, change }
-    }
-
-    const sameHead = (fingerprint: Fingerprint | undefined): boolean =>
-      fingerprint?.tools === now.tools && fingerprint.system === now.system
-    const opener = now.messageCount > 0 ? find(openingKey(now)) : undefined
-    const sibling = find(headKey(now))
-    if (opener?.opening === now.opening && (sameHead(opener) || !sameHead(sibling))) {
-      const goesOn = opener.messageCount > 2 && now.messageCount > opener.messageCount
-      return goesOn
-        ? { fingerprint: opener, sharedTokens: opener.promptTokens, change: 'history_edited' }
-        : { fingerprint: opener, sharedTokens: now.openingTokens }
-    }
-    if (now.headTokens === 0) return undefined
-
-    const keys = [headKey(now), systemKey(now), hashCombine(hashCombine(3, 0), now.system), toolsKey(now)]
-    const fingerprint = keys.map(find).find(Boolean) ?? withSimilarSystem(find(now.tenant), now)
-    return fingerprint && { fingerprint, sharedTokens: now.headTokens }
+    now.sketch = pairs.sketch({ system: !sibling, opening: !opener })
+    const keys = sibling || now.headTokens === 0 ? [] : [systemKey(now), headKey(0, now.system), toolsKey(now)]
+    const alike = [...now.sketch, ...keys].map((key) => this.#find(key, now))
+    const candidates = new Set([opener, sibling, ...alike].filter((found) => found !== undefined))
+    return pairs.withClosest([...candidates].slice(0, MAX_RELATIVES))
   }
 
   forget({ model, tenant }: Partial<Scope>): void {
@@ -91,11 +109,6 @@ export class RecentRequests {
       (fingerprint) =>
         (model ?? fingerprint.model) === fingerprint.model && (tenant ?? fingerprint.tenant) === fingerprint.tenant,
     )
+    this.#texts.forget(tenant)
   }
-}
-
-/** With a date in the system prompt and a new question, no digest is shared; the length gives the likeness away. */
-function withSimilarSystem(fingerprint: Fingerprint | undefined, now: Fingerprint): Fingerprint | undefined {
-  if (fingerprint?.model !== now.model || fingerprint.toolSet !== now.toolSet) return undefined
-  return Math.abs(fingerprint.systemTokens - now.systemTokens) <= SIMILAR_LENGTH_TOKENS ? fingerprint : undefined
 }

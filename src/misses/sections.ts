@@ -2,12 +2,13 @@ import type { SettingName } from '../prompt/conversation.ts'
 import { canonicalJson } from '../prompt/json.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
 import { CHANGE_OF, type Difference, gist, partDifferences } from './difference.ts'
-import type { Seen } from './seen.ts'
+import type { Outline } from './outline.ts'
+import { reorderedParts } from './reordering.ts'
 
 /** Enough to name every cause. Past it, each part that differs counts as wholly new. */
 const MAX_PARTS_READ = 32
 
-export function settingDifferences(before: Seen, after: Seen, tier: 'start' | Section): Difference[] {
+export function settingDifferences(before: Outline, after: Outline, tier: 'start' | Section): Difference[] {
   const part = tier === 'start' ? 0 : after.prompt.sections[tier][0]
   const beforePart = tier === 'start' ? 0 : before.prompt.sections[tier][0]
   return (after.model.policy.settings[tier] ?? []).flatMap((name: SettingName) => {
@@ -25,7 +26,7 @@ export function toolName(part: PromptPart): string {
 }
 
 /** Tools are paired by name, so that a reordering and an edit are each seen for what they are. */
-export function toolDifferences(before: Seen, after: Seen): Difference[] {
+export function toolDifferences(before: Outline, after: Outline): Difference[] {
   const [a, b] = [before.partsOf('tools'), after.partsOf('tools')]
   const first = commonStart(before, a, after, b)
   if (first === a.length && first === b.length) return []
@@ -56,29 +57,51 @@ export function toolDifferences(before: Seen, after: Seen): Difference[] {
 }
 
 /** Compares two lists of parts that should be the same from end to end. */
-export function listDifferences(before: Seen, a: number[], after: Seen, b: number[], section: Section): Difference[] {
+export function listDifferences(
+  before: Outline,
+  a: number[],
+  after: Outline,
+  b: number[],
+  section: Section,
+): Difference[] {
   const first = commonStart(before, a, after, b)
   if (a.length === b.length) {
-    const pairs = b.slice(first).map((index, at): [number, number] => [a[first + at] as number, index])
-    return pairDifferences(before, after, pairs, section)
+    const moved = section === 'tools' ? 0 : reorderedParts(before, a.slice(first), after, b.slice(first))
+    const rest = first + moved
+    const pairs = b.slice(rest).map((index, at): [number, number] => [a[rest + at] as number, index])
+    const edits = pairDifferences(before, after, pairs, section)
+    return moved === 0 ? edits : [reordering(before, a[first] as number, after, b[first] as number, section), ...edits]
   }
-  const digests = new Set(a.map((index) => before.plan.digestWord(index, 0)))
+  const digests = new Set(a.map((index) => before.plan.digestWord(index)))
   const size = tokensOf(
     after,
-    b.slice(first).filter((index) => !digests.has(after.plan.digestWord(index, 0))),
+    b.slice(first).filter((index) => !digests.has(after.plan.digestWord(index))),
   )
   const place = placeOf(before, a, after, b, first, section)
   const texts = [gist(before.prompt.parts[a[first] ?? -1]), gist(after.prompt.parts[b[first] ?? -1])] as const
   if (section !== 'messages') return [{ ...place, cause: CHANGE_OF[section], size, texts }]
 
-  const spoken = (seen: Seen, parts: number[]): number =>
+  const spoken = (seen: Outline, parts: number[]): number =>
     parts.filter((at) => seen.part(at).kind !== 'reasoning').length
   const cause = spoken(before, a) > spoken(after, b) ? 'history_trimmed' : 'history_edited'
   const detail = spoken(before, a) === spoken(after, b) && a.length > b.length ? 'reasoning' : undefined
-  return [{ ...place, path: place.path.slice(0, 2), cause, size, texts, detail }]
+  return [{ ...place, path: place.path.slice(0, 2), inList: true, cause, size, texts, detail }]
 }
 
-function pairDifferences(before: Seen, after: Seen, pairs: [number, number][], section: Section): Difference[] {
+/** Parts that come in another order from these two on. */
+export function reordering(
+  before: Outline,
+  beforePart: number,
+  after: Outline,
+  part: number,
+  section: Section,
+): Difference {
+  const texts = [gist(before.part(beforePart)), gist(after.part(part))] as const
+  const place = { section, part, beforePart, path: after.part(part).path, position: after.plan.end(part - 1) }
+  return { ...place, cause: 'content_reordered', size: 0, texts }
+}
+
+function pairDifferences(before: Outline, after: Outline, pairs: [number, number][], section: Section): Difference[] {
   const unlike = pairs.filter(([twin, index]) => !before.samePart(twin, after, index))
   const found = unlike.slice(0, MAX_PARTS_READ).flatMap(([a, b]) => [...partDifferences(before, a, after, b, section)])
   const unread = unlike.slice(MAX_PARTS_READ).map(([, index]) => index)
@@ -86,7 +109,7 @@ function pairDifferences(before: Seen, after: Seen, pairs: [number, number][], s
   return last ? [...found, { ...last, size: last.size + (last.size && tokensOf(after, unread)) }] : []
 }
 
-export function commonStart(before: Seen, a: readonly number[], after: Seen, b: readonly number[]): number {
+export function commonStart(before: Outline, a: readonly number[], after: Outline, b: readonly number[]): number {
   let count = 0
   while (count < a.length && count < b.length && before.samePart(a[count] as number, after, b[count] as number)) count++
   return count
@@ -94,9 +117,9 @@ export function commonStart(before: Seen, a: readonly number[], after: Seen, b: 
 
 /** The place of the lists' entry `at`, which one of them may lack. */
 function placeOf(
-  before: Seen,
+  before: Outline,
   a: readonly number[],
-  after: Seen,
+  after: Outline,
   b: readonly number[],
   at: number,
   section: Section,
@@ -107,6 +130,6 @@ function placeOf(
   return { section, part, beforePart, path, position: after.plan.end(part - 1) }
 }
 
-function tokensOf(seen: Seen, parts: readonly number[]): number {
+function tokensOf(seen: Outline, parts: readonly number[]): number {
   return parts.reduce((sum, index) => sum + seen.plan.length(index), 0)
 }

@@ -5,15 +5,18 @@ import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import type { Plan } from '../cache/plan.ts'
 import type { Policy } from '../cache/policy.ts'
 import type { Conversation } from '../prompt/conversation.ts'
-import type { Prompt, PromptPart, Section } from '../prompt/prompt.ts'
+import type { Prompt, PromptPart } from '../prompt/prompt.ts'
+import type { Comparison } from './compare.ts'
+import { Outline } from './outline.ts'
 
-const DIGEST_WORDS = 4
 /** The most by which a provider's tokenizer and hidden instructions are taken to lengthen a prompt. */
 const MAX_FRAMING = 2
 
 interface Model {
   readonly name: string
   readonly policy: Policy
+  /** Set where the block size and the lifetime are our defaults, standing in for a provider's unknown rules. */
+  readonly rulesAssumed?: boolean | undefined
   readonly tariff: Tariff
   readonly tariffFor: ((call: PricedCall) => Tariff) | undefined
 }
@@ -26,34 +29,19 @@ export interface Itemized {
   readonly plan: Plan
 }
 
-/** A metered request, with its text. Parts are named by their number in the prompt. */
-export class Seen {
-  readonly conversation: Conversation
-  readonly model: Model
-  readonly prompt: Prompt
-  readonly plan: Plan
+export type SeenPair = Comparison<Seen>
+
+/** A metered request, with its text. */
+export class Seen extends Outline<Itemized> {
   readonly receipt: Receipt
-  /** The number of the first message part; the prompt's length if there is none. */
-  readonly opening: number
   readonly #input: number
   #breakpoints: Breakpoint[] | undefined
   #tariff: Tariff | undefined
 
-  constructor({ conversation, model, prompt, plan }: Itemized, receipt: Receipt) {
-    this.conversation = conversation
-    this.model = model
-    this.prompt = prompt
-    this.plan = plan
+  constructor(itemized: Itemized, receipt: Receipt) {
+    super(itemized)
     this.receipt = receipt
-    this.#input = inputOfPrompt(conversation, plan, receipt.tokens.input)
-    const [start, end] = prompt.sections.messages
-    let opening = start
-    while (opening < end && prompt.parts[opening]?.kind === 'setting') opening++
-    this.opening = opening
-  }
-
-  get last(): number {
-    return this.prompt.parts.length - 1
+    this.#input = inputOfPrompt(itemized.conversation, itemized.plan, receipt.tokens.input)
   }
 
   get breakpoints(): readonly Breakpoint[] {
@@ -76,32 +64,6 @@ export class Seen {
   /** The first position that reaches the policy's minimum. */
   get shortest(): number {
     return firstReaching(this.scaled.bind(this), this.plan.promptTokens, this.model.policy.minTokens)
-  }
-
-  part(index: number): PromptPart {
-    return this.prompt.parts[index] as PromptPart
-  }
-
-  /** The numbers of a section's parts, without its settings. */
-  partsOf(section: Section): number[] {
-    const [start, end] = this.prompt.sections[section]
-    const indexes: number[] = []
-    for (let index = start; index < end; index++) if (this.part(index).kind !== 'setting') indexes.push(index)
-    return indexes
-  }
-
-  /** The last part before each turn of the model's, newest first: where an earlier request would have ended. */
-  *turnEnds(): Generator<number> {
-    for (let index = this.prompt.sections.messages[1] - 1; index > this.opening; index--) {
-      if (this.part(index).role === 'assistant' && this.part(index - 1).role !== 'assistant') yield index - 1
-    }
-  }
-
-  samePart(index: number, other: Seen, otherIndex: number): boolean {
-    for (let word = 0; word < DIGEST_WORDS; word++) {
-      if (this.plan.digestWord(index, word) !== other.plan.digestWord(otherIndex, word)) return false
-    }
-    return true
   }
 
   /** A position in the prompt as a count of billed tokens. */

@@ -2,9 +2,14 @@ import { type Seen, textsOf } from './seen.ts'
 
 // A signature only proposes a request to compare with, so a collision costs a comparison and never a wrong finding.
 
+/** How many parts of the messages count as a request's opening. */
+export const OPENING_PARTS = 4
 const SAMPLE = 48
 const MAX_SKETCHED = 64 * 1024
 const MIN_SKETCHED = 256
+const MIN_LINE = 24
+const MIN_LINES = 4
+const MAX_UNLINED = 8192
 const BUCKET_BITS = 2
 const NO_HASH = 0x3fffffff
 
@@ -61,14 +66,9 @@ export function endingSignatures(seen: Seen, last: number): number[] {
   return [sample(reply, seen, last), reply, sample(sample(9, seen, asked), seen, last)]
 }
 
-/** Texts that are mostly alike share some of these: the two ends, and the least hashes of all 32-unit windows. */
-export function sketch(text: string): number[] {
-  if (text.length < MIN_SKETCHED) return []
-  const ends = [hashText(4, text, 0, 2 * SAMPLE), hashText(5, text, text.length - 2 * SAMPLE)]
-  return [
-    ...leastHashes(Buffer.from(text.slice(0, MAX_SKETCHED), 'latin1')).filter((hash) => hash !== NO_HASH),
-    ...ends,
-  ]
+/** The least hashes of a text's 32-unit windows. */
+function sketch(text: string): number[] {
+  return [...leastHashes(Buffer.from(text.slice(0, MAX_UNLINED), 'latin1'))].filter((hash) => hash !== NO_HASH)
 }
 
 /** The least in each bucket. */
@@ -84,17 +84,45 @@ function leastHashes(bytes: Uint8Array): Int32Array {
   return least
 }
 
-/** Of the longest system text, and of the tools' names in any order. */
+/**
+ * Texts that are mostly alike share some of these: the least hashes of their lines, and their two ends. It reads only a
+ * few units of each line, unless there are few lines.
+ */
+export function lineSketch(texts: readonly string[], seed: number): number[] {
+  const least = [NO_HASH, NO_HASH, NO_HASH]
+  let [lines, longest] = [0, '']
+  for (const text of texts) {
+    if (text.length > longest.length) longest = text
+    for (let start = 0; start < Math.min(text.length, MAX_SKETCHED); ) {
+      const end = text.indexOf('\n', start) + 1 || text.length + 1
+      const length = end - start
+      if (length > MIN_LINE) {
+        let hash = mix(seed, length)
+        for (let at = start + 5; at < end - 1; at += length >> 2) hash = mix(hash, text.charCodeAt(at))
+        const bucket = hash % least.length
+        if (hash < (least[bucket] as number)) least[bucket] = hash
+        lines++
+      }
+      start = end
+    }
+  }
+  if (longest.length < MIN_SKETCHED) return []
+  const ends = [hashText(seed, longest, 0, SAMPLE), hashText(seed + 1, longest, longest.length - SAMPLE)]
+  const middle = lines < MIN_LINES ? sketch(longest).map((hash) => mix(seed, hash)) : []
+  return [...least.filter((hash) => hash !== NO_HASH), ...ends, ...middle]
+}
+
+/** Of the system prompt, and of the tools' names in any order. */
 export function headSketch(seen: Seen): number[] {
   const texts = seen.partsOf('system').map((part) => textsOf(seen.part(part)).at(-1) as string)
-  const longest = texts.reduce((a, b) => (b.length > a.length ? b : a), '')
   const names = seen.partsOf('tools').map((part) => hashText(6, textsOf(seen.part(part))[0] as string))
-  return [...sketch(longest), ...(names.length > 0 ? [names.reduce((a, b) => a ^ b)] : [])]
+  return [...lineSketch(texts, 11), ...(names.length > 0 ? [names.reduce((a, b) => a ^ b)] : [])]
 }
 
 export function openingSketch(seen: Seen): number[] {
-  const part = seen.prompt.parts[seen.opening]
-  if (!part) return []
-  const found = sketch(textsOf(part).at(-1) as string)
+  const texts = seen.prompt.parts
+    .slice(seen.opening, seen.opening + OPENING_PARTS)
+    .map((part) => textsOf(part).at(-1) as string)
+  const found = lineSketch(texts, 10)
   return found.length > 0 ? [mix(7, seen.plan.digestWord(seen.opening, 0)), ...found] : []
 }

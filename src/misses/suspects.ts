@@ -62,7 +62,7 @@ function volatileSuspects(seen: Seen, fixedEnd: number): Miss[] {
       const change = { kind: span.kind, at: [span.start, span.start], before: range, after: range } as const
       const section = found.kind === 'tool' ? 'tools' : 'system'
       const located = locate(seen, { path: found.path, texts: [text, text], change })
-      const fix = `If this varies: ${adviceFor({ cause: span.kind, section }).replace(/^./, (first) => first.toLowerCase())}`
+      const fix = `If this varies: ${adviceFor({ cause: span.kind, section }, model.policy).replace(/^./, (first) => first.toLowerCase())}`
       suspects.push({ cause: span.kind, ...located, before: null, ...loss(seen, seen.scaled(lost)), fix })
       if (suspects.length === MAX_SUSPECTS) return suspects
     }

@@ -13,22 +13,27 @@ export interface TextChange {
 
 /** Past this many, what is left counts as one change, so that the work stays linear. */
 const MAX_CHANGES = 16
+const MAX_FINE_CHANGES = 10
+const MAX_CROWDED = 5
 const ANCHOR_LENGTH = 32
 const SHORT_EDIT = 4 * ANCHOR_LENGTH
+const FAR_ANCHOR_LENGTH = 128
 const MAX_STEP = 4096
 
 /** The changes from one text to another, first to last. Each is found only when it is asked for. */
 export function* textChanges(before: string, after: string): Generator<TextChange> {
-  let [i, j] = [0, 0]
+  let [i, j, crowded] = [0, 0, 0]
   for (let count = 1; ; count++) {
     const same = commonLength(before, i, after, j)
     i += same
     j += same
     if (i === before.length && j === after.length) return
+    crowded = same < ANCHOR_LENGTH ? crowded + 1 : 0
+    // Many changes in a row are two texts that differ, so only a long stretch that they share ends them.
+    const fine = crowded <= MAX_CROWDED && count <= MAX_FINE_CHANGES
+    const named = fine ? (volatileChange(before, i, after, j) ?? reordering(before, i, after, j)) : undefined
     const change =
-      count < MAX_CHANGES
-        ? (volatileChange(before, i, after, j) ?? reordering(before, i, after, j) ?? edit(before, i, after, j, true))
-        : edit(before, i, after, j, false)
+      named ?? edit(before, i, after, j, count >= MAX_CHANGES ? Infinity : fine ? ANCHOR_LENGTH : 2 * SHORT_EDIT)
     yield change
     i = change.before[1]
     j = change.after[1]
@@ -83,18 +88,26 @@ function objectAround(text: string, offset: number): Span | undefined {
   return undefined
 }
 
-/** Ends where the texts agree again: at a stretch that both hold if one is found, and else at their common end. */
-function edit(before: string, i: number, after: string, j: number, search: boolean): TextChange {
+/** Finds shared text that is at least a third as long as what stands before it. */
+function nextSkip(skip: number): number {
+  return skip < 1024 ? 2 * skip : Math.floor(1.3 * skip)
+}
+
+/** Ends where the texts agree again: at a stretch that both hold, from `firstSkip` on, and else at their common end. */
+function edit(before: string, i: number, after: string, j: number, firstSkip: number): TextChange {
   const upTo = (endA: number, endB: number): TextChange => {
     const tail = commonTail(before, endA, after, endB, Math.min(endA - i, endB - j))
     return { kind: 'other', at: [i, j], before: [i, endA - tail], after: [j, endB - tail] }
   }
   const whole = upTo(before.length, after.length)
   const [endA, endB] = [whole.before[1], whole.after[1]]
-  if (!search || Math.min(endA - i, endB - j) < SHORT_EDIT) return whole
+  if (Math.min(endA - i, endB - j) < SHORT_EDIT) return whole
   const middle = after.slice(j, endB)
-  for (let skip = ANCHOR_LENGTH; i + skip + ANCHOR_LENGTH <= endA; skip *= 2) {
-    const found = middle.indexOf(before.slice(i + skip, i + skip + ANCHOR_LENGTH))
+  for (let skip = firstSkip; i + skip + ANCHOR_LENGTH <= endA; skip = nextSkip(skip)) {
+    // Far from the change, a short stretch that both hold is chance, and may lead past the text that they share.
+    const length = skip > SHORT_EDIT ? FAR_ANCHOR_LENGTH : ANCHOR_LENGTH
+    if (i + skip + length > endA) break
+    const found = middle.indexOf(before.slice(i + skip, i + skip + length))
     if (found >= 0) return upTo(i + skip, j + found)
   }
   return whole

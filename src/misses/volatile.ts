@@ -18,6 +18,9 @@ const MOMENT = [
   // The month's name in any language: 18 July 2026, 18. März 2026, 18 de julio de 2026.
   raw`\d\d?(?:\.|st|nd|rd|th)? (?:de |of )?[a-zà-ÿа-я]{3,10}\.?,? (?:de )?${YEAR}`,
   raw`\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:\s?[ap]m\b)?(?:z\b| ?(?:utc|gmt))?(?:[+-]\d\d:?\d\d)?`,
+  raw`(?:[01]?\d|2[0-3]) ?h ?[0-5]\d(?:m(?:in)?(?:[0-5]\ds)?)?\b`,
+  raw`\d\d? ?(?:[ap]m|uhr)\b`,
+  raw`\d\d?[時时点]\d\d?分`,
   raw`(?:mon|tues|wednes|thurs|fri|satur|sun)day\b`,
   raw`(?:mon|tue|wed|thu|fri|sat|sun)(?=,? (?:\d|${MONTH} \d))`,
 ].join('|')

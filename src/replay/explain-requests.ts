@@ -1,6 +1,6 @@
 import type { CacheMeter } from '../meter/meter.ts'
 import { compare } from '../misses/compare.ts'
-import { diagnose, loss, NOWHERE } from '../misses/diagnose.ts'
+import { diagnose, diagnoseCache, loss, NOWHERE } from '../misses/diagnose.ts'
 import type { Miss } from '../misses/miss.ts'
 import { commonStart } from '../misses/sections.ts'
 import { Seen } from '../misses/seen.ts'
@@ -37,7 +37,9 @@ export async function explainEntries(
     const at = gapSeconds === undefined ? (second?.time ?? start) : start + gapSeconds * 1000
     const after = second && (await see(listed.meter, second, at))
     const subject = after ?? before
-    const causes = after ? missesOf(before, after) : findSuspects(before)
+    const causes = after
+      ? missesOf(before, after)
+      : [...diagnoseCache(before).map(({ miss }) => miss), ...findSuspects(before)]
     const healthy: Miss = { cause: 'none', ...NOWHERE, ...loss(subject, 0), fix: allIsWell(subject) }
     const { input, cacheRead } = subject.receipt.tokens
     const assumed = listed.assumed(subject.model.name)
@@ -56,7 +58,7 @@ async function see(meter: CacheMeter, { endpoint, body, usage }: LogEntry, at: n
 }
 
 function missesOf(before: Seen, after: Seen): Miss[] {
-  if (after.model.policy.stores === 'nothing' || before.last < 0 || after.last < 0) return []
+  if (before.last < 0 || after.last < 0) return []
   const comparison = compare(before, after, { turnEnd: findTurnEnd(before, after), asserted: true })
   return diagnose(comparison, true).map(({ miss }) => miss)
 }
@@ -82,8 +84,7 @@ function findTurnEnd(before: Seen, after: Seen): number | undefined {
   return ends.find((end) => before.samePart(before.last, after, end)) ?? ends.at(-1 - turnsBefore) ?? ends[0]
 }
 
-function allIsWell({ model, conversation }: Seen): string {
-  if (model.policy.stores === 'nothing') return 'This model caches nothing.'
+function allIsWell({ conversation }: Seen): string {
   const [held] = conversation.history
   return held ? `Nothing found, but the history behind ${held.type} cannot be compared.` : 'Nothing to fix.'
 }

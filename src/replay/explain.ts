@@ -28,7 +28,7 @@ export interface Explanation extends Miss {
  * @example
  * ```ts
  * const { cause, path, offset, lostCost, fix } = await explain(firstBody, secondBody)
- * // 'timestamp', 'messages[0].content', 24, '0.0324', 'Move the date and time to the last message, …'
+ * // 'timestamp', 'messages[0].content', 24, '0.0324', 'Move the date and time to the end of the last message, …'
  * ```
  */
 export async function explain(

@@ -1,10 +1,11 @@
 import { LRUCache } from 'lru-cache'
-import { type Comparison, WORTH_MENDING } from '../misses/compare.ts'
+import { WORTH_MENDING } from '../misses/compare.ts'
 import type { Pairing } from '../misses/finder.ts'
 import { endsMidway, lastShared } from '../misses/policy-faults.ts'
-import { type Seen, textsOf } from '../misses/seen.ts'
+import { type Seen, type SeenPair, textsOf } from '../misses/seen.ts'
 import { applicationSignature } from '../misses/signatures.ts'
 import { formatPath } from '../prompt/path.ts'
+import type { Shape } from './fixes/remedy.ts'
 import { entryOf } from './tally.ts'
 
 /** Where the prefix that a family's conversations have in common ends. */
@@ -42,6 +43,7 @@ export class Family {
   /** The last block of its first request's tools and system prompt. */
   readonly headPath: string | null
   readonly #ends = new Map<string, FixedEnd>()
+  #shape: Shape | undefined
 
   constructor(model: string, first?: Seen) {
     this.model = model
@@ -50,16 +52,21 @@ export class Family {
     this.headPath = head ? formatPath(head.path) : null
   }
 
-  get fixedEnd(): FixedEnd | undefined {
-    return [...this.#ends.values()].sort((a, b) => b.votes - a.votes)[0]
+  /** For after the first reading. */
+  get shape(): Shape {
+    this.#shape ??= {
+      end: [...this.#ends.values()].sort((a, b) => b.votes - a.votes)[0],
+      converses: this.followUps > 0,
+    }
+    return this.#shape
   }
 
   get fixedTokens(): number {
-    const end = this.fixedEnd
+    const { end } = this.shape
     return this.opening === null ? 0 : Math.round(end ? end.tokens / end.pairs : this.headTokens / this.requests)
   }
 
-  noteShared(comparison: Comparison): void {
+  noteShared(comparison: SeenPair): void {
     const { after, shared, sameTokens } = comparison
     const part = after.part(lastShared(comparison))
     const path = formatPath(part.path)
@@ -136,7 +143,7 @@ export class Families {
     return [...this.#listed, ...this.#unrelated.values()]
   }
 
-  #find(number: number, seen: Seen, comparison: Comparison | undefined): Family {
+  #find(number: number, seen: Seen, comparison: SeenPair | undefined): Family {
     const model = seen.model.name
     const open = (family: Family | undefined): Family | undefined =>
       family?.model === model && family.opening !== null && !family.mergedInto ? family : undefined
@@ -186,12 +193,12 @@ export class Families {
 }
 
 /** A request that is sent again adds no turn. */
-function isFollowUp({ continues, shared, after }: Comparison): boolean {
+function isFollowUp({ continues, shared, after }: SeenPair): boolean {
   return continues && shared.part < after.last
 }
 
 /** Tools in common do not make two system prompts one application. */
-function isRelative({ continues, after, shared, sameTokens }: Comparison): boolean {
+function isRelative({ continues, after, shared, sameTokens }: SeenPair): boolean {
   if (continues) return true
   const [system] = after.partsOf('system')
   if (system !== undefined && shared.part < system && !endsMidway(after, shared)) return false

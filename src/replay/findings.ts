@@ -1,10 +1,13 @@
 import Big from 'big.js'
-import type { Comparison } from '../misses/compare.ts'
-import { type Diagnosis, isInText, NOWHERE } from '../misses/diagnose.ts'
+import { type Diagnosis, isInText, isOfCache, NOWHERE } from '../misses/diagnose.ts'
+import type { Pairing } from '../misses/finder.ts'
+import type { Seen } from '../misses/seen.ts'
 import type { Family } from './families.ts'
-import { remedyFor } from './remedies.ts'
-import type { Remedy } from './remedy.ts'
+import { dropMarkers } from './fixes/markers.ts'
+import { remedyFor } from './fixes/remedies.ts'
+import type { Remedy } from './fixes/remedy.ts'
 import type { Finding } from './report/report.ts'
+import { Shortenings } from './shortenings.ts'
 import { addCosts, entryOf } from './tally.ts'
 import { unreadOf, type Writes } from './writes.ts'
 
@@ -26,36 +29,45 @@ const MAX_PLACES = 500
 const MAX_REMEDIES = 256
 /** A conversation's last write is never read, and that is no fault. */
 const MIN_UNREAD_SHARE = 0.9
+/** As a share of its family's input. */
+const MIN_VARYING_LOSS = 0.1
+const UNMEASURED = { saving: null, savedTokens: null } as const
+const PAYS_AS_IT_IS = 'None: it pays as it is. The shorter history saves more on later turns than the miss costs.'
 
 /** Groups misses by cause and place. */
 export class Findings {
   readonly #groups = new Map<string, Map<Family, Share>>()
+  readonly #shortenings = new Shortenings()
   #remedies = 0
 
-  add(diagnosis: Diagnosis, comparison: Comparison, family: Family, example: Finding['example']): void {
-    const { miss, differences } = diagnosis
-    const shares = entryOf(this.#groups, this.#keyOf(diagnosis, comparison), () => new Map())
-    const share = entryOf(shares, family, () => {
-      const remedy = this.#remedies < MAX_REMEDIES ? remedyFor(diagnosis, comparison) : undefined
-      if (remedy?.learn) this.#remedies++
-      const { cause } = miss as Pick<Finding, 'cause'>
-      const sums = { requests: 0, lostTokens: 0, lostCost: null }
-      return { finding: { ...miss, cause, ...sums, models: [family.model], example, saving: null }, worst: 0, remedy }
-    })
-    absorb(share, { ...share.finding, ...(miss as Partial<Finding>), requests: 1, example }, miss.lostTokens)
-    for (const difference of differences) share.remedy?.learn?.(difference, comparison)
+  add(pairing: Pairing, family: Family, example: Finding['example']): void {
+    const { seen, comparison, diagnoses } = pairing
+    this.#shortenings.add(pairing, family)
+    for (const diagnosis of diagnoses) {
+      const { miss } = diagnosis
+      const shares = entryOf(this.#groups, this.#keyOf(diagnosis, seen), () => new Map())
+      const share = entryOf(shares, family, () => {
+        const remedy = comparison && this.#remedies < MAX_REMEDIES ? remedyFor(diagnosis, comparison) : undefined
+        if (remedy?.changesPrompt) this.#remedies++
+        const { cause } = miss as Pick<Finding, 'cause'>
+        const sums = { requests: 0, lostTokens: 0, lostCost: null, ...UNMEASURED, actionable: !isOfCache(miss.cause) }
+        return { finding: { ...miss, cause, ...sums, models: [family.model], example }, worst: 0, remedy }
+      })
+      absorb(share, { ...share.finding, ...(miss as Partial<Finding>), requests: 1, example }, miss.lostTokens)
+      if (comparison) share.remedy?.learn?.(diagnosis, comparison)
+    }
   }
 
   /** The costliest first. */
   finish(writes: readonly Writes[]): Fixable[] {
     const explained = new Set<Family>()
     const found = [...this.#groups.values()].flatMap((shares) => {
-      // Every conversation is short at first. It is a finding only where most requests never outgrow the minimum.
-      const kept = [...shares].filter(
-        ([family, { finding }]) => finding.cause !== 'below_minimum' || finding.requests * 2 >= family.requests,
-      )
+      const kept = [...shares].filter(([family, { finding }]) => matters(finding, family))
       for (const [family] of kept) if (family.opening !== null) explained.add(family)
-      return merge(kept)
+      const paid = kept.length > 0 && kept.every(([family, { finding }]) => this.#shortenings.payFor(finding, family))
+      const merged = merge(kept)
+      for (const { finding } of paid ? merged : []) Object.assign(finding, { fix: PAYS_AS_IT_IS, actionable: false })
+      return merged
     })
     const wasted = [false, true].flatMap((inMessages) =>
       merge(
@@ -64,10 +76,12 @@ export class Findings {
           .flatMap((one) => neverRead(one).map((share): [Family, Share] => [one.family, share])),
       ),
     )
-    return [...found, ...wasted].sort(({ finding: a }, { finding: b }) => byLoss(a, b))
+    const all = [...found, ...wasted]
+    const priced = all.every(({ finding }) => finding.lostCost !== null)
+    return all.sort(({ finding: a }, { finding: b }) => byLoss(a, b, priced))
   }
 
-  #keyOf({ miss, differences: [difference] }: Diagnosis, { after }: Comparison): string {
+  #keyOf({ miss, differences: [difference] }: Diagnosis, after: Seen): string {
     if (!difference) return miss.cause
     const exact = `${miss.cause} ${miss.path}`
     const hasPlace = isInText(after, difference) && (this.#groups.size < MAX_PLACES || this.#groups.has(exact))
@@ -75,9 +89,15 @@ export class Findings {
   }
 }
 
-/** Causes that stop the same requests differ by a few tokens, and stay in prompt order. */
-function byLoss(a: Finding, b: Finding): number {
-  return new Big(b.lostCost ?? 0).cmp(a.lostCost ?? 0) || b.lostTokens - a.lostTokens
+/** Every conversation is short at first, and opens with its own task. That matters only where many get no further. */
+function matters({ cause, requests, lostTokens }: Finding, family: Family): boolean {
+  if (cause === 'below_minimum') return requests * 2 >= family.requests
+  return cause !== 'varying_prefix' || lostTokens >= MIN_VARYING_LOSS * family.input
+}
+
+/** By tokens, unless all have a price. Causes that stop the same requests lose the same, and stay in prompt order. */
+function byLoss(a: Finding, b: Finding, priced: boolean): number {
+  return (priced && new Big(b.lostCost ?? 0).cmp(a.lostCost ?? 0)) || b.lostTokens - a.lostTokens
 }
 
 function absorb(into: Share, more: Finding, worst: number): void {
@@ -103,18 +123,19 @@ function neverRead(writes: Writes): Share[] {
   const { writes: requests, tokens, extraCost } = unreadOf([writes])
   if (tokens < MIN_UNREAD_SHARE * writes.tokens || Number(extraCost ?? 1) <= 0) return []
   const { inMessages, implicit, path, example } = writes.marker
-  const how = implicit ? ' that OpenAI adds, with prompt_cache_options.mode "explicit"' : ''
+  const remedy = dropMarkers(inMessages, implicit)
   const finding: Finding = {
     cause: 'never_read',
     ...NOWHERE,
     path,
     lostTokens: tokens,
     lostCost: extraCost,
-    fix: `Drop the marker${how}: what it writes is never read, and a write costs more than plain input.`,
+    fix: remedy.describe(writes.family.shape),
     requests,
     models: [writes.family.model],
     example: { request: example, earlier: null },
-    saving: null,
+    ...UNMEASURED,
+    actionable: true,
   }
-  return [{ finding, worst: tokens, remedy: { markers: inMessages ? 'drop-in-messages' : 'drop-in-head' } }]
+  return [{ finding, worst: tokens, remedy }]
 }

@@ -1,33 +1,39 @@
 import type { Receipt } from '../billing/receipt.ts'
 import { CachemeterError } from '../errors.ts'
-import type { MeterOptions } from '../meter/options.ts'
 import { MissFinder } from '../misses/finder.ts'
 import type { Miss } from '../misses/miss.ts'
 import type { Itemized, Seen } from '../misses/seen.ts'
 import { readUsage } from '../protocols/usage.ts'
 import { ListedMeter } from '../providers/listed-meter.ts'
-import { Bill } from './bill.ts'
+import { Bill, OTHER_MODELS } from './bill.ts'
 import { Clock } from './clock.ts'
-import { Families } from './families.ts'
-import { Findings } from './findings.ts'
-import { LogFile } from './log/file.ts'
-import { type LoggedRequest, type LogOptions, type LogPlace, type LogProblem, readLog } from './log/read.ts'
+import { Families, type Family } from './families.ts'
+import { Findings, type Fixable } from './findings.ts'
+import { Log, type SortedLogOptions } from './log/log.ts'
+import type { LoggedRequest, LoggedUsage, LogPlace, LogProblem } from './log/read.ts'
+import { chooseFixes, fixesToTry, stepsOf } from './offers.ts'
+import { logLine, Repairs } from './repairs.ts'
+import type { ReplaySettings } from './replay-requests.ts'
 import type { Report } from './report/report.ts'
+import { Setups } from './setups.ts'
+import { addCosts } from './tally.ts'
 import { Trials } from './trials.ts'
-import { compareSetups, describeFamilies, fixesToTry, measureFixes } from './verdicts.ts'
+import { VariantPlanner } from './variant-planner.ts'
+import { Verdicts } from './verdicts.ts'
 import { unreadOf, WriteWatch } from './writes.ts'
 
-export interface ReplayOptions extends Omit<LogOptions, 'onBytes'> {
-  meter?: MeterOptions | undefined
-  /** The time from one request to the next, for lines without one. Left out: a second. */
-  spacingSeconds?: number | undefined
+export interface ReplayOptions extends Omit<SortedLogOptions, 'onBytes'>, Pick<ReplaySettings, 'onFixed'> {
+  meter?: Parameters<typeof ListedMeter.open>[0] | undefined
   /** False meters the log and no more, in one reading. */
   findings?: boolean | undefined
   onProblem?: ((problem: LogProblem) => void) | undefined
   onMisses?: ((misses: Miss[], request: LogPlace) => void) | undefined
-  /** Told the bytes read so far and in all, over both readings. The total grows while a pipe is read. */
+  /** Told the bytes read so far and in all, over every reading. The total grows if one more is needed. */
   onProgress?: ((done: number, total: number) => void) | undefined
 }
+
+/** Calls that can be read any number of times, in the same order. */
+export type Source = Pick<Log, 'read' | 'size' | 'assumptions'>
 
 const DEFAULT_TENANT = 'default'
 const MAX_PROBLEMS_KEPT = 100
@@ -36,17 +42,31 @@ const RECENT_TEXT_BYTES = 96 * 1024 * 1024
 
 /** Meters logs (`-` is standard input) as one stream of requests, and explains their misses. */
 export async function replay(paths: readonly string[], options: ReplayOptions = {}): Promise<Report> {
-  const files = await Promise.all(paths.map((path) => LogFile.open(path, options.findings !== false)))
-  const listed = await ListedMeter.open(options.meter ?? {})
+  const log = await Log.open(paths, options)
   try {
-    return await new Replay(files, listed, options).run()
+    return await replaySource(log, options)
   } finally {
-    await Promise.all([listed.meter.close(), ...files.map((file) => file.close())])
+    await log.close()
   }
 }
 
+export async function replaySource(source: Source, options: ReplayOptions): Promise<Report> {
+  const listed = await ListedMeter.open(options.meter ?? {})
+  try {
+    return await new Replay(source, listed, options).run()
+  } finally {
+    await listed.meter.close()
+  }
+}
+
+/** One call of a reading. Those with a prompt are numbered. */
+type Step =
+  | { readonly request: LoggedRequest; readonly number: number; readonly at: number }
+  | { readonly usage: LoggedUsage; readonly at: number }
+  | LogProblem
+
 class Replay {
-  readonly #files: readonly LogFile[]
+  readonly #source: Source
   readonly #listed: ListedMeter
   readonly #options: ReplayOptions
   /** List prices change with the date, so a log without times is priced as today's. */
@@ -55,61 +75,86 @@ class Replay {
   readonly #findings = new Findings()
   readonly #writes = new WriteWatch()
   readonly #badLines: Report['badLines'] = { count: 0, first: [] }
-  /** How many requests had been read at the end of each file. */
-  readonly #ends: number[] = []
   #lastProblem = ''
   #bytesRead = 0
+  #readings = 0
 
-  constructor(files: readonly LogFile[], listed: ListedMeter, options: ReplayOptions) {
-    this.#files = files
+  constructor(source: Source, listed: ListedMeter, options: ReplayOptions) {
+    this.#source = source
     this.#listed = listed
     this.#options = options
   }
 
   async run(): Promise<Report> {
-    const { meter } = this.#listed
-    const { summary, models, timeline, assumptions } = await this.#meter()
+    const bill = await this.#meter()
+    const { summary, models, timeline, assumptions } = bill.finish()
     const families = this.#families.finish()
     const writes = this.#writes.all()
     const fixables = this.#findings.finish(writes)
-    const findings = fixables.map(({ finding }) => finding)
-    const tried = fixesToTry(fixables)
-    const trials = new Trials(meter, tried)
-    if (families.length > 0) await this.#try(trials)
+    const fromUsage = this.#options.findings === false ? undefined : bill.usageFindings()
+    const findings = [...fixables.map(({ finding }) => finding), ...(fromUsage?.findings ?? [])]
+
+    // Each trial has an index of its own. The tokenized text stays.
+    await this.#listed.meter.services.store.clear({})
+    const planner = new VariantPlanner(this.#listed.meter.services.planner)
+    const setups = new Setups(planner)
+    const tryOut = (fixes: readonly Fixable[], withSetups?: Setups): Promise<Trials> =>
+      this.#try(new Trials(this.#listed.meter, planner, fixes, withSetups), families.length > 0)
+    const first = await tryOut(fixesToTry(fixables), setups)
+    setups.close()
+    const offers = await chooseFixes(first, families, tryOut)
+    const verdicts = new Verdicts(setups, offers, this.#listed)
+    const [ours, theirs] = [unreadOf(writes), fromUsage?.unreadWrites]
 
     return {
       summary,
       models,
       findings,
-      fixes: measureFixes(trials, tried, findings, families),
-      unreadWrites: unreadOf(writes),
-      families: describeFamilies(trials, families, this.#listed),
-      comparisons: models.flatMap(({ model }) => compareSetups(trials, families, model, this.#listed)),
+      fixes: stepsOf(offers, findings, families),
+      example: await this.#repair(offers.fixes),
+      unreadWrites: {
+        writes: ours.writes + (theirs?.writes ?? 0),
+        tokens: ours.tokens + (theirs?.tokens ?? 0),
+        extraCost: addCosts(ours.extraCost, theirs?.extraCost),
+      },
+      families: verdicts.describe(families),
+      comparisons: models.flatMap(({ model }) =>
+        model === OTHER_MODELS ? [] : verdicts.compare(model, families, findings),
+      ),
       timeline,
       assumptions,
       badLines: this.#badLines,
     }
   }
 
-  async #meter(): Promise<ReturnType<Bill['finish']>> {
+  async #meter(): Promise<Bill> {
     const clock = this.#newClock()
-    const bill = new Bill(clock)
+    const bill = new Bill(clock, this.#listed, this.#source)
+    const { meter } = this.#listed
     const explain = this.#options.findings === false ? undefined : this.#explainer()
-    await this.#read(clock, this.#report.bind(this), async (request, number, at) => {
-      const { endpoint, body, usage, tenant = DEFAULT_TENANT, file, line } = request
+    for (const step of this.#read(clock)) {
+      if ('problem' in step) {
+        this.#report(step)
+        continue
+      }
+      const { file, line } = 'usage' in step ? step.usage : step.request
       try {
-        const reported = readUsage(usage)
-        const call = await this.#listed.meter.begin({ endpoint, body, tenant, at, id: 'replayed' })
-        const receipt = await call.settleWith(reported, false)
-        bill.add(call.context, receipt)
-        explain?.(await this.#listed.meter.itemize(call), receipt, number, { file, line })
+        if ('usage' in step) bill.addUsage(step.usage, step.at)
+        else {
+          const { endpoint, body, usage, tenant = DEFAULT_TENANT } = step.request
+          const reported = readUsage(usage)
+          const call = await meter.begin({ endpoint, body, tenant, at: step.at, id: 'replayed' })
+          const receipt = await call.settleWith(reported, false)
+          bill.add(call.context, receipt)
+          explain?.(await meter.itemize(call), receipt, step.number, { file, line })
+        }
       } catch (error) {
         // Settings that do not fit a model are no fault of the line.
         if (!(error instanceof CachemeterError) || error.status >= 500) throw error
         this.#report({ file, line, problem: error.message })
       }
-    })
-    return bill.finish(this.#listed)
+    }
+    return bill
   }
 
   /** What it keeps of recent requests goes when the first reading ends. */
@@ -118,46 +163,59 @@ class Replay {
     const places = new WeakMap<Seen, LogPlace>()
     return (request, receipt, number, place) => {
       const pairing = finder.add(request, receipt)
-      const { seen, comparison, diagnoses, misses } = pairing
+      const { seen, comparison, misses } = pairing
       const family = this.#families.add(number, pairing)
       places.set(seen, place)
       this.#writes.add(seen, family, place)
-      if (!comparison || misses.length === 0) return
-      const example = { request: place, earlier: places.get(comparison.before) ?? null }
-      for (const diagnosis of diagnoses) this.#findings.add(diagnosis, comparison, family, example)
-      this.#options.onMisses?.(misses, place)
+      this.#findings.add(pairing, family, {
+        request: place,
+        earlier: (comparison && places.get(comparison.before)) ?? null,
+      })
+      if (misses.length > 0) this.#options.onMisses?.(misses, place)
     }
   }
 
-  async #try(trials: Trials): Promise<void> {
-    // Each trial has an index of its own. The tokenized text stays.
-    await this.#listed.meter.services.store.clear({})
-    await this.#read(this.#newClock(), undefined, async (request, number, at) => {
-      const family = this.#families.of(number, request.body.value.model as string)
-      if (family) await trials.add(request, request.tenant ?? DEFAULT_TENANT, at, family)
-    })
+  async #try(trials: Trials, reads: boolean): Promise<Trials> {
+    for (const [request, at, family] of reads ? this.#metered() : []) {
+      await trials.add(request, request.tenant ?? DEFAULT_TENANT, at, family)
+    }
     trials.close()
+    return trials
   }
 
-  async #read(
-    clock: Clock,
-    onProblem: ((problem: LogProblem) => void) | undefined,
-    visit: (request: LoggedRequest, number: number, at: number) => Promise<void>,
-  ): Promise<void> {
-    const { endpoint, model, turns, findings, onProgress } = this.#options
-    const onBytes = (count: number): void => {
-      const size = this.#files.reduce((sum, file) => sum + (file.size ?? 0), 0)
-      this.#bytesRead += count
-      onProgress?.(this.#bytesRead, findings === false ? size : 2 * size)
+  /** Hands each repaired request over. With nobody to take them, it reads only as far as the first. */
+  async #repair(fixes: readonly Fixable[]): Promise<Report['example']> {
+    const { onFixed } = this.#options
+    const repairs = new Repairs(this.#listed.meter, fixes)
+    for (const [request, , family] of onFixed || fixes.length > 0 ? this.#metered() : []) {
+      const fixed = repairs.repair(request, family)
+      if (onFixed) await onFixed(logLine(request, fixed))
+      else if (repairs.example) break
     }
-    for (const [index, file] of this.#files.entries()) {
-      // A damaged file may give more or less the second time, which must not renumber the requests of the next.
-      let number = this.#ends[index - 1] ?? 0
-      for await (const item of readLog(file, { endpoint, model, turns, onBytes })) {
-        if ('problem' in item) onProblem?.(item)
-        else if (number !== this.#ends[index]) await visit(item, number++, clock.next(item.time))
-      }
-      this.#ends[index] ??= number
+    return repairs.example
+  }
+
+  /** The requests that the first reading could meter. */
+  *#metered(): Generator<[request: LoggedRequest, at: number, family: Family]> {
+    for (const step of this.#read(this.#newClock())) {
+      if (!('request' in step)) continue
+      const family = this.#families.of(step.number, step.request.body.value.model as string)
+      if (family) yield [step.request, step.at, family]
+    }
+  }
+
+  *#read(clock: Clock): Generator<Step> {
+    const { findings, onFixed, onProgress } = this.#options
+    const readings = Math.max(++this.#readings, findings === false ? 1 : onFixed ? 3 : 2)
+    const onBytes = (count: number): void => {
+      this.#bytesRead += count
+      onProgress?.(this.#bytesRead, readings * this.#source.size)
+    }
+    let number = 0
+    for (const item of this.#source.read(onBytes)) {
+      if ('problem' in item) yield item
+      else if ('body' in item) yield { request: item, number: number++, at: clock.next(item.time) }
+      else yield { usage: item, at: clock.next(item.time) }
     }
   }
 

@@ -43,8 +43,7 @@ export class WhatIf {
 
   serve(call: Call, { policy, tariff, prompt, plan, breakpoints }: Variant): void {
     const { scope, at, capacityTokens, output } = call
-    // A fix leaves out what it moves to the end, and that text is still paid for.
-    const promptTokens = Math.max(call.promptTokens, plan.promptTokens)
+    const { promptTokens } = plan
     const input = call.promptTokens === 0 ? call.input : scaled(promptTokens, call.promptTokens, call.input)
     const cacheKeys = cacheKeysFor(policy, plan, prompt.parts, breakpoints)
     const { keys, rule, markers } = cacheKeys

@@ -7,7 +7,8 @@ import { toolbar } from './filters.ts'
 import type { Page } from './layout.ts'
 import { noCalls } from './overview.ts'
 import { count, dollars, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
-import { MEANINGS, reasonLabel } from './reasons.ts'
+import { CAUSES } from '../../misses/causes.ts'
+import { reasonLabel } from './reasons.ts'
 import { filterOf, link, tenantOf, type Visit } from './visit.ts'
 
 const PAGE = 50
@@ -57,7 +58,7 @@ export async function callPage(visit: Visit): Promise<Page> {
     ['Key', entry.keyId && html`<code>${entry.keyId}</code>`],
     ['Model', entry.model],
     ['Endpoint', entry.endpoint],
-    ['Miss reason', `${reasonLabel(entry.missReason)}. ${MEANINGS[entry.missReason]}`],
+    ['Miss reason', `${reasonLabel(entry.missReason)}. ${CAUSES[entry.missReason].meaning}`],
     ['Billed tokens', count(entry.tokens.billed)],
     ['Reasoning tokens', entry.tokens.reasoning > 0 && `${count(entry.tokens.reasoning)}, included in the output`],
     ['Estimated', entry.estimated && "A count is neither the engine's nor from the model's own tokenizer."],

@@ -7,7 +7,8 @@ import { hitRate } from '../../ledger/views.ts'
 import { toolbar } from './filters.ts'
 import type { Page } from './layout.ts'
 import { count, dollars, emptyState, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
-import { MEANINGS, reasonLabel } from './reasons.ts'
+import { CAUSES } from '../../misses/causes.ts'
+import { reasonLabel } from './reasons.ts'
 import { type Timeline, timelineOf } from './timeline.ts'
 import { filterOf, link, type Visit } from './visit.ts'
 
@@ -122,7 +123,7 @@ function missReasons({ query }: Visit, groups: readonly Group<'missReason'>[]): 
   })
   const meanings = leading.map(
     ({ missReason: reason }) =>
-      html`<dt><a href="${link(query, { view: 'calls', reason })}">${reasonLabel(reason)}</a></dt><dd>${MEANINGS[reason]}</dd>`,
+      html`<dt><a href="${link(query, { view: 'calls', reason })}">${reasonLabel(reason)}</a></dt><dd>${CAUSES[reason].meaning}</dd>`,
   )
   return html`${bars}<details class="meanings"><summary>What these mean</summary><dl>${meanings}</dl></details>`
 }

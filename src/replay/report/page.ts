@@ -1,3 +1,4 @@
+import { basename } from 'node:path'
 import { barChart, timeSeries } from '../../html/charts.ts'
 import { formatCompact, formatCount, formatDollars, formatShare } from '../../html/format.ts'
 import { type Content, html, type Markup, trusted } from '../../html/markup.ts'
@@ -10,6 +11,7 @@ import type { Finding, ModelComparison, Outcome, Period, Report } from './report
 import * as words from './wording.ts'
 
 const MAX_FINDINGS = 50
+const MAX_MODELS_NAMED = 5
 const A_DAY = 86_400
 /** Characters that would be invisible in an excerpt, or turn the text around. A line break gets a sign. */
 const HIDDEN = /[\p{Cc}\p{Cf}\u2028\u2029]/gu
@@ -23,20 +25,25 @@ export function renderPage(report: Report, files: readonly string[]): string {
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Cache report: ${files.join(', ')}</title>
+<title>Cache report: ${nameFiles(files)}</title>
 <style>${trusted(THEME_STYLE + CHART_STYLE + PAGE_STYLE)}</style>
 </head>
 <body><main>
 <p class="brand">cachemeter replay</p>
 <h1>${words.describeSaving(summary)}</h1>
-<p class="note">${words.counted(summary.requests, 'request')} in ${files.join(', ')}. ${words.describePrediction(report.summary)}</p>
+<p class="note">${words.counted(summary.requests, 'request')} in ${nameFiles(files)}. ${words.describePrediction(report)}</p>
 ${badLines(report)}${figures(report)}
 <div class="pair"><div class="card">${timeline(report.timeline)}</div>${fixes(report)}</div>
-${findings(report)}${models(report)}${families(report)}${comparisons(report)}
+${findings(report)}${example(report)}${models(report)}${families(report)}${comparisons(report)}
 ${assumptions.length > 0 && html`<h2>Assumptions</h2><div class="card"><ul>${assumptions.map((text) => html`<li>${text}</li>`)}</ul></div>`}
 </main></body>
 </html>
 `)
+}
+
+function nameFiles([first = '', ...others]: readonly string[]): string {
+  const name = visible(basename(first))
+  return others.length === 0 ? name : `${name} and ${words.counted(others.length, 'other file')}`
 }
 
 function badLines({ badLines: { count, first } }: Report): Content {
@@ -49,14 +56,14 @@ function badLines({ badLines: { count, first } }: Report): Content {
 
 function figures(report: Report): Markup {
   const { summary } = report
-  const best = words.bestStep(report)
+  const fixed = words.describeFixes(report)
   const figure = (name: string, value: string, note: string, kind = ''): Markup =>
     html`<div class="card ${kind}"><dt>${name}</dt><dd><b>${value}</b><span class="note">${note}</span></dd></div>`
   return html`<dl class="figures">
     ${figure('Cached', formatShare(cachedShare(summary)), `of ${formatCompact(summary.input)} input tokens`)}
     ${summary.cost !== null && figure('Cost', formatDollars(summary.cost), `${formatCompact(summary.output)} output tokens included`)}
     ${summary.cost !== null && figure('Without the cache', formatDollars(summary.costWithoutCache), 'at the flat input rate')}
-    ${best && figure('With the fixes', words.priceOf(best), `${formatShare(cachedShare(best))} read from the cache`, 'good')}
+    ${fixed && figure('The fixes save', fixed.saving, fixed.from, 'good')}
   </dl>`
 }
 
@@ -84,8 +91,8 @@ function timeline(periods: readonly Period[]): Markup {
   })
 }
 
-function costBars(title: string, labels: string[], outcomes: readonly Outcome[]): Markup {
-  const priced = outcomes.every(({ cost }) => cost !== null)
+function costBars(title: string, labels: string[], outcomes: readonly Outcome[], inMoney = true): Markup {
+  const priced = inMoney && outcomes.every(({ cost }) => cost !== null)
   const values = outcomes.map(({ cost, billed }) => (priced ? Number(cost) : billed))
   const format = priced ? formatDollars : formatCount
   const name = priced ? 'Cost' : 'Billed tokens'
@@ -95,7 +102,8 @@ function costBars(title: string, labels: string[], outcomes: readonly Outcome[])
 function fixes({ fixes, findings }: Report): Content {
   const labels = fixes.map((step) => `${words.describeStep(step, findings)}: ${formatShare(cachedShare(step))} cached`)
   return (
-    fixes.length > 0 && html`<div class="card">${costBars('when replayed with each fix added', labels, fixes)}</div>`
+    fixes.length > 0 &&
+    html`<div class="card">${costBars('when replayed with each fix added', labels, fixes, words.isPriced(findings))}</div>`
   )
 }
 
@@ -114,21 +122,32 @@ function excerpts({ before, after, changed }: Finding): Content {
 }
 
 function findings(report: Report): Content {
-  if (report.families.length === 0) return false
+  if (report.families.length === 0 && report.findings.length === 0) return false
+  const more = report.findings.length - MAX_FINDINGS
   const cards = report.findings.slice(0, MAX_FINDINGS).map((finding, index) => {
     const { cause, requests, fix, example, models } = finding
     return html`<article class="card finding">
       <header><h3>${index + 1}. ${cause} <code>${words.placeOf(finding)}</code></h3><b>${words.describeLoss(finding)}</b></header>
       ${excerpts(finding)}
-      <p><b>Fix.</b> ${fix} ${words.describeMeasured(report, index)}</p>
-      <p class="note">${words.counted(requests, 'request')} to ${models.join(', ')}, such as ${words.describeExample(example)}.</p>
+      <p><b>Fix.</b> ${visible(fix)} ${words.describeMeasured(report, index)}</p>
+      <p class="note">${words.counted(requests, 'request')} to ${models.slice(0, MAX_MODELS_NAMED).join(', ')}${models.length > MAX_MODELS_NAMED && ' and others'}, such as ${words.describeExample(example)}.</p>
     </article>`
   })
   const intro =
     cards.length === 0
       ? 'None: no request missed a prefix that it could have read.'
       : 'Misses by cause and place, the costliest first.'
-  return html`<h2>Findings</h2><p class="note">${intro} ${words.describeUnread(report)}</p>${cards}`
+  const rest =
+    more > 0 && `These are the first ${MAX_FINDINGS} of ${formatCount(report.findings.length)}; --json has them all.`
+  return html`<h2>Findings</h2><p class="note">${intro} ${rest} ${words.describeUnread(report)}</p>${cards}`
+}
+
+function example({ example }: Report): Content {
+  if (!example) return false
+  const side = (title: string, lines: string[]): Markup =>
+    html`<div class="card"><h3>${title}</h3><pre>${lines.map((line) => `${visible(line)}\n`)}</pre></div>`
+  return html`<h2>One request, repaired</h2><p class="note">${formatPlace(example.request)}. --write-fixed writes them all.</p>
+    <div class="pair">${side('Before', example.before)}${side('After', example.after)}</div>`
 }
 
 function table(name: string, header: string[], rows: Content[][]): Markup {
@@ -155,21 +174,30 @@ function families({ families }: Report): Content {
     ${table('Prompt families', ['Opening', ...words.FAMILY_HEADER], rows)}`
 }
 
-function comparisons({ comparisons, fixes }: Report): Content {
-  const card = ({ model, setups, cheapest }: ModelComparison): Markup => {
+function comparisons({ comparisons }: Report): Content {
+  const card = (comparison: ModelComparison): Markup => {
+    const { model, setups } = comparison
     const bars = (title: string, available: boolean): Markup => {
       const shown = setups.filter((setup) => setup.available === available)
-      return costBars(title, shown.map(words.describeSetup), shown)
+      const rows = [
+        ...words.baselines(comparison),
+        ...shown.map((setup) => [words.describeSetup(setup), setup] as const),
+      ]
+      return costBars(
+        title,
+        rows.map(([label]) => label),
+        rows.map(([, outcome]) => outcome),
+      )
     }
     const others = html`<details><summary class="note">Policies that its provider does not offer</summary>
       ${bars('under other policies', false)}</details>`
-    return html`<div class="card"><h3>${model}</h3><p class="cheapest"><b>Cheapest:</b> ${words.describeChoice(cheapest)}</p>
+    return html`<div class="card"><h3>${model}</h3><p class="cheapest"><b>Cheapest:</b> ${words.describeCheapest(comparison)}</p>
       ${bars('of each way to cache', true)}${setups.some(({ available }) => !available) && others}</div>`
   }
   return (
     comparisons.length > 0 &&
     html`<h2>Policies, lifetimes and markers</h2>
-    <p class="note">The log replayed under each${fixes.length > 0 && ', with the fixes to its text'}.</p>
+    <p class="note">Every row is a replay by our index. Only a row that names fixes includes them.</p>
     ${comparisons.map(card)}`
   )
 }

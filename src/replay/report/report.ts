@@ -9,8 +9,10 @@ export interface Report {
   /** The costliest first. */
   models: (Totals & { model: string; policy: string })[]
   findings: Finding[]
-  /** The log as our index serves it, then with each fix added in turn. Empty if there was no fix to try. */
+  /** The log as our index serves it, then with each fix added in turn. Empty if no fix is offered. */
   fixes: FixStep[]
+  /** One request before the fixes and after them, as a line for each of its blocks. */
+  example: { request: LogPlace; before: string[]; after: string[] } | null
   unreadWrites: UnreadWrites
   families: FamilyReport[]
   comparisons: ModelComparison[]
@@ -39,8 +41,12 @@ export interface Finding extends Omit<Miss, 'cause'> {
   models: string[]
   /** The costliest miss, and the request that it should have matched. */
   example: { request: LogPlace; earlier: LogPlace | null }
-  /** What its fix takes off the cost, after the fixes before it. Null where the fix was not replayed. */
+  /** What its fix takes off the cost, after the fixes before it. Null without a price or a replayed fix. */
   saving: Amount | null
+  /** The same in billed tokens, which an unpriced model has too. */
+  savedTokens?: number | null
+  /** False where the requests are not at fault, or where fixing them would not pay. */
+  actionable?: boolean
 }
 
 /** The log's bill in one replay. */
@@ -81,9 +87,13 @@ export interface Choice extends Setup, Outcome {
 
 export interface ModelComparison {
   model: string
-  /** The cheapest first. `available` is false for a policy that the model's provider does not offer. */
+  /** The log as our index serves it, and with the fixes of these `findings`. */
+  asItIs: Outcome
+  withFixes: (Outcome & { findings: number[] }) | null
+  /** The log's text as it is, the cheapest first. `available` is false for a policy that the model's provider does not offer. */
   setups: (Setup & Outcome & { available: boolean })[]
-  cheapest: Choice
+  /** Null where each costs more than the log as it is. */
+  cheapest: Choice | null
 }
 
 /** Requests that open alike: one application's, as a rule. */

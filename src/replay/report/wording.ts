@@ -4,7 +4,17 @@ import type { Miss } from '../../misses/miss.ts'
 import type { Placement } from '../../providers/placements.ts'
 import { formatPlace } from '../log/read.ts'
 import { cachedShare } from '../tally.ts'
-import type { Choice, FamilyReport, Finding, FixStep, Outcome, Report, Setup, Totals } from './report.ts'
+import type {
+  Choice,
+  FamilyReport,
+  Finding,
+  FixStep,
+  ModelComparison,
+  Outcome,
+  Report,
+  Setup,
+  Totals,
+} from './report.ts'
 
 // The sentences that the terminal and the page have in common.
 
@@ -22,6 +32,11 @@ export function counted(count: number, noun: string): string {
 
 export function placeOf({ path, offset }: { path: string | null; offset: number | null }): string {
   return `${path ?? ''}${offset === null ? '' : `, offset ${offset}`}`
+}
+
+/** Such as ` at system, offset 4`. A miss of the cache's own has no place. */
+export function atPlace(miss: Pick<Miss, 'path' | 'offset'>): string {
+  return miss.path === null ? '' : ` at ${placeOf(miss)}`
 }
 
 /** Dollars, or billed tokens for want of a price. */
@@ -42,9 +57,9 @@ export function describeSaving(summary: Totals): string {
   return saving.amount < 0 ? `The cache adds ${size} to the cost.` : `The cache saves ${size}.`
 }
 
-export function describePrediction(summary: Totals): string | undefined {
+export function describePrediction({ summary, families }: Report): string | undefined {
   const { input, cacheRead, predicted } = summary
-  if (predicted.cacheRead === cacheRead) return undefined
+  if (predicted.cacheRead === cacheRead || (predicted.cacheRead === 0 && families.length === 0)) return undefined
   const ours = formatShare(cachedShare({ input, cacheRead: predicted.cacheRead }))
   return `The provider's usage says ${formatShare(cachedShare(summary))} cached; our index predicts ${ours}.`
 }
@@ -58,11 +73,38 @@ export function describeStep({ finding }: FixStep, findings: readonly Finding[])
   return finding === null ? 'as it is' : `+ fix ${finding + 1} (${findings[finding]?.cause})`
 }
 
-/** The step at which the bill is lowest, unless that is the log as it is. */
-export function bestStep({ fixes }: Report): FixStep | undefined {
-  const size = ({ cost, billed }: Outcome): number => (cost === null ? billed : Number(cost))
-  const [best] = fixes.toSorted((a, b) => size(a) - size(b))
-  return best?.finding === null ? undefined : best
+/** The first and the last replay, both by our index, and what lies between them. Undefined where no fix is offered. */
+export function describeFixes({ fixes, findings }: Report): { saving: string; from: string } | undefined {
+  const [first, last] = [fixes[0], fixes.at(-1)]
+  if (!first || !last) return undefined
+  const priced = first.cost !== null && last.cost !== null && isPriced(findings)
+  const saving = priced
+    ? formatDollars(subtractAmounts(first.cost as string, last.cost as string))
+    : `${formatCount(first.billed - last.billed)} tokens`
+  const [before, after] = [first, last].map(
+    (step) => `${formatShare(cachedShare(step))} cached${priced ? ` at ${priceOf(step)}` : ''}`,
+  )
+  return { saving, from: `Replayed: ${before} as it is, ${after} with them.` }
+}
+
+/** Whether money alone shows what the fixes do. */
+export function isPriced(findings: readonly Finding[]): boolean {
+  return findings.every(({ lostCost, savedTokens }) => lostCost !== null || savedTokens == null)
+}
+
+/** The rows that every way to cache is set beside. */
+export function baselines({ asItIs, withFixes }: ModelComparison): [label: string, outcome: Outcome][] {
+  const fixed =
+    withFixes &&
+    `with ${withFixes.findings.length > 1 ? 'fixes' : 'fix'} ${withFixes.findings.map((at) => at + 1).join(', ')}`
+  return [['the log as it is', asItIs], ...(fixed ? [[`the log ${fixed}`, withFixes] as [string, Outcome]] : [])]
+}
+
+export function describeCheapest(comparison: ModelComparison): string {
+  const { cheapest } = comparison
+  const size = ({ cost, billed }: Outcome): number => Number(cost ?? billed)
+  const [label, outcome] = baselines(comparison).reduce((a, b) => (size(b[1]) < size(a[1]) ? b : a))
+  return cheapest && size(cheapest) < size(outcome) ? describeChoice(cheapest) : label
 }
 
 export function describeSetup({ policy, lifetime, placement }: Setup): string {
@@ -87,14 +129,11 @@ export function cutExcerpt(text: string, [start, end]: readonly [number, number]
 
 /** What the replay with a finding's fix showed. */
 export function describeMeasured({ findings, fixes }: Report, index: number): string {
-  const saving = findings[index]?.saving ?? null
-  const step = fixes.findIndex(({ finding }) => finding === index)
-  if (saving === null || step < 0) return ''
-  const amount = Number(saving)
-  if (amount > 0) return `Replayed, it saves ${formatDollars(saving)}.`
-  const later = fixes.slice(step + 1).some(({ cost }) => Number(cost) < Number(fixes[step - 1]?.cost))
-  if (later && amount === 0) return 'Replayed, it pays only together with a later fix.'
-  return amount === 0 ? 'Replayed, it saves nothing here.' : `Replayed, it costs ${formatDollars(-amount)} more.`
+  const { saving = null, savedTokens } = findings[index] ?? {}
+  if (savedTokens == null || !fixes.some(({ finding }) => finding === index)) return ''
+  if (Number(saving) > 0) return `Replayed, it saves ${formatDollars(saving)}.`
+  if (!Number(saving) && savedTokens > 0) return `Replayed, it saves ${counted(savedTokens, 'billed token')}.`
+  return 'Replayed, it pays only together with the other fixes.'
 }
 
 export function describeExample({ request, earlier }: Finding['example']): string {

@@ -1,0 +1,77 @@
+import type { Range } from '../../misses/miss.ts'
+import { textChanges } from '../../misses/text-changes.ts'
+import { SEPARATOR } from './draft.ts'
+
+/** How far from a change the start and the end of its line, or else of its sentence, are looked for. */
+const REACH = 160
+/** Shorter text between two things that vary goes with them. */
+const MIN_RUN = 48
+const MAX_CUTS = 64
+const LABEL_LINE = /(?<=^|[\n\uffff])(?:[^\n\uffff]{1,40}:|<[\w -]{1,40}>|#{1,6} [^\n\uffff]{1,40}) *\n+$/
+const CLOSING_TAG = /^\s*<\/[\w-]{1,40}>\n?/
+
+/** A range, widened to whole lines or sentences with their heading, so that what is moved still reads as text. */
+export function wholeLines(text: string, [start, end]: Range): Range {
+  const before = text.slice(Math.max(0, start - REACH), start)
+  const lineStart = Math.max(before.lastIndexOf('\n'), before.lastIndexOf(SEPARATOR)) + 1
+  const opens = lineStart > 0 || start <= REACH
+  const lead = opens ? lineStart : (/^.*[.!?] /s.exec(before) ?? /^.*\s/s.exec(before) ?? [before])[0].length
+  const from = start - before.length + lead
+  const label = LABEL_LINE.exec(text.slice(Math.max(0, from - REACH), from))?.[0] ?? ''
+
+  const after = text.slice(end, end + REACH)
+  const closed = end === from || text[end - 1] === '\n'
+  const line = /^[^\n\uffff]*(?:\n|(?=\uffff))/.exec(after) ?? (end + REACH >= text.length ? [after] : null)
+  const to = end + (closed ? 0 : (line ?? /^.*?[.!?] /s.exec(after) ?? /^\S*\s?/.exec(after) ?? [''])[0].length)
+  const closing = label.startsWith('<') ? (CLOSING_TAG.exec(text.slice(to, to + REACH))?.[0] ?? '') : ''
+  return [from - label.length, to + closing.length]
+}
+
+/** The stretches of text that all of a family's requests hold, in order. Whatever stands between them varies. */
+export class FixedText {
+  readonly #reference: string
+  /** What varies in the reference, in order. An empty range is a place where other texts have more. */
+  #cuts: Range[] = []
+  #runs: string[]
+
+  constructor(reference: string) {
+    this.#reference = reference
+    this.#runs = [reference]
+  }
+
+  learn(text: string): void {
+    if (this.split(text)) return
+    const reference = this.#reference
+    const found = [...textChanges(reference, text)].map(({ before }) => wholeLines(reference, before))
+    const cuts: Range[] = []
+    for (const [start, end] of [...this.#cuts, ...found].sort(([a], [b]) => a - b)) {
+      const last = cuts.at(-1)
+      if (last && start - last[1] < MIN_RUN) last[1] = Math.max(last[1], end)
+      else cuts.push([start, end])
+    }
+    const runs = [0, ...cuts.map(([, end]) => end)]
+      .map((start, at) => reference.slice(start, cuts[at]?.[0]))
+      .filter(Boolean)
+    const size = (texts: string[]): number => texts.reduce((sum, { length }) => sum + length, 0)
+    // One request of another kind must not make all of the text count as varying.
+    if (cuts.length > MAX_CUTS || (this.#cuts.length > 0 && size(runs) < size(this.#runs) / 2)) return
+    this.#cuts = cuts
+    this.#runs = runs
+  }
+
+  /** A text without what varies, and the pieces that were taken out. Undefined if it lacks some of the fixed text. */
+  split(text: string): { fixed: string; varying: string[] } | undefined {
+    if (this.#runs.length === 0) return undefined
+    const varying: string[] = []
+    let [fixed, done] = ['', 0]
+    for (const run of [...this.#runs, '']) {
+      const start = run ? text.indexOf(run, done) : text.length
+      if (start < 0) return undefined
+      const pieces = text.slice(done, start).split(SEPARATOR)
+      varying.push(...pieces.map((piece) => piece.replace(/^\n+|\n$/g, '')).filter((piece) => piece.trim()))
+      fixed += SEPARATOR.repeat(pieces.length - 1) + run
+      done = start + run.length
+    }
+    return { fixed, varying }
+  }
+}

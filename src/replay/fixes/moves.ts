@@ -1,0 +1,114 @@
+import type { Policy } from '../../cache/policy.ts'
+import type { Difference } from '../../misses/difference.ts'
+import type { Range } from '../../misses/miss.ts'
+import type { SeenPair } from '../../misses/seen.ts'
+import { labelOf, volatileSpans } from '../../misses/volatile.ts'
+import { type Draft, type Scope, SEPARATOR, textIn } from './draft.ts'
+import { FixedText, wholeLines } from './fixed-text.ts'
+import { noOtherMarker } from './markers.ts'
+import type { Remedy, Shape } from './remedy.ts'
+
+const MAX_QUOTED = 3
+const QUOTE_LENGTH = 40
+/** How far into a first message, from either end, a time or an id is looked for. */
+const SEARCHED = 1024
+const SCOPE_NAMES: Record<Scope, string> = {
+  tools: "the tools' descriptions",
+  system: 'the system prompt',
+  opening: 'the first user message',
+}
+
+/** Where a difference stands, if text can be moved from there. */
+export function scopeOf({ section, part }: Difference, { after }: SeenPair): Scope | undefined {
+  if (section !== 'messages') return section
+  const answered = after.prompt.parts.slice(after.opening, part + 1).some(({ role }) => role === 'assistant')
+  return answered ? undefined : 'opening'
+}
+
+/** Moves whatever varies behind the text that stays the same. */
+export function moveVarying(scope: Scope, { before, after }: SeenPair): Remedy {
+  const text = new FixedText(textIn(before.conversation, scope))
+  const sample = textIn(after.conversation, scope)
+  const marked = after.breakpoints.length > 0 ? after.model.policy : undefined
+  let variesByTurn = false
+  // What holds for a whole conversation is read by its later turns, if it stays in one place.
+  const staysPut = ({ converses }: Shape): boolean => converses && !variesByTurn
+  return {
+    learn(_, pair) {
+      variesByTurn ||= pair.continues
+      for (const { conversation } of [pair.before, pair.after]) text.learn(textIn(conversation, scope))
+    },
+    apply(draft, shape) {
+      draft.editText(scope, (sent) => {
+        const split = text.split(sent)
+        if (split) noteMove(draft, scope, split.varying, staysPut(shape))
+        return split?.fixed
+      })
+    },
+    describe: (shape) => describeMove(scope, text.split(sample)?.varying ?? [], staysPut(shape), shape, marked),
+    changesPrompt: true,
+  }
+}
+
+/** Moves one time or id that changes every turn, out of a first message whose other text is each conversation's own. */
+export function moveValue({ cause, texts: [, sample], change }: Difference, { after }: SeenPair): Remedy {
+  const range = change?.after ?? [0, 0]
+  const label = labelOf(sample, range[0])
+  const quoted = sample.slice(...wholeLines(sample, range))
+  const marked = after.breakpoints.length > 0 ? after.model.policy : undefined
+  const find = (text: string): Range | undefined => {
+    const spans = [0, Math.max(0, text.length - SEARCHED)].flatMap((from) => volatileSpans(text, from, from + SEARCHED))
+    const span = spans.find(({ kind, start }) => kind === cause && labelOf(text, start) === label)
+    return span && wholeLines(text, [span.start, span.end])
+  }
+  return {
+    apply(draft) {
+      draft.editText('opening', (sent) => {
+        const found = find(sent)
+        const line = found && sent.slice(...found)
+        if (!found || !line || line.includes(SEPARATOR) || line === sent) return undefined
+        noteMove(draft, 'opening', [line.trim()], false)
+        return sent.slice(0, found[0]) + sent.slice(found[1])
+      })
+    },
+    describe: (shape) => describeMove('opening', [quoted], false, shape, marked),
+    changesPrompt: true,
+  }
+}
+
+function noteMove(draft: Draft, scope: Scope, pieces: readonly string[], staysPut: boolean): void {
+  ;(staysPut ? draft.toOpening : draft.toEnd).push(...pieces)
+  if (draft.markers.moved !== 'opening') draft.markers.moved = scope
+}
+
+function describeMove(
+  scope: Scope,
+  pieces: string[],
+  staysPut: boolean,
+  shape: Shape,
+  marked: Policy | undefined,
+): string {
+  const quote = (piece: string): string => {
+    const words = piece
+      .slice(0, 4 * QUOTE_LENGTH)
+      .replace(/\s+/g, ' ')
+      .trim()
+    return `"${words.length > QUOTE_LENGTH ? `${words.slice(0, QUOTE_LENGTH).toWellFormed()}…` : words}"`
+  }
+  const examples = pieces.length > 0 ? ` (${pieces.slice(0, MAX_QUOTED).map(quote).join(', ')})` : ''
+  const end = `the end of the last message${shape.converses ? ', and leave it out of that message on later turns' : ''}`
+  const to = staysPut ? 'the end of the first user message, and keep it there on later turns' : end
+  const move = `Move the text that varies in ${SCOPE_NAMES[scope]}${examples} to ${to}.`
+  if (marked?.stores !== 'markers') return move
+
+  const places = [
+    'at the end of the system prompt',
+    scope === 'opening' && 'at the end of the fixed text of that message',
+    scope !== 'opening' &&
+      /^(messages|input)/.test(shape.end?.path ?? '') &&
+      `where the fixed text of ${shape.end?.path} ends`,
+    shape.converses && (staysPut ? 'on the last block of the newest turn' : 'on the block before the moved text'),
+  ]
+  const markers = places.filter(Boolean).join(' and ')
+  return `${move} Give it a block of its own. Put markers ${markers}, no other in the messages, and ${noOtherMarker(marked)}.`
+}

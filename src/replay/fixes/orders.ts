@@ -1,0 +1,122 @@
+import { valueAt } from '../../misses/difference.ts'
+import { hashText } from '../../misses/signatures.ts'
+import { objectSpans, replaceSpans } from '../../misses/volatile.ts'
+import type { Conversation } from '../../prompt/conversation.ts'
+import { canonicalJson, isObject, type JsonObject } from '../../prompt/json.ts'
+import { formatPath, type Path } from '../../prompt/path.ts'
+import type { Section } from '../../prompt/prompt.ts'
+import { LIST_KEYS } from '../../protocols/read.ts'
+import { type Draft, type Scope, SEPARATOR, textIn } from './draft.ts'
+import type { Remedy } from './remedy.ts'
+
+const MARKER_KEYS = ['cache_control', 'prompt_cache_breakpoint']
+const SCHEMA_KEYS = ['parameters', 'input_schema']
+const TEXT_KEYS = ['system', 'instructions', 'content', 'text', 'description', 'arguments', 'output']
+const NESTING_KEYS = [...TEXT_KEYS, 'tools', 'functions', 'function', 'tool_calls']
+
+/** How many of a list's first items are the first items of `reference`, in any order. */
+function permutedLength(reference: readonly string[], items: readonly string[]): number {
+  const surplus = new Map<string, number>()
+  const count = (item: string, change: number): void => {
+    const left = (surplus.get(item) ?? 0) + change
+    if (left === 0) surplus.delete(item)
+    else surplus.set(item, left)
+  }
+  let length = 0
+  for (let at = 0; at < reference.length && at < items.length; at++) {
+    count(reference[at] as string, 1)
+    count(items[at] as string, -1)
+    if (surplus.size === 0) length = at + 1
+  }
+  return length
+}
+
+/** Puts the lines of a text in the order that they had in `first`, as far as they are the same lines. */
+export function orderLines(scope: Scope, first: Conversation, place: string): Remedy {
+  const references = textIn(first, scope)
+    .split(SEPARATOR)
+    .map((text) => text.split('\n'))
+  const ordered = (text: string, at: number): string => {
+    const [reference, lines] = [references[at] ?? [], text.split('\n')]
+    const length = permutedLength(reference, lines)
+    return [...reference.slice(0, length), ...lines.slice(length)].join('\n')
+  }
+  return {
+    apply: (draft) => draft.editText(scope, (text) => text.split(SEPARATOR).map(ordered).join(SEPARATOR)),
+    describe: () => `Send the examples or passages in ${place} in one fixed order, such as that of the first request.`,
+    changesPrompt: true,
+  }
+}
+
+/** The same for the blocks or the messages of the list at `path`. */
+export function orderItems(path: Path, first: Conversation): Remedy {
+  const keysOf = (list: unknown): string[] =>
+    (Array.isArray(list) ? list : []).map((item) => {
+      const json = JSON.stringify(item, (key, value) => (MARKER_KEYS.includes(key) ? undefined : value))
+      return `${json.length} ${hashText(0, json)}`
+    })
+  const reference = keysOf(valueAt(first.body.value, path))
+  return {
+    apply({ request }) {
+      const list = valueAt(request, path)
+      if (!Array.isArray(list)) return
+      const keys: (string | undefined)[] = keysOf(list)
+      const ordered = reference.slice(0, permutedLength(reference, keys as string[])).map((key) => {
+        const at = keys.indexOf(key)
+        keys[at] = undefined
+        return list[at]
+      })
+      replaceKeepingMarkers(list, [...ordered, ...list.slice(ordered.length)])
+    },
+    describe: () => `Send the items of ${formatPath(path)} in one fixed order, such as that of the first request.`,
+    changesPrompt: true,
+  }
+}
+
+/** A marker belongs to its place in the list, and one on the last item stays on the last. */
+export function replaceKeepingMarkers(list: JsonObject[], items: readonly JsonObject[]): void {
+  const holderOf = (item: JsonObject): JsonObject =>
+    Array.isArray(item.content) && isObject(item.content.at(-1)) ? item.content.at(-1) : item
+  const markers = list.map(holderOf).map((holder) =>
+    MARKER_KEYS.flatMap((key) => {
+      const marker = holder[key]
+      delete holder[key]
+      return marker == null ? [] : [[key, marker] as const]
+    }),
+  )
+  for (const [at, found] of markers.entries()) {
+    const item = items[at === list.length - 1 ? items.length - 1 : at]
+    if (item) Object.assign(holderOf(item), Object.fromEntries(found))
+  }
+  list.splice(0, list.length, ...items)
+}
+
+export function sortKeys(section: Section): Remedy {
+  const sortedText = (text: string): string =>
+    replaceSpans(text, objectSpans(text), (json) => canonicalJson(json) ?? json)
+  const visit = (draft: Draft, owner: unknown, keys: readonly string[]): void => {
+    if (Array.isArray(owner)) for (const item of owner) visit(draft, item, [...NESTING_KEYS, ...SCHEMA_KEYS, 'input'])
+    if (!isObject(owner)) return
+    for (const key of keys) {
+      const value = owner[key]
+      if (typeof value === 'string') owner[key] = sortedText(value)
+      else if (isObject(value) && key !== 'function') owner[key] = draft.body.sorted(value)
+      else visit(draft, value, [...NESTING_KEYS, ...SCHEMA_KEYS])
+    }
+  }
+  const what = {
+    tools: "the tools' schemas",
+    system: 'the JSON in the system prompt',
+    messages: 'the JSON in the messages',
+  }
+  return {
+    apply(draft) {
+      const { request } = draft
+      if (section === 'tools') return visit(draft, request, ['tools', 'functions'])
+      if (section === 'messages') return visit(draft, request, [LIST_KEYS[draft.endpoint]])
+      draft.editText('system', (text) => text.split(SEPARATOR).map(sortedText).join(SEPARATOR))
+    },
+    describe: () => `Write ${what[section]} with sorted keys and no spacing, every time.`,
+    changesPrompt: false,
+  }
+}

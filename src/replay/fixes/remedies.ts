@@ -1,0 +1,81 @@
+import type { Diagnosis } from '../../misses/diagnose.ts'
+import type { Difference } from '../../misses/difference.ts'
+import type { SeenPair } from '../../misses/seen.ts'
+import { bridgeLookback, lengthenLifetime, markSharedPrefix, moveMarkers } from './markers.ts'
+import { moveValue, moveVarying, scopeOf } from './moves.ts'
+import { orderItems, orderLines, sortKeys } from './orders.ts'
+import type { Remedy } from './remedy.ts'
+import { sameSetting, sameTools, sortTools } from './tools.ts'
+
+/** These are turned on by a block or a tool, and have no field to set. */
+const IMPLIED_SETTINGS = ['images', 'citations', 'webSearch']
+
+/** Undefined where no change to a request would do: another model, a history that was never sent, or a full cache. */
+export function remedyFor(diagnosis: Diagnosis, pair: SeenPair): Remedy | undefined {
+  const [difference] = diagnosis.differences
+  return difference ? forDifference(difference, diagnosis, pair) : forMarkers(diagnosis, pair)
+}
+
+function forDifference(difference: Difference, { miss }: Diagnosis, pair: SeenPair): Remedy | undefined {
+  const { before, after, continues } = pair
+  const { cause, section, change, path, beforePart } = difference
+  const scope = scopeOf(difference, pair)
+  const { policy } = after.model
+  const inNewestTurn = continues && before.prompt.parts.slice(beforePart).every(({ role }) => role !== 'assistant')
+  switch (cause) {
+    case 'timestamp':
+    case 'identifier':
+      if (scope === 'opening' && continues) return moveValue(difference, pair)
+      return scope && moveVarying(scope, pair)
+    case 'system_changed':
+    case 'varying_prefix':
+      return scope && moveVarying(scope, pair)
+    case 'content_reordered':
+      if (change) return scope && orderLines(scope, before.conversation, miss.path ?? '')
+      return orderItems(listAround(path), before.conversation)
+    case 'key_order':
+      return section && sortKeys(section)
+    case 'tools_reordered':
+      return sortTools()
+    case 'tools_changed':
+      return change ? moveVarying('tools', pair) : sameTools(before.conversation)
+    case 'setting_changed':
+      return IMPLIED_SETTINGS.includes(difference.detail ?? '') ? undefined : sameSetting(difference, pair)
+    case 'history_edited':
+      return inNewestTurn && policy.stores === 'markers' ? moveMarkers(policy) : undefined
+    default:
+      return undefined
+  }
+}
+
+/** The list that holds a block, or the message whose text a path names. */
+function listAround(path: Difference['path']): Difference['path'] {
+  return path.slice(
+    0,
+    Math.max(
+      1,
+      path.findLastIndex((step) => typeof step === 'number'),
+    ),
+  )
+}
+
+function forMarkers({ miss }: Diagnosis, { after }: SeenPair): Remedy | undefined {
+  const { policy } = after.model
+  if (policy.stores !== 'markers') return undefined
+  switch (miss.cause) {
+    case 'below_minimum':
+      return after.breakpoints.length > 0 && after.plan.promptTokens >= after.shortest
+        ? markSharedPrefix(policy)
+        : undefined
+    case 'no_marker':
+      return markSharedPrefix(policy)
+    case 'marker_on_varying_part':
+      return moveMarkers(policy)
+    case 'beyond_lookback':
+      return bridgeLookback(policy)
+    case 'expired':
+      return lengthenLifetime(policy)
+    default:
+      return undefined
+  }
+}
