@@ -1,8 +1,9 @@
 import { billedFrom, chooseCounts, type IndexResult, predictCounts, providerCounts } from '../billing/counts.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import { aroundMedia, firstReaching, mediaTokensOf, proportional, type Scale } from '../billing/scale.ts'
+import { aroundMedia, mediaTokensOf, proportional, type Scale } from '../billing/scale.ts'
 import { CachemeterError } from '../errors.ts'
-import { missedUpstream, missReasonOf } from '../misses/miss-reason.ts'
+import { missedUpstream } from '../misses/miss-reason.ts'
+import { missOf } from '../misses/receipt-miss.ts'
 import type { ReportedCounts } from '../prompt/counts.ts'
 import { asksForPromptLogprobs } from '../protocols/chat/engine-fields.ts'
 import { writeUsage } from '../protocols/usage.ts'
@@ -93,7 +94,13 @@ export function bill(context: CallContext, services: Services, settlement: Settl
       measured.rendering instanceof CachemeterError ||
       (reported.input === null && ownCount.estimated),
     degraded: match.degraded === true || stored === false,
-    missReason: missed ? 'upstream_miss' : missReasonOf(context, firstReaching(scale, promptTokens, policy.minTokens)),
+    ...missOf(context, {
+      scale,
+      input,
+      cacheRead: counts.cacheRead,
+      missedUpstream: missed ? predicted.cacheRead : undefined,
+      rulesAssumed: model.rulesAssumed,
+    }),
     ...priced,
     usage: writeUsage(conversation.endpoint, tokens),
   }

@@ -27,8 +27,8 @@ export class Bill {
   /** For the requests before the first that has a time. */
   readonly #fromStart = new Timeline()
   readonly #clock: Clock
-  #listed: ListedMeter
-  readonly #log: Pick<Log, 'assumptions'> | undefined
+  readonly #listed: ListedMeter
+  readonly #log: Pick<Log, 'assumptions'>
   readonly #fromUsage = new UsageFindings()
   /** How many receipts have each note. */
   readonly #notes = new Map<string, number>()
@@ -43,9 +43,9 @@ export class Bill {
     unpriced: 0,
   }
 
-  constructor(clock: Clock, listed?: ListedMeter, log?: Pick<Log, 'assumptions'>) {
+  constructor(clock: Clock, listed: ListedMeter, log: Pick<Log, 'assumptions'>) {
     this.#clock = clock
-    this.#listed = listed as ListedMeter
+    this.#listed = listed
     this.#log = log
   }
 
@@ -85,8 +85,7 @@ export class Bill {
     return this.#fromUsage.finish()
   }
 
-  finish(listed: ListedMeter = this.#listed): Pick<Report, 'summary' | 'models' | 'timeline' | 'assumptions'> {
-    this.#listed = listed
+  finish(): Pick<Report, 'summary' | 'models' | 'timeline' | 'assumptions'> {
     const all = [...this.#models]
       .map(([model, totals]) => ({ model, totals, cost: new Big(totals.cost ?? 0) }))
       .sort((a, b) => b.cost.cmp(a.cost) || b.totals.input - a.totals.input || (a.model < b.model ? -1 : 1))
@@ -117,7 +116,7 @@ export class Bill {
     const unsaid = [...this.#notes].filter(([note]) => !ofModels.some((said) => said.includes(note))).sort()
     const undescribed = this.#models.size - ofModels.length
     return [
-      ...(this.#log?.assumptions() ?? []),
+      ...this.#log.assumptions(),
       withoutPrompt &&
         `The log lacks the whole prompt for ${share(withoutPrompt)}. Usage and times give their bill and show an expiry or a change of model, but not an edit that broke the cache: cachemeter record logs the prompts.`,
       ...ofModels,

@@ -46,7 +46,10 @@ export function readUsage(usage: unknown): Readonly<ReportedCounts> {
   if (!isObject(usage) || isUsage(usage) || !USAGE_HOLDERS.some((key) => key in usage)) return readCounts(usage)
   const counts = readCounts(usageIn(usage))
   const { model, tier, host } = servedIn(usage)
-  return { ...counts, served: { ...counts.served, model, tier: tier ?? counts.served?.tier, host } }
+  // In place, since spreading takes longer than all the reading.
+  const read: ReportedCounts = counts === NOTHING_REPORTED ? { ...counts } : counts
+  read.served = Object.assign(read.served ?? {}, { model, tier: tier ?? read.served?.tier, host })
+  return read
 }
 
 function readCounts(usage: unknown): Readonly<ReportedCounts> {
@@ -64,7 +67,7 @@ function readCounts(usage: unknown): Readonly<ReportedCounts> {
   }
   if (counts.cacheRead !== null) return counts
   for (const key in usage) {
-    const isHit = /^\w{0,30}cach\w{0,30}$/i.test(key) && !NOT_A_HIT.test(key) && (usage[key] as number) > 0
+    const isHit = /cach/i.test(key) && /^\w{1,60}$/.test(key) && !NOT_A_HIT.test(key) && (usage[key] as number) > 0
     if (isHit) counts.served = { ...counts.served, unknownCount: key }
   }
   return counts

@@ -35,7 +35,7 @@ export function toOwnLine(call: ImportedCall, defaultModel: string | undefined, 
   const request = call.request && wholeRequest({ ...call.request, model }, call, counts)
   if (!request && counts.input === null) throw invalid(['usage'], 'is missing, and so is the whole prompt')
   const { endpoint, usage, response = {} } = call
-  const rest = { usage, response, time: time === undefined ? undefined : new Date(time), session: nameIn(call.session) }
+  const rest = { usage, response, time, session: nameIn(call.session) }
   const head = jsonObject(request ? { endpoint: JSON.stringify(endpoint), request } : { model: JSON.stringify(model) })
   const bytes = Buffer.from(`${head.slice(0, -1)},${JSON.stringify(rest).slice(1)}`)
   if (call.span) spans.addCall(call.span, call.id, { input: counts.input ?? 0, output: counts.output ?? 0 })

@@ -68,7 +68,9 @@ export class Log {
       else {
         for (const item of itemsOf(this.#lines.read(slot), slot, this.#options)) {
           // The copy that was kept may be later than the call's first line.
-          yield timed && slot.rank >= 0 && 'time' in item && item.time !== undefined ? { ...item, time: at } : item
+          yield timed && slot.rank >= 0 && 'time' in item && item.time !== undefined
+            ? Object.assign(item, { time: at })
+            : item
         }
       }
     }

@@ -75,7 +75,7 @@ export function* itemsOf(
     if (!(error instanceof CachemeterError)) throw error
     return yield { file, line, problem: error.message }
   }
-  if (!('body' in call)) return yield { ...call, file, line }
+  if (!('body' in call)) return yield Object.assign(call, { file, line })
   for (const turn of options.turns ? turnsOf(call) : [call]) yield { ...turn, file, line, bytes: bytes.length }
 }
 

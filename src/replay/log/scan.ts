@@ -139,7 +139,7 @@ export class Scanner {
     const line = ('line' in call && call.line) || at
     try {
       if (call instanceof Error) throw call
-      this.#found.push({ line, ...toOwnLine(call, this.#options.model, this.#spans) })
+      this.#found.push(Object.assign(toOwnLine(call, this.#options.model, this.#spans), { line }))
     } catch (error) {
       this.#found.push({ line, problem: problemOf(error) })
     }
