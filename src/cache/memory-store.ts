@@ -4,7 +4,7 @@ import type { Commit, Lookup, Match, Scope, Store } from './store.ts'
 
 const ANSWER = new Float64Array(3)
 
-/** The prefix index in this process's memory. When it is full, the least recently used goes, a tail before its head. */
+/** The prefix index in this process's memory. When it is full, the largest holder loses its least recently used. */
 export class MemoryStore implements Store {
   readonly #index: PrefixIndex
   readonly #lookup: ReturnType<PrefixIndex['bindLookup']>

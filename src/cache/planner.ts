@@ -106,7 +106,7 @@ export class Planner {
     this.#plans.set(tokenizer.native, plan)
     const size = blockTokensOf(policy)
     const words = callNative(() => plan(keySpace, tenant, size, texts, descriptors, earlier, shared, keepFrom))
-    return words && finish(words, toPlan)
+    return words && finish(words, toPlan, tenant)
   }
 
   /**
@@ -120,7 +120,7 @@ export class Planner {
     choice?: { readonly json: string; readonly withoutTools: Uint8Array },
   ): Soon<Rendering> {
     const words = this.#render(request, model, tenant, choice?.withoutTools ?? NO_BYTES, NO_WORDS, choice?.json)
-    return finish(words, toRendering) as Soon<Rendering>
+    return finish(words, toRendering, tenant) as Soon<Rendering>
   }
 
   /** Renders only a window, given that of the earlier request too. Undefined if the two do not join. */
@@ -130,7 +130,8 @@ export class Planner {
     tenant: string,
     earlier: { readonly rendering: Rendering; readonly json: Uint8Array },
   ): Soon<Rendering | undefined> {
-    return finish(this.#render(request, model, tenant, earlier.json, earlier.rendering.words, undefined), toRendering)
+    const words = this.#render(request, model, tenant, earlier.json, earlier.rendering.words, undefined)
+    return finish(words, toRendering, tenant)
   }
 
   #render(
@@ -162,6 +163,6 @@ const blockTokensOf = (policy: Policy): number => (policy.stores === 'blocks' ? 
 const toPlan = (words: Uint32Array): Plan => new Plan(words)
 const toRendering = (words: Uint32Array): Rendering | undefined => (words.length > 0 ? new Rendering(words) : undefined)
 
-function finish<T>(work: Uint32Array | PendingWords, wrap: (words: Uint32Array) => T): Soon<T> {
-  return ArrayBuffer.isView(work) ? wrap(work) : onThreadPool(() => work.finish()).then(wrap)
+function finish<T>(work: Uint32Array | PendingWords, wrap: (words: Uint32Array) => T, tenant: string): Soon<T> {
+  return ArrayBuffer.isView(work) ? wrap(work) : onThreadPool(() => work.finish(), tenant).then(wrap)
 }

@@ -7,6 +7,7 @@ import { CachemeterError } from '../errors.ts'
 import { BoundedMap } from '../misses/bounded-map.ts'
 import { RecentRequests } from '../misses/recent-requests.ts'
 import type { Itemized } from '../misses/seen.ts'
+import { onThreadPool } from '../native/thread-pool.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, WIDEST_UNIT } from '../prompt/limits.ts'
 import { invalid } from '../prompt/path.ts'
@@ -61,6 +62,8 @@ const CONVERSATION_SHARE = 11 / 32
 const FINGERPRINT_SHARE = 3 / 64
 const MEDIA_SHARE = 1 / 64
 const MAX_DEFAULT_THREADS = 4
+/** A text this long takes its turn with other tenants' prompts. */
+const QUEUED_LENGTH = 1 << 18
 /** No tenant can have this name. */
 const NO_TENANT = ''
 
@@ -171,7 +174,8 @@ export class CacheMeter implements Meter {
     if (typeof text !== 'string') throw invalid(['text'], 'must be a string')
     if (text.length * WIDEST_UNIT > MAX_BODY_BYTES && Buffer.byteLength(text) > MAX_BODY_BYTES)
       throw bodyTooLarge('text')
-    return this.model(model).tokenizer.encode(text)
+    const { tokenizer } = this.model(model)
+    return text.length < QUEUED_LENGTH ? tokenizer.encode(text) : onThreadPool(() => tokenizer.encode(text))
   }
 
   async warmUp(): Promise<void> {

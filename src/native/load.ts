@@ -2,7 +2,8 @@ import { createRequire } from 'node:module'
 import type * as Binding from '#binding'
 import { CachemeterError, messageOf } from '../errors.ts'
 
-const require = createRequire(import.meta.url)
+// A bundle in CommonJS has no import.meta.
+const require = createRequire(import.meta.url ?? __filename)
 const FROM_SOURCE =
   'install cachemeter from its git repository, which builds one and needs Rust (docs/install.md there)'
 
@@ -25,7 +26,7 @@ export function loadBinding(): typeof Binding {
 function explain(failure: NodeJS.ErrnoException): string {
   // Node's own error has a code, and means that the generated loader is missing. The loader's has none.
   if (failure.code) {
-    return "the native code's loader is missing. In a clone, run `npm run build`. With a bundler, keep cachemeter external"
+    return "the native code's loader is missing. In a clone, run `npm run build`. With a bundler, keep cachemeter external (esbuild: --external:cachemeter; Next.js: serverExternalPackages)"
   }
   const platform = `${process.platform}-${process.arch}`
   // The loader chains what each place that it tried threw.

@@ -1,24 +1,14 @@
+import { FairQueue } from './fair-queue.ts'
 import { throwNative } from './index.ts'
 
 /** Half of libuv's pool: files, DNS and zlib in the host program need the rest. */
 const MAX_JOBS = Math.max(1, Math.floor((Number(process.env.UV_THREADPOOL_SIZE) || 4) / 2))
 
-let running = 0
-const waiting: (() => void)[] = []
+const pool = new FairQueue(MAX_JOBS)
 
-/** Starts a native task once there is room for it. */
-export async function onThreadPool<T>(start: () => Promise<T>): Promise<T> {
-  if (running < MAX_JOBS) running++
-  else await new Promise<void>((resolve) => waiting.push(resolve))
-  try {
-    return await start()
-  } catch (error) {
-    return throwNative(error)
-  } finally {
-    const next = waiting.shift()
-    if (next) next()
-    else running--
-  }
+/** Starts a native task once there is room for it. Tenants take turns. */
+export function onThreadPool<T>(start: () => Promise<T>, tenant = ''): Promise<T> {
+  return pool.run(tenant, start).catch(throwNative)
 }
 
 /** The result of a job that runs inline when it is short, and on the thread pool when it is long. */

@@ -3,16 +3,21 @@ import { CachemeterError, messageOf } from '../errors.ts'
 import { callNative, native } from '../native/index.ts'
 import { checkLimits } from './check-limits.ts'
 import { isObject, type JsonObject, stringify } from './json.ts'
-import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, tooDeep, WIDEST_UNIT } from './limits.ts'
+import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, MAX_VALUES, tooDeep, tooManyValues, WIDEST_UNIT } from './limits.ts'
 import { invalid, type Path } from './path.ts'
 
 /** A request body: a parsed object, JSON text, or its UTF-8 bytes. It is never modified. */
 export type BodyInput = object | string | Uint8Array | ArrayBuffer
 
-/** From this length, depth is checked before parsing, which takes seconds on megabytes of brackets. */
-const SCAN_FIRST_LENGTH = 1 << 20
+/** From this length, structure is checked before parsing, which takes seconds on megabytes of brackets. */
+const SCAN_FIRST_LENGTH = 2 * MAX_VALUES
 
 const utf8 = new TextDecoder('utf-8', { fatal: true })
+
+/** Refuses JSON with too many values, without parsing it. */
+export function checkValueCount(json: Uint8Array): void {
+  if (json.length > SCAN_FIRST_LENGTH && native.holdsMoreValues(json, MAX_VALUES)) throw tooManyValues()
+}
 
 /** The text that a body was parsed from, read again only where `JSON.parse` lost something. */
 class Source {
@@ -72,9 +77,9 @@ export class RequestBody {
     if (bytes > MAX_BODY_BYTES) throw bodyTooLarge()
     if (bytes > SCAN_FIRST_LENGTH) {
       const encoded = typeof input === 'string' ? Buffer.from(input) : input
-      if (native.nestsDeeper(encoded instanceof Uint8Array ? encoded : new Uint8Array(encoded), MAX_DEPTH)) {
-        throw tooDeep('body')
-      }
+      const json = encoded instanceof Uint8Array ? encoded : new Uint8Array(encoded)
+      if (native.nestsDeeper(json, MAX_DEPTH)) throw tooDeep('body')
+      checkValueCount(json)
     }
     let text: string
     let value: unknown

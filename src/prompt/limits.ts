@@ -2,6 +2,8 @@ import { CachemeterError } from '../errors.ts'
 
 export const MAX_BODY_BYTES: number = 32 * 1024 * 1024
 export const MAX_DEPTH = 128
+/** Parsing takes time and memory for each value, however short. */
+export const MAX_VALUES = 500_000
 export const MAX_PARTS = 100_000
 /** The most bytes that one UTF-16 unit takes in UTF-8. */
 export const WIDEST_UNIT = 3
@@ -16,4 +18,8 @@ export function tooDeep(param: string): CachemeterError {
 
 export function tooManyParts(param: string): CachemeterError {
   return new CachemeterError('limit_exceeded', `${param} takes the prompt past the limit of 100,000 parts`, { param })
+}
+
+export function tooManyValues(): CachemeterError {
+  return new CachemeterError('limit_exceeded', 'body holds more than the limit of 500,000 JSON values', { param: 'body' })
 }

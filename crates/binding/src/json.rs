@@ -17,6 +17,11 @@ pub fn nests_deeper(json: &[u8], limit: u32) -> Result<bool> {
     guard(|| Ok(json::nests_deeper(json, limit as usize)))
 }
 
+#[napi]
+pub fn holds_more_values(json: &[u8], limit: u32) -> Result<bool> {
+    guard(|| Ok(json::holds_more_values(json, limit as usize)))
+}
+
 /// How many bytes of `sent` from `start` on equal the first `length` of `kept`.
 #[napi]
 pub fn common_prefix(sent: &[u8], start: u32, kept: &[u8], length: u32) -> u32 {

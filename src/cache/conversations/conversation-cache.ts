@@ -22,6 +22,7 @@ export interface Entry<T extends Made> {
   readonly group: Group<T>
   /** What it was counted as. */
   bytes: number
+  readonly keptAt: number
   symbolAt(position: number): unknown
 }
 
@@ -48,6 +49,8 @@ const BYTES_PER_ENTRY = 3072
 const MAX_REWRITTEN_ITEMS = 2
 /** Dropping a sixteenth at a time spreads the cost of walking past the set's deleted entries. */
 const KEPT_SHARE = 15 / 16
+/** A conversation that has been silent for this long goes first, whoever's it is. */
+const IDLE_MS = 600_000
 
 /** Each conversation's latest request, by tenant and within a number of bytes. Forgetting one costs only time. */
 export class ConversationCache<T extends Made> {
@@ -89,7 +92,7 @@ export class ConversationCache<T extends Made> {
     // Other requests may have been kept while this one was tokenized.
     const { position, equalItems } =
       nearest && nearest !== found.earlier ? incoming.compare(nearest.value.transcript) : found
-    const leaf = new Leaf<Entry<T>>({ transcript, made, group, bytes, symbolAt: transcript.symbolAt.bind(transcript) })
+    const leaf = new Leaf<Entry<T>>({ transcript, made, group, bytes, keptAt: Date.now(), symbolAt: transcript.symbolAt.bind(transcript) })
     group.tree.insert(leaf, nearest, position)
     group.latest = leaf
     this.#groups.set(key, group)
@@ -116,11 +119,23 @@ export class ConversationCache<T extends Made> {
     this.#makeRoom()
   }
 
+  /** Takes the oldest conversations of the tenants that hold the most. */
   #makeRoom(): void {
     if (this.bytes <= this.#maxBytes) return
-    for (const leaf of this.#leaves) {
-      if (this.bytes <= this.#maxBytes * KEPT_SHARE) return
-      this.#delete(leaf)
+    const target = this.#maxBytes * KEPT_SHARE
+    const idleSince = Date.now() - IDLE_MS
+    while (this.bytes > target && this.#leaves.size > 0) {
+      const held = new Map<string, number>()
+      for (const { value } of this.#leaves) held.set(value.group.tenant, (held.get(value.group.tenant) ?? 0) + weightOf(value))
+      const share = fairShare([...held.values()], Math.max(1, this.bytes - target))
+      for (const leaf of this.#leaves) {
+        if (this.bytes <= target) return
+        const { tenant } = leaf.value.group
+        const holding = held.get(tenant) as number
+        if (holding <= share && leaf.value.keptAt > idleSince) continue
+        held.set(tenant, holding - weightOf(leaf.value))
+        this.#delete(leaf)
+      }
     }
   }
 
@@ -143,6 +158,22 @@ export class ConversationCache<T extends Made> {
     shared.holders += change
     if (shared.holders === (change === 1 ? 1 : 0)) this.bytes += change * shared.bytes
   }
+}
+
+/** An entry's bytes, with its part of what it shares. */
+function weightOf({ bytes, transcript, made }: Entry<Made>): number {
+  return [made.shared, ...transcript.shared].reduce((sum, shared) => sum + shared.bytes / shared.holders, bytes)
+}
+
+/** The level to which the largest holdings must be cut to free `excess`. */
+function fairShare(holdings: number[], excess: number): number {
+  holdings.sort((a, b) => b - a)
+  let kept = -excess
+  for (const [index, holding] of holdings.entries()) {
+    kept += holding
+    if (kept / (index + 1) >= (holdings[index + 1] ?? 0)) return kept / (index + 1)
+  }
+  return 0
 }
 
 /** Half a surrogate pair has no UTF-8, so text that holds one is left to the parser. */

@@ -5,6 +5,7 @@ import { Batch } from './batch.ts'
 import { type Budget, refund, spend } from './budget.ts'
 import { connect } from './client.ts'
 import { GRACE_MS, matchEntries, writeEntry } from './entries.ts'
+import { Holdings } from './holdings.ts'
 import { Link, type Watcher } from './link.ts'
 import { Membership } from './membership.ts'
 import { Digests, entryNames, entryPattern, modelOf } from './names.ts'
@@ -25,10 +26,12 @@ export class RedisStore implements Store {
   /** Its scopes are digests too, as are those in the clears that other nodes announce. */
   readonly #own: MemoryStore
   readonly #membership: Membership
+  readonly #holdings: Holdings
 
   private constructor(link: Link, secret: string, maxBytes: number) {
     this.link = link
     this.#batch = new Batch(link)
+    this.#holdings = new Holdings(link)
     this.digests = new Digests(secret)
     this.#own = new MemoryStore(maxBytes)
     this.#membership = new Membership(link, this.digests.fingerprint, (scope) => this.#own.clear(scope))
@@ -57,9 +60,12 @@ export class RedisStore implements Store {
 
   commit(commit: Commit): boolean | Promise<boolean> {
     const scope = this.digests.ofScope(commit.scope)
-    this.#own.commit({ ...commit, scope })
+    const digested = { ...commit, scope }
+    const known = this.#own.lookup({ ...digested, rule: 'run' }).depth
+    this.#own.commit(digested)
     if (!this.link.up) return false
-    return this.#share(scope, commit).then(
+    const room = this.#holdings.add(digested, known)?.then((names) => this.#remove(names))
+    return (room ? room.then(() => this.#share(scope, commit)) : this.#share(scope, commit)).then(
       () => true,
       () => false,
     )

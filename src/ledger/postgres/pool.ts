@@ -10,7 +10,7 @@ const BEGIN = 'begin; set local idle_in_transaction_session_timeout = 5000'
 
 export async function loadPg(): Promise<typeof Pg> {
   try {
-    return (await import('pg')).default
+    return (await import(/* webpackIgnore: true */ /* turbopackIgnore: true */ 'pg')).default
   } catch (cause) {
     if ((cause as NodeJS.ErrnoException).code !== 'ERR_MODULE_NOT_FOUND') throw cause
     throw new CachemeterError('invalid_config', 'a PostgreSQL ledger needs the pg package: npm install pg', { cause })

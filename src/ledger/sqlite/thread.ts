@@ -5,7 +5,8 @@ import { type Answer, answerQuestions, type Question } from './worker.ts'
 /** How long a statement waits for another process's lock. */
 export const BUSY_MS = 5000
 
-const require = createRequire(import.meta.url)
+// A bundle in CommonJS has no import.meta.
+const require = createRequire(import.meta.url ?? __filename)
 const SOURCE = `
   const { parentPort, workerData: { library, path } } = require('node:worker_threads');
   (${answerQuestions})(parentPort, new (require(library))(path, { timeout: ${BUSY_MS} }))`

@@ -10,6 +10,7 @@ mod registry;
 mod table;
 
 use std::cell::LazyCell;
+use std::cmp::Reverse;
 
 use crate::Key;
 use recency::Recency;
@@ -18,10 +19,12 @@ use table::{Slot, Table};
 
 type RawKey = [u8; Key::BYTES];
 
-/// The most that one tenant's use of one model takes beside its entries: both registries at their sparsest.
-const BYTES_PER_SCOPE: usize = 320;
+/// The most that one tenant's use of one model takes beside its entries: the registries at their sparsest.
+const BYTES_PER_SCOPE: usize = 440;
 /// The share of the memory that is set aside for scopes, as a divisor.
 const SCOPE_SHARE: usize = 3;
+/// How many tenants each eviction looks at, beside the one that needs the room and the last to give it.
+const SAMPLED_TENANTS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -62,7 +65,15 @@ struct ScopeName {
 
 struct Scope {
     model: u32,
+    tenant: u32,
     entries: u32,
+}
+
+#[derive(Default)]
+struct Tenant {
+    order: Recency<0>,
+    entries: u32,
+    scopes: u32,
 }
 
 #[derive(Default)]
@@ -71,11 +82,15 @@ struct Model {
     tokens: u64,
 }
 
-/// An expired entry stays until it is the least recently used, so that a miss can be told from an expiry.
+/// An expired entry stays until its room is needed, so that a miss can be told from an expiry. A full index then takes
+/// the least recently used entry of the tenant that holds the most, so that no tenant can push out a smaller one.
 #[derive(Default)]
 pub struct PrefixIndex {
     table: Table,
-    order: Recency<0>,
+    tenants: Registry<Key, Tenant>,
+    /// The tenant that last gave up a live entry, and the one that was last looked at.
+    largest: u32,
+    hand: u32,
     scopes: Registry<ScopeName, Scope>,
     models: Registry<Key, Model>,
     max_entries: usize,
@@ -123,14 +138,14 @@ impl PrefixIndex {
             expected = found.and_then(|slot| Recency::<0>::newer_than(&self.table, slot));
             let slot = match found {
                 Some(slot) => self.unlink(slot),
-                None => self.insert(Key(key), *name, nth(commit.tokens, index)),
+                None => self.insert(Key(key), *name, nth(commit.tokens, index), commit.at),
             };
             let entry = &mut self.table[slot];
             let kept_ttl = if entry.expires > commit.at { entry.ttl_seconds } else { 0 };
             entry.ttl_seconds = kept_ttl.max(nth(commit.ttl_seconds, index));
             entry.expires = entry.expires.max(commit.at.saturating_add(u64::from(entry.ttl_seconds) * 1000));
-            let model = self.scopes[entry.scope].model;
-            self.order.push_newest(&mut self.table, slot);
+            let Scope { model, tenant, .. } = self.scopes[entry.scope];
+            self.tenants[tenant].order.push_newest(&mut self.table, slot);
             self.models[model].order.push_newest(&mut self.table, slot);
         }
         if let Some(capacity) = commit.capacity_tokens
@@ -157,45 +172,78 @@ impl PrefixIndex {
             *self = Self { max_entries: self.max_entries, max_scopes: self.max_scopes, ..Self::default() };
         }
         let (model, tenant) = (model.map(digest), tenant.map(digest));
-        let mut next = self.order.oldest();
-        while let Some(slot) = next {
-            next = Recency::<0>::newer_than(&self.table, slot);
-            let name = self.scopes.name(self.table[slot].scope);
-            if model.is_none_or(|model| model == name.model) && tenant.is_none_or(|tenant| tenant == name.tenant) {
-                self.remove(slot);
+        for number in 0..self.tenants.numbers_given() {
+            let wanted = tenant.is_none_or(|tenant| tenant == self.tenants.name(number));
+            let mut next = self.tenants[number].order.oldest().filter(|_| wanted);
+            while let Some(slot) = next {
+                next = Recency::<0>::newer_than(&self.table, slot);
+                if model.is_none_or(|model| model == self.scopes.name(self.table[slot].scope).model) {
+                    self.remove(slot);
+                }
             }
         }
     }
 
-    fn insert(&mut self, key: Key, name: ScopeName, tokens: u32) -> Slot {
-        while self.table.len() >= self.max_entries
-            || self.scopes.len() >= self.max_scopes && self.scopes.find(&name).is_none()
-        {
-            self.remove(self.order.oldest().expect("a full index has entries"));
+    fn insert(&mut self, key: Key, name: ScopeName, tokens: u32, at: u64) -> Slot {
+        while self.table.len() >= self.max_entries {
+            self.evict(name.tenant, at, |tenant| tenant.entries);
+        }
+        while self.scopes.len() >= self.max_scopes && self.scopes.find(&name).is_none() {
+            self.evict(name.tenant, at, |tenant| tenant.scopes);
         }
         let model = self.models.find_or_add(name.model, Model::default);
-        let scope = self.scopes.find_or_add(name, || Scope { model, entries: 0 });
+        let tenant = self.tenants.find_or_add(name.tenant, Tenant::default);
+        let scope = self.scopes.find_or_add(name, || Scope { model, tenant, entries: 0 });
         self.models[model].tokens += u64::from(tokens);
+        self.tenants[tenant].scopes += u32::from(self.scopes[scope].entries == 0);
+        self.tenants[tenant].entries += 1;
         self.scopes[scope].entries += 1;
         self.table.insert(key, scope, tokens)
     }
 
+    /// Removes an expired entry, or else the oldest of the tenant with the largest `holding`. Sampling keeps it O(1): a
+    /// tenant that fills the index is the one that needs the room, so it is always among those compared.
+    fn evict(&mut self, asking: Key, at: u64, holding: fn(&Tenant) -> u32) {
+        let mut compared = [self.largest; SAMPLED_TENANTS + 2];
+        compared[0] = self.tenants.find(&asking).unwrap_or(self.largest);
+        for number in &mut compared[2..] {
+            self.hand = (self.hand + 1) % self.tenants.numbers_given();
+            *number = self.hand;
+        }
+        let ranked = compared.into_iter().filter_map(|number| {
+            let oldest = self.tenants[number].order.oldest()?;
+            let expires = self.table[oldest].expires;
+            Some((expires <= at, holding(&self.tenants[number]), Reverse(expires), number, oldest))
+        });
+        if let Some((expired, _, _, number, oldest)) = ranked.max() {
+            if !expired {
+                self.largest = number;
+            }
+            self.remove(oldest);
+        }
+    }
+
     fn unlink(&mut self, slot: Slot) -> Slot {
-        let model = self.scopes[self.table[slot].scope].model;
-        self.order.unlink(&mut self.table, slot);
+        let Scope { model, tenant, .. } = self.scopes[self.table[slot].scope];
+        self.tenants[tenant].order.unlink(&mut self.table, slot);
         self.models[model].order.unlink(&mut self.table, slot);
         slot
     }
 
     fn remove(&mut self, slot: Slot) {
         let entry = self.table[slot];
-        let model = self.scopes[entry.scope].model;
+        let Scope { model, tenant, .. } = self.scopes[entry.scope];
         self.unlink(slot);
         self.table.remove(slot);
         self.models[model].tokens -= u64::from(entry.tokens);
+        self.tenants[tenant].entries -= 1;
         self.scopes[entry.scope].entries -= 1;
         if self.scopes[entry.scope].entries == 0 {
             self.scopes.remove(entry.scope);
+            self.tenants[tenant].scopes -= 1;
+        }
+        if self.tenants[tenant].entries == 0 {
+            self.tenants.remove(tenant);
         }
         if self.models[model].order.oldest().is_none() {
             self.models.remove(model);
@@ -282,8 +330,32 @@ mod tests {
             let keys = chain(&tenant.to_string(), if tenant % 1000 == 0 { 3000 } else { 1 + tenant % 3 });
             index.commit(&commit(&tenant.to_string(), &keys, 0));
             assert!(index.bytes() <= 1 << 16);
-            assert_eq!(depth(&index, &keys), keys.len().min(index.max_entries));
+            assert!(depth(&index, &keys) >= keys.len().min(index.max_entries / 4));
         }
+    }
+
+    #[test]
+    fn a_flood_of_entries_or_of_models_evicts_only_its_own_tenant() {
+        let (quiet, mut index) = (chain("quiet", 20), PrefixIndex::new(1 << 16));
+        index.commit(&commit("quiet", &quiet, 0));
+        for round in 0..500 {
+            let name = round.to_string();
+            index.commit(&commit("loud", &chain(&name, 100), 1));
+            index.commit(&Commit { model: &name, ..commit("loud", &chain(&format!("model {name}"), 1), 1) });
+        }
+        for name in (500..1000).map(|round| round.to_string()) {
+            index.commit(&Commit { model: &name, ..commit("loud", &chain(&name, 1), 1) });
+        }
+        assert_eq!(depth(&index, &quiet), 20);
+    }
+
+    #[test]
+    fn expired_entries_go_before_the_largest_holders() {
+        let mut index = PrefixIndex::new(1 << 16);
+        let (gone, busy) = (chain("gone", 100), chain("busy", index.max_entries));
+        index.commit(&commit("gone", &gone, 0));
+        index.commit(&commit("busy", &busy, 20_000));
+        assert_eq!(depth(&index, &busy), busy.len());
     }
 
     #[test]

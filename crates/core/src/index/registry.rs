@@ -21,6 +21,11 @@ impl<Name: Copy + Eq + Hash, Value> Registry<Name, Value> {
         self.numbers.len()
     }
 
+    /// Every number that has been given is below this. A removed name's number keeps its last value.
+    pub fn numbers_given(&self) -> u32 {
+        u32::try_from(self.values.len()).expect("there are fewer names than entries")
+    }
+
     pub fn find(&self, name: &Name) -> Option<u32> {
         self.numbers.get(name).copied()
     }

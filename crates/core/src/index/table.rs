@@ -22,7 +22,7 @@ pub struct Entry {
     pub ttl_seconds: u32,
     pub tokens: u32,
     pub scope: u32,
-    /// Its place in the order of all entries, and in its model's.
+    /// Its place in the order of its tenant's entries, and of its model's.
     pub links: [Links; 2],
     /// The next in its bucket, or among the free slots.
     chain: Slot,

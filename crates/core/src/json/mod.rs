@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use jiter::{Jiter, JiterError, Peek};
 
 use crate::{Error, Result};
-pub use scan::{common_prefix, item_ends, nests_deeper, value_end};
+pub use scan::{common_prefix, holds_more_values, item_ends, nests_deeper, value_end};
 use write::Form;
 
 const MAX_DEPTH: usize = 128;

@@ -66,6 +66,27 @@ pub fn nests_deeper(json: &[u8], limit: usize) -> bool {
     false
 }
 
+/// Whether the text holds more than `limit` values, arrays and objects among them. It stops as soon as it does.
+pub fn holds_more_values(json: &[u8], limit: usize) -> bool {
+    let (mut at, mut values, mut opened) = (0, 1usize, false);
+    while let Some(&byte) = json.get(at) {
+        at += 1;
+        if is_space(byte) {
+            continue;
+        }
+        // A value follows each comma, and each opening bracket that is not closed at once.
+        values += usize::from(byte == b',' || opened && !matches!(byte, b']' | b'}'));
+        if values > limit {
+            return true;
+        }
+        opened = matches!(byte, b'[' | b'{');
+        if byte == b'"' {
+            at = end_of_string(json, at);
+        }
+    }
+    false
+}
+
 /// A quote ends the string unless an odd number of backslashes stands before it.
 fn end_of_string(json: &[u8], start: usize) -> usize {
     let mut quotes = memchr::memchr_iter(b'"', &json[start..]).map(|found| start + found);

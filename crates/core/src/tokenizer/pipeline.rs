@@ -76,11 +76,17 @@ impl Pipeline {
         self
     }
 
-    /// `text` in pieces that encode independently.
+    /// `text` in pieces that encode independently, except in a run of more than `MAX_PIECE` bytes with no safe cut.
     fn pieces<'a>(&self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
         std::iter::from_fn(move || {
+            /// Merging a run of one character takes some 60 times its bytes, so a longer one is cut all the same.
+            const MAX_PIECE: usize = 1 << 20;
+            let mut end = self.next_safe_cut(text, WINDOW).unwrap_or(text.len());
+            if end > WINDOW + MAX_PIECE && self.cuts.is_some() {
+                end = (0..=MAX_PIECE).rfind(|&at| text.is_char_boundary(at)).unwrap_or(end);
+            }
             let piece;
-            (piece, text) = text.split_at(self.next_safe_cut(text, WINDOW).unwrap_or(text.len()));
+            (piece, text) = text.split_at(end);
             (!piece.is_empty()).then_some(piece)
         })
     }
