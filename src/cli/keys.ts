@@ -1,30 +1,39 @@
 import { Command } from 'commander'
-import type { KeyRequest } from '../ledger/index.ts'
+import type { ApiKey, KeyChanges, KeyRequest } from '../ledger/index.ts'
+import { describeLimits } from '../ledger/limits.ts'
 import { formatTime } from '../ledger/views.ts'
 import { type LedgerFlags, usingLedger, withLedgerFlags } from './ledger-flags.ts'
+import { BY_CLI, changesOf, describeBalance, type LimitFlags, withLimitFlags } from './limit-flags.ts'
 import { formatTable, print, printable, printJson } from './output.ts'
 
 const EXAMPLES = `
 Each keys command takes --config, --ledger and --json.
 
 Examples:
-  cachemeter keys create --tenant acme --name "support bot"
+  cachemeter keys create --tenant acme --name "support bot" --spend 25 --period month
+  cachemeter keys update key_3f9c0a71be42 --spend 50 --concurrency none
   cachemeter keys list
   cachemeter keys revoke key_3f9c0a71be42`
 
 export function command(): Command {
   const keys: Command = withLedgerFlags(new Command('keys'))
-    .description("Create, list and revoke the gateway's keys.")
+    .description("Create, list, limit and revoke the gateway's keys.")
     .addHelpText('afterAll', EXAMPLES)
   const flags = (): LedgerFlags => keys.opts()
 
-  keys
-    .command('create')
+  withLimitFlags(keys.command('create'))
     .description('Make a key, and print it. It is stored hashed, so it cannot be shown again.')
     .requiredOption('--tenant <name>', 'whose cache and bill its calls belong to')
     .option('--name <text>', 'a note on what it is for')
-    .option('--admin', 'let it see every tenant and manage keys on the dashboard')
-    .action((request: KeyRequest) => create(flags(), request))
+    .option('--admin', 'let it see every tenant and manage keys and limits')
+    .action((request: KeyRequest & LimitFlags) => create(flags(), { ...request, ...changesOf(request, null) }))
+  withLimitFlags(keys.command('update'))
+    .description("Change a key's name, role or limits, and show what it has spent.")
+    .argument('<key>', 'its id, or the key itself')
+    .option('--name <text>', 'a note on what it is for')
+    .option('--admin', 'make it an admin key')
+    .option('--no-admin', "make it a tenant's key")
+    .action((key: string, changes: KeyChanges & LimitFlags) => update(flags(), key.trim(), changes))
   keys
     .command('list')
     .description('List the keys, revoked ones included.')
@@ -40,12 +49,30 @@ export function command(): Command {
 
 function create(flags: LedgerFlags, request: KeyRequest): Promise<void> {
   return usingLedger(flags, { create: true }, async (ledger) => {
-    const key = await ledger.createKey(request)
+    const key = await ledger.createKey(request, BY_CLI)
     if (flags.json) return printJson(key)
     print(key.secret)
     const note = `Created ${key.id} for ${key.tenant} in ${ledger.location}. The key is not shown again.`
     process.stderr.write(`${printable(note)}\n`)
   })
+}
+
+function update(flags: LedgerFlags, id: string, changes: KeyChanges & LimitFlags): Promise<void> {
+  return usingLedger(flags, {}, async (ledger) => {
+    let key = await ledger.getKey(id)
+    if (Object.keys(changes).length > 0)
+      key = await ledger.updateKey(id, { ...changes, ...changesOf(changes, key.limits) }, BY_CLI)
+    const balance = await ledger.balance({ tenant: key.tenant, keyId: key.id }, key.limits)
+    if (flags.json) return printJson({ ...key, ...balance })
+    const limits = describeLimits(key.limits) || 'no limits'
+    print(printable(`${key.id} of ${key.tenant} is ${statusOf(key)}, with ${limits}. ${describeBalance(balance)}`))
+  })
+}
+
+function statusOf({ revoked, expiresAt }: ApiKey): string {
+  if (revoked !== null) return `revoked ${formatTime(revoked)}`
+  if (expiresAt === null) return 'active'
+  return `${expiresAt > Date.now() ? 'active until' : 'expired'} ${formatTime(expiresAt)}`
 }
 
 function list(flags: LedgerFlags, tenant: string | undefined): Promise<void> {
@@ -60,16 +87,17 @@ function list(flags: LedgerFlags, tenant: string | undefined): Promise<void> {
       `...${key.hint}`,
       key.admin ? 'admin' : 'tenant',
       formatTime(key.created),
-      key.revoked === null ? 'active' : `revoked ${formatTime(key.revoked)}`,
+      statusOf(key),
+      describeLimits(key.limits),
     ])
-    const header = ['Id', 'Tenant', 'Name', 'Key', 'Role', 'Created (UTC)', 'Status']
+    const header = ['Id', 'Tenant', 'Name', 'Key', 'Role', 'Created (UTC)', 'Status', 'Limits']
     print(formatTable(header, rows, header.length))
   })
 }
 
 function revoke(flags: LedgerFlags, idOrSecret: string): Promise<void> {
   return usingLedger(flags, {}, async (ledger) => {
-    const key = await ledger.revokeKey(idOrSecret.trim())
+    const key = await ledger.revokeKey(idOrSecret.trim(), BY_CLI)
     if (flags.json) printJson(key)
     else print(printable(`Revoked ${key.id} of ${key.tenant}.`))
   })

@@ -15,6 +15,8 @@ const COMMANDS: Record<string, () => Promise<{ command: () => Command }>> = {
   serve: () => import('./serve.ts'),
   doctor: () => import('./doctor.ts'),
   keys: () => import('./keys.ts'),
+  tenants: () => import('./tenants.ts'),
+  audit: () => import('./audit.ts'),
   usage: () => import('./usage.ts'),
 }
 

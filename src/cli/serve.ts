@@ -63,11 +63,11 @@ async function serve(flags: Flags): Promise<void> {
     await server.close()
     throw error
   })
-  if (gateway.firstKey) showFirstKey(gateway.firstKey)
+  if (gateway.firstKey) showFirstKey(gateway.firstKey, url)
   reportModels(gateway, log)
   server.serve(gateway.listener)
   const stopping = untilStopped(() => void gateway.close({ drainSeconds: 0 }).catch(() => {}))
-  log.info({ url, ledger: gateway.ledger.location }, 'listening')
+  log.info({ url, dashboard: `${url}/dashboard`, ledger: gateway.ledger.location }, 'listening')
 
   log.info({ signal: await stopping }, 'draining')
   await server.close(gateway.close({ drainSeconds }))
@@ -105,10 +105,12 @@ function untilStopped(hurry: () => void): Promise<NodeJS.Signals> {
 }
 
 /** Not through the log, which is often shipped and kept. */
-function showFirstKey(key: string): void {
+function showFirstKey(key: string, url: string): void {
+  process.stderr.on('error', () => {})
   process.stderr.write(
     `\nThis is the first start, so here is an admin key for the tenant "default". It is shown only once.\n\n  ${key}\n\n` +
-      'Make keys for your users with: cachemeter keys create --tenant NAME (and the same --config or --ledger)\n\n',
+      `Sign in with it at ${url}/dashboard to make keys for your users, or run:\n` +
+      '  cachemeter keys create --tenant NAME (and the same --config or --ledger)\n\n',
   )
 }
 

@@ -1,33 +1,44 @@
 import { hash, timingSafeEqual } from 'node:crypto'
-import { CachemeterError } from '../errors.ts'
-import type { Ledger } from '../ledger/index.ts'
+import { LRUCache } from 'lru-cache'
+import { CachemeterError, messageOf } from '../errors.ts'
+import type { SqlLedger } from '../ledger/ledger.ts'
+import { parseLimits } from '../ledger/limits.ts'
+import type { Limits } from '../ledger/types.ts'
 import { checkTenant } from '../meter/request.ts'
 import type { HasHeaders } from './client.ts'
 import type { Authenticate, Caller } from './options.ts'
 
 const BEARER = /^bearer +(\S+)$/i
 
+/** A caller, with all that limits it. */
+export interface Identity extends Caller {
+  readonly tenantLimits: Limits | null
+  readonly expiresAt: number | null
+}
+
 /** Says who is calling, by the ledger's keys or by the embedding program's own check. */
 export class Auth {
-  readonly #ledger: Ledger
+  readonly #ledger: SqlLedger
   readonly #own: Authenticate | undefined
+  /** By their JSON, so that equal limits are checked once and stay one object. */
+  readonly #ownLimits = new LRUCache<string, Limits>({ max: 10_000 })
   readonly #metricsToken = process.env.CACHEMETER_METRICS_TOKEN?.trim()
 
-  constructor(ledger: Ledger, own: Authenticate | undefined) {
+  constructor(ledger: SqlLedger, own: Authenticate | undefined) {
     this.#ledger = ledger
     this.#own = own
   }
 
   /** Claude Code can send both headers, one of them with a key that is meant for Anthropic, so each is tried. */
-  async caller(request: HasHeaders): Promise<Caller> {
+  async caller(request: HasHeaders): Promise<Identity> {
     const bearer = bearerOf(request)
     const apiKey = request.header('x-api-key') || undefined
     const first = bearer ?? apiKey
     let caller = await this.#find(first, request)
     if (!caller && apiKey !== undefined && apiKey !== first) caller = await this.#find(apiKey, request)
-    if (caller) return caller
+    if (caller) return this.#identify(caller)
     const problem = first
-      ? 'the API key is unknown or revoked'
+      ? 'the API key is unknown, revoked or expired'
       : 'send an API key as "Authorization: Bearer" or x-api-key'
     throw new CachemeterError('unauthorized', problem)
   }
@@ -36,16 +47,49 @@ export class Auth {
   async checkOperator(request: HasHeaders): Promise<void> {
     const digest = (text: string): Buffer => hash('sha256', text, 'buffer')
     if (this.#metricsToken && timingSafeEqual(digest(this.#metricsToken), digest(bearerOf(request) ?? ''))) return
-    if ((await this.caller(request)).admin !== true)
-      throw new CachemeterError('forbidden', 'this route needs an admin key')
+    await this.admin(request)
   }
 
-  async #find(secret: string | undefined, request: HasHeaders): Promise<Caller | undefined> {
-    if (this.#own) return checked(await this.#own(secret, request.headers))
+  async admin(request: HasHeaders): Promise<Identity> {
+    const caller = await this.caller(request)
+    if (caller.admin !== true) throw new CachemeterError('forbidden', 'this route needs an admin key')
+    return caller
+  }
+
+  #identify({ tenant, keyId, admin, limits, expiresAt = null }: Found): Identity {
+    const known = this.#ledger.knownTenant(tenant)
+    const until = known?.expiresAt ?? null
+    if (until !== null && until <= Date.now())
+      throw new CachemeterError('unauthorized', "this key's tenant has expired")
+    const earlier = until === null || (expiresAt !== null && expiresAt < until) ? expiresAt : until
+    return { tenant, keyId, admin, limits, tenantLimits: known?.limits ?? null, expiresAt: earlier }
+  }
+
+  async #find(secret: string | undefined, request: HasHeaders): Promise<Found | undefined> {
+    if (this.#own) {
+      const caller = checked(await this.#own(secret, request.headers))
+      return (
+        caller && { tenant: caller.tenant, keyId: caller.keyId, admin: caller.admin, limits: this.#limitsOf(caller) }
+      )
+    }
     const key = secret === undefined ? undefined : await this.#ledger.authenticate(secret)
-    return key && { tenant: key.tenant, keyId: key.id, admin: key.admin }
+    return key && { tenant: key.tenant, keyId: key.id, admin: key.admin, limits: key.limits, expiresAt: key.expiresAt }
+  }
+
+  #limitsOf({ limits, keyId }: Caller): Limits | undefined {
+    if (limits == null) return undefined
+    try {
+      if (!keyId) throw new TypeError('limits need a keyId')
+      const json = JSON.stringify(limits)
+      if (!this.#ownLimits.has(json)) this.#ownLimits.set(json, parseLimits(limits) ?? {})
+      return this.#ownLimits.get(json)
+    } catch (cause) {
+      throw new CachemeterError('invalid_config', `authenticate gave wrong limits: ${messageOf(cause)}`, { cause })
+    }
   }
 }
+
+type Found = Caller & { readonly expiresAt?: number | null }
 
 function bearerOf(request: HasHeaders): string | undefined {
   return BEARER.exec(request.header('authorization') ?? '')?.[1]

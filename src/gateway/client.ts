@@ -3,6 +3,7 @@ import { CachemeterError } from '../errors.ts'
 import { bodyTooLarge, MAX_BODY_BYTES } from '../prompt/limits.ts'
 import { AbortFlag } from '../upstream/abort-flag.ts'
 import { clientLeft } from '../upstream/relay/transport.ts'
+import { type Decoder, decoderFor, decompress } from './decompress.ts'
 
 export interface HasHeaders {
   header(name: string): string | undefined
@@ -12,24 +13,71 @@ export interface HasHeaders {
 /** A request, from `node:http` or as a `Request`. */
 export interface Client extends HasHeaders {
   readonly signal: AbortFlag
-  body(): Promise<Buffer>
+  /** The body, decompressed. */
+  body(intake?: Intake): Promise<Buffer>
 }
+
+/** The terms on which a body is read. */
+export interface Intake {
+  readonly maxBytes: number
+  readonly timeoutMs: number | undefined
+  /** Gives a promise if a body of this length has to wait for room. */
+  expect(bytes: number, signal: AbortFlag): Promise<void> | undefined
+  /** Throws if there is no room for a body to come to this length. */
+  grow(bytes: number): void
+}
+
+const UNSHARED: Intake = { maxBytes: MAX_BODY_BYTES, timeoutMs: undefined, expect: () => undefined, grow: () => {} }
 
 export function headersOf({ headers }: Request): HasHeaders {
   return { headers, header: (name) => headers.get(name) ?? undefined }
 }
 
-/** Refuses a body by its headers, before any of it is read. */
-function checkBodyHeaders(client: HasHeaders): void {
-  if (Number(client.header('content-length')) > MAX_BODY_BYTES) throw bodyTooLarge()
-  const encoding = client.header('content-encoding')
-  if (encoding && encoding.toLowerCase() !== 'identity') {
-    throw new CachemeterError('unsupported', 'a compressed body (content-encoding) is not supported', { status: 415 })
+/** A body's chunks, within its limits. */
+class Collector {
+  readonly #intake: Intake
+  readonly #chunks: Uint8Array[] = []
+  #length = 0
+
+  constructor(intake: Intake) {
+    this.#intake = intake
+  }
+
+  add(chunk: Uint8Array): void {
+    this.#length += chunk.length
+    if (this.#length > this.#intake.maxBytes) throw bodyTooLarge('body', this.#intake.maxBytes)
+    this.#intake.grow(this.#length)
+    this.#chunks.push(chunk)
+  }
+
+  join(): Buffer {
+    const chunks = this.#chunks.splice(0)
+    return chunks.length === 1 && chunks[0] instanceof Buffer ? chunks[0] : Buffer.concat(chunks, this.#length)
   }
 }
 
-function join(chunks: readonly Uint8Array[], length: number): Buffer {
-  return chunks.length === 1 && chunks[0] instanceof Buffer ? chunks[0] : Buffer.concat(chunks, length)
+/** Refuses a body by its headers, before any of it is read. Otherwise it calls `receive` once there is room. */
+async function readBody(client: Client, intake: Intake, receive: () => Promise<Buffer>): Promise<Buffer> {
+  const length = Number(client.header('content-length')) || 0
+  if (length > intake.maxBytes) throw bodyTooLarge('body', intake.maxBytes)
+  const decoder = decoderFor(client.header('content-encoding'))
+  const waiting = intake.expect(Math.max(0, length), client.signal)
+  if (waiting) await waiting
+  const body = await receive()
+  return decoder ? expand(decoder, body, intake) : body
+}
+
+async function expand(decoder: Decoder, body: Buffer, intake: Intake): Promise<Buffer> {
+  const collector = new Collector(intake)
+  for await (const chunk of decompress(decoder, body)) collector.add(chunk)
+  return collector.join()
+}
+
+function startDeadline({ timeoutMs }: Intake, fail: (error: Error) => void): NodeJS.Timeout | undefined {
+  if (timeoutMs === undefined) return undefined
+  const late = (): void =>
+    fail(new CachemeterError('upload_timeout', `the body did not arrive within ${timeoutMs / 1000} seconds`))
+  return setTimeout(late, timeoutMs)
 }
 
 export class FetchClient implements Client {
@@ -51,21 +99,28 @@ export class FetchClient implements Client {
     return this.headers.get(name) ?? undefined
   }
 
-  async body(): Promise<Buffer> {
-    checkBodyHeaders(this)
-    const chunks: Uint8Array[] = []
-    let length = 0
+  body(intake: Intake = UNSHARED): Promise<Buffer> {
+    return readBody(this, intake, () => this.#receive(intake))
+  }
+
+  async #receive(intake: Intake): Promise<Buffer> {
+    const collector = new Collector(intake)
+    const reader = this.#request.body?.getReader()
+    let late: Error | undefined
+    // Letting go fails the read that waits. Cancelling would close the connection that the refusal has to go out on.
+    const timer = startDeadline(intake, (error) => {
+      late = error
+      reader?.releaseLock()
+    })
     try {
-      // Cancelling would close the connection that the refusal has to go out on.
-      for await (const chunk of this.#request.body?.values({ preventCancel: true }) ?? []) {
-        length += chunk.length
-        if (length > MAX_BODY_BYTES) throw bodyTooLarge()
-        chunks.push(chunk)
-      }
+      for (let next = await reader?.read(); next?.value; next = await reader?.read()) collector.add(next.value)
+      return collector.join()
     } catch (error) {
-      throw this.signal.aborted ? clientLeft() : error
+      throw this.signal.aborted ? clientLeft() : (late ?? error)
+    } finally {
+      clearTimeout(timer)
+      reader?.releaseLock()
     }
-    return join(chunks, length)
   }
 }
 
@@ -86,29 +141,35 @@ export class NodeClient implements Client {
     return this.#request.headers[name] as string | undefined
   }
 
-  body(): Promise<Buffer> {
+  body(intake: Intake = UNSHARED): Promise<Buffer> {
+    return readBody(this, intake, () => this.#receive(intake))
+  }
+
+  #receive(intake: Intake): Promise<Buffer> {
     const request = this.#request
     return new Promise((resolve, reject) => {
-      checkBodyHeaders(this)
       if (request.readableEnded) {
         throw new CachemeterError('invalid_config', 'the body was read already: mount the gateway before body parsers')
       }
       if (request.destroyed) throw clientLeft()
-      const chunks: Uint8Array[] = []
-      let length = 0
+      const collector = new Collector(intake)
       const onData = (chunk: Uint8Array): void => {
-        length += chunk.length
-        if (length > MAX_BODY_BYTES) finish(bodyTooLarge())
-        else chunks.push(chunk)
+        try {
+          collector.add(chunk)
+        } catch (error) {
+          finish(error as Error)
+        }
       }
       const onError = (): void => finish(clientLeft())
       // Left in place, the listeners would hold the body for as long as the reply lasts. The rest of a body that is
       // too large is still read and dropped, since many clients look at no reply until they have sent it all.
       const finish = (error?: Error): void => {
+        clearTimeout(timer)
         request.off('data', onData).off('end', finish).off('error', onError)
         if (error) reject(error)
-        else resolve(join(chunks, length))
+        else resolve(collector.join())
       }
+      const timer = startDeadline(intake, finish)
       request.on('data', onData).on('end', finish).on('error', onError)
     })
   }

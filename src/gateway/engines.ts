@@ -1,18 +1,16 @@
-import { Agent } from 'undici'
 import { CachemeterError, messageOf } from '../errors.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import type { Model } from '../meter/models.ts'
 import { createRouter } from '../meter/router.ts'
 import { Catalog, type Upstream } from './catalog.ts'
+import { createDispatcher } from './dispatcher.ts'
 import type { GatewayLog } from './options.ts'
 import type { ServedModels } from './settings.ts'
-
-const CONNECT_TIMEOUT_MS = 5000
 
 /** The engines behind a gateway, kept in step with its meter's models. */
 export class Engines {
   readonly #meter: CacheMeter
-  readonly #dispatcher = new Agent({ connectTimeout: CONNECT_TIMEOUT_MS })
+  readonly #dispatcher = createDispatcher()
   readonly #log: GatewayLog
   #configuring: Promise<unknown> = Promise.resolve()
   #settings: ServedModels | undefined

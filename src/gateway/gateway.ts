@@ -1,20 +1,30 @@
 import type { RequestListener } from 'node:http'
 import type { Receipt } from '../billing/receipt.ts'
-import { type Ledger, openLedger } from '../ledger/index.ts'
+import type { Ledger } from '../ledger/index.ts'
+import { openSqlLedger, type SqlLedger } from '../ledger/ledger.ts'
+import type { LedgerNode } from '../ledger/node.ts'
 import { CacheMeter, type Meter } from '../meter/meter.ts'
 import { checkSettings } from '../meter/schema.ts'
+import { neverThrowing } from '../upstream/log.ts'
+import { adminRoutes } from './admin-routes.ts'
 import { createApp, type Health } from './app.ts'
 import { Auth } from './auth.ts'
 import { type CallServices, Calls, shuttingDown } from './calls.ts'
+import { Cors } from './cors.ts'
 import { Engines } from './engines.ts'
 import { History } from './history/history.ts'
 import { MemoryHistory } from './history/memory-store.ts'
 import { sharedHistory } from './history/redis-store.ts'
+import { Pools } from './limits/pools.ts'
+import { limitsRoute } from './limits/route.ts'
 import { createListener } from './listener.ts'
-import { createLog } from './log.ts'
+import { createLog, describeFailure } from './log.ts'
+import { MediaGuard } from './media-urls.ts'
 import { Metrics, type Readings } from './metrics.ts'
 import { type GatewayLog, type GatewayOptions, optionsSchema } from './options.ts'
 import type { ServedModels } from './settings.ts'
+import { StalledReaders } from './stalled-readers.ts'
+import { Uploads } from './uploads.ts'
 
 export interface Gateway {
   /** Answers a `Request`. It also takes a URL and options, so that it can be an SDK's `fetch`. */
@@ -52,21 +62,22 @@ const REQUEST_FIELDS = ['method', 'headers', 'body', 'signal']
  */
 export async function createGateway(options: GatewayOptions): Promise<Gateway> {
   checkSettings(optionsSchema, options)
-  const { models, upstream, store, maxMemoryBytes, maxThreads, spool, keyGraceSeconds } = options
-  const log = options.log ?? createLog('warn', STANDARD_ERROR)
+  const { models, upstream, store, maxMemoryBytes, maxThreads, spool, keyGraceSeconds, retentionDays } = options
+  const log = neverThrowing(options.log ?? createLog('warn', STANDARD_ERROR), ['debug', 'info', 'warn', 'error'])
   let gateway: OpenGateway
   const onReceipt = (receipt: Receipt): Promise<void> => gateway.calls.record(receipt)
   const meter = await CacheMeter.open({ models: {}, store, maxMemoryBytes, maxThreads, onReceipt })
   const engines = new Engines(meter, log)
-  let ledger: Ledger | undefined
+  let ledger: SqlLedger | undefined
   try {
     await engines.configure({ models, upstream })
     // Last, so that a start that fails leaves no ledger behind, and no key that nobody has seen.
     const ledgerLog = { info: (text: string) => log.info({}, text), warn: (text: string) => log.warn({}, text) }
-    ledger = await openLedger(options.ledger, { spool, keyGraceSeconds, log: ledgerLog })
+    ledger = await openSqlLedger(options.ledger, { spool, keyGraceSeconds, retentionDays, log: ledgerLog })
     meter.keepTenantSecrets(ledger.secret)
+    const node = await ledger.join()
     const key = options.authenticate ? undefined : await ledger.createFirstKey({ tenant: 'default', admin: true })
-    gateway = new OpenGateway(options, { meter, engines, ledger, log }, key?.secret)
+    gateway = new OpenGateway(options, { meter, engines, ledger, log }, node, key?.secret)
     return gateway
   } catch (error) {
     await Promise.allSettled([engines.close(shuttingDown()), ledger?.close(), meter.close()])
@@ -79,16 +90,20 @@ class OpenGateway implements Gateway {
   readonly listener: RequestListener
   readonly firstKey: string | undefined
   readonly meter: CacheMeter
-  readonly ledger: Ledger
+  readonly ledger: SqlLedger
   readonly calls: Calls
   readonly #engines: Engines
   readonly #history: History
+  readonly #pools: Pools
+  readonly #uploads: Uploads
+  #forgetting: Promise<void> = Promise.resolve()
   #storeUp = true
   #closing: Promise<void> | undefined
 
   constructor(
     options: GatewayOptions,
-    opened: Pick<CallServices, 'meter' | 'engines' | 'ledger' | 'log'>,
+    opened: Pick<CallServices, 'meter' | 'engines' | 'log'> & { ledger: SqlLedger },
+    node: LedgerNode,
     firstKey?: string,
   ) {
     const { meter, engines, ledger, log } = opened
@@ -96,8 +111,13 @@ class OpenGateway implements Gateway {
     const limits = { ttlSeconds, maxBytes }
     const history = new History(sharedHistory(meter, limits) ?? new MemoryHistory(limits))
     const auth = new Auth(ledger, options.authenticate)
+    this.#pools = new Pools(node)
+    this.#uploads = new Uploads(options.maxInflightBytes, options.uploadTimeoutSeconds)
     const services = {
       ...opened,
+      pools: this.#pools,
+      uploads: this.#uploads,
+      media: new MediaGuard(options.mediaHosts),
       history,
       auth,
       metrics: new Metrics(() => this.#read()),
@@ -109,8 +129,13 @@ class OpenGateway implements Gateway {
     this.#engines = engines
     this.#history = history
     this.calls = new Calls(services)
-    const app = createApp(services, this.calls, () => this.#health())
-    this.listener = createListener(this.calls, app.fetch)
+    const routes = createApp(services, this.calls, () => this.#health())
+      .route('/', adminRoutes({ ...services, forgotten: () => this.#forgetting }))
+      .route('/', limitsRoute(services))
+    const cors = options.corsOrigins?.length ? new Cors(options.corsOrigins) : undefined
+    const app = cors?.around(routes) ?? routes
+    const readers = new StalledReaders(options.readTimeoutSeconds)
+    this.listener = createListener(this.calls, app.fetch, { readers, cors })
     this.fetch = async (input, init) => {
       // A server passes its own bindings as the second argument.
       if (input instanceof Request && !REQUEST_FIELDS.some((field) => field in Object(init))) return app.fetch(input)
@@ -120,6 +145,21 @@ class OpenGateway implements Gateway {
       return response
     }
     this.#watchStore(log)
+    ledger.onErased((tenant, keyIds) => {
+      this.#forgetting = this.#forget(tenant, keyIds)
+      this.#forgetting.catch((error) => log.error({ tenant, ...describeFailure(error) }, 'tenant not wholly erased'))
+    })
+  }
+
+  /** Whichever process erased a tenant, each gateway drops what it holds of it. */
+  async #forget(tenant: string, keyIds: readonly string[]): Promise<void> {
+    this.calls.erase(tenant)
+    this.#pools.forget(tenant)
+    await Promise.all([
+      this.#history.forget(tenant),
+      this.meter.clear({ tenant }),
+      this.ledger.eraseLateUsage(tenant, keyIds),
+    ])
   }
 
   async configure(settings: ServedModels): Promise<void> {
@@ -137,6 +177,7 @@ class OpenGateway implements Gateway {
     await this.calls.idle()
     await this.#engines.close(shuttingDown())
     await this.calls.abandonAfter(FAREWELL_MS)
+    await this.#pools.close()
     await Promise.all([this.#history.close(), this.ledger.close()])
     await this.meter.close()
   }
@@ -164,6 +205,7 @@ class OpenGateway implements Gateway {
       .flatMap(({ options, replicas }) => options.urls.map((url) => [url, replicas.isHealthy(url)] as const))
     return {
       openCalls: this.calls.count,
+      inflightBytes: this.#uploads.bytes,
       ledgerUp: healthy,
       spooled,
       storeUp: this.#storeUp,

@@ -1,14 +1,17 @@
-import { destination, pino, stdTimeFunctions } from 'pino'
+import { pino, stdTimeFunctions } from 'pino'
 import { CachemeterError } from '../errors.ts'
+import { LogOutput } from './log-output.ts'
 import type { GatewayLog } from './options.ts'
 import type { LogLevel } from './settings.ts'
 
 const DEEPEST_CAUSE = 4
 
-/** JSON lines on a file descriptor, each written at once so that a crash loses none. */
-export function createLog(level: LogLevel, descriptor: number): GatewayLog & { level: string } {
+/** JSON lines on standard output or error. It never throws and never blocks. */
+export function createLog(level: LogLevel, descriptor: 1 | 2): GatewayLog & { level: string } {
   const options = { level, timestamp: stdTimeFunctions.isoTime, formatters: { level: (level: string) => ({ level }) } }
-  return pino(options, destination({ dest: descriptor, sync: true }))
+  const describeLoss = (lines: number): string =>
+    `${JSON.stringify({ level: 'warn', time: new Date(), lines, msg: 'log lines dropped' })}\n`
+  return pino(options, new LogOutput(descriptor, describeLoss))
 }
 
 /** A failure without its messages, since a parser's or an engine's own words can quote the prompt. */

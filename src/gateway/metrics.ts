@@ -5,6 +5,7 @@ import type { Endpoint } from '../prompt/conversation.ts'
 /** The state that is read at each scrape. */
 export interface Readings {
   openCalls: number
+  inflightBytes: number
   ledgerUp: boolean
   spooled: number
   storeUp: boolean
@@ -85,6 +86,7 @@ export class Metrics {
       hitShare,
     )
     single('open_calls', 'Calls in progress.', (now) => now.openCalls)
+    single('inflight_bytes', 'The bytes of the request bodies in progress.', (now) => now.inflightBytes)
     single('ledger_up', 'Whether receipts can be stored.', (now) => now.ledgerUp)
     single('spooled_receipts', 'Receipts that wait on local disk for PostgreSQL.', (now) => now.spooled)
     single('store_up', 'Whether the store of prefixes answers.', (now) => now.storeUp)

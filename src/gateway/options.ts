@@ -1,5 +1,6 @@
 import * as v from 'valibot'
 import type { Receipt } from '../billing/receipt.ts'
+import type { Limits } from '../ledger/types.ts'
 import type { GatewayLog } from '../upstream/log.ts'
 import { type GatewaySettings, gatewayEntries } from './settings.ts'
 
@@ -9,8 +10,10 @@ export interface Caller {
   tenant: string
   /** Kept with each receipt. */
   keyId?: string | undefined
-  /** Whether the caller may read `/metrics`. */
+  /** Whether the caller may use `/admin` and read `/metrics`. */
   admin?: boolean | undefined
+  /** The limits of `keyId`, which they need. Those of the tenant are kept in the ledger. */
+  limits?: Limits | null | undefined
 }
 
 /** Gives the caller, or nothing for a 401. `key` is from `Authorization: Bearer` or `x-api-key`. */

@@ -1,6 +1,7 @@
 import * as v from 'valibot'
 import type { ModelOptions } from '../meter/options.ts'
 import { meterEntries, modelEntries, nonEmptyText, wholeNumber } from '../meter/schema.ts'
+import { MAX_BODY_BYTES } from '../prompt/limits.ts'
 import type { UpstreamOptions } from '../upstream/engine.ts'
 
 export const LOG_LEVELS = ['silent', 'error', 'warn', 'info', 'debug'] as const
@@ -40,6 +41,18 @@ export interface GatewaySettings extends ServedModels {
   /** How long known keys keep working while the ledger cannot be asked about them. Left out: 3600. */
   keyGraceSeconds?: number | undefined
   history?: HistoryOptions | undefined
+  /** Receipts older than this many days are deleted, and their totals kept. Left out: none is. */
+  retentionDays?: number | undefined
+  /** The hosts that media URLs may name, such as `cdn.example.com` or `*.example.com`. Left out: only `data:` URLs pass. */
+  mediaHosts?: string[] | undefined
+  /** The origins whose pages may call the API, such as `https://app.example.com`. Left out: none. */
+  corsOrigins?: string[] | undefined
+  /** The bytes of all request bodies in progress. A tenant gets half of what the others leave. Left out: 256 MiB. */
+  maxInflightBytes?: number | undefined
+  /** How long a body may take to arrive. Left out: 60. */
+  uploadTimeoutSeconds?: number | undefined
+  /** How long a client may leave a reply unread. Left out: 120. */
+  readTimeoutSeconds?: number | undefined
   maxMemoryBytes?: number | undefined
   maxThreads?: number | undefined
 }
@@ -65,6 +78,13 @@ const upstream = v.optional(
   }),
 )
 
+const MEDIA_HOST = /^(\*|((\*\.)?[A-Za-z\d.-]+|\[[A-Fa-f\d:]+\])(:\d{1,5})?)$/
+const ORIGIN = /^(\*|https?:\/\/[^\s/?#@*]+)$/
+
+function listOf(form: RegExp, problem: string): v.GenericSchema {
+  return v.optional(v.array(v.pipe(v.string(problem), v.regex(form, problem)), 'must be a list'))
+}
+
 export const servedModelsEntries: v.ObjectEntries = {
   models: v.optional(v.record(nonEmptyText, v.strictObject({ ...modelEntries, upstream }))),
   upstream,
@@ -76,6 +96,12 @@ export const gatewayEntries: v.ObjectEntries = {
   ledger: v.optional(nonEmptyText),
   spool: v.optional(nonEmptyText),
   keyGraceSeconds: v.optional(wholeNumber(0, 30 * A_DAY_IN_SECONDS)),
+  retentionDays: v.optional(wholeNumber(1, 36_500)),
+  mediaHosts: listOf(MEDIA_HOST, 'must be a host such as cdn.example.com, cdn.example.com:8443 or *.example.com'),
+  corsOrigins: listOf(ORIGIN, 'must be an origin with no path, such as https://app.example.com, or *'),
+  maxInflightBytes: v.optional(wholeNumber(2 * MAX_BODY_BYTES)),
+  uploadTimeoutSeconds: v.optional(wholeNumber(1, 300)),
+  readTimeoutSeconds: v.optional(wholeNumber(1, A_DAY_IN_SECONDS)),
   history: v.optional(
     v.strictObject({
       ttlSeconds: v.optional(wholeNumber(1, 30 * A_DAY_IN_SECONDS)),

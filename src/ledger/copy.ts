@@ -1,10 +1,11 @@
 import { CachemeterError, messageOf } from '../errors.ts'
+import { nextRevision } from './audit.ts'
 import type { Database } from './database.ts'
-import { nextRevision } from './keys.ts'
 import { openDatabase } from './location.ts'
 import { rollUp } from './roll-up.ts'
 import { RECEIPT_COLUMNS, type ReceiptRow } from './tables.ts'
 import { combineTotals, totalsBy } from './totals.ts'
+import { inTurns } from './turns.ts'
 import type { Totals } from './types.ts'
 
 const KEYS_AT_ONCE = 500
@@ -38,7 +39,9 @@ export async function copyLedger(
       throw new CachemeterError('invalid_config', `the source and the destination are both ${source.location}`)
     }
     const keys = await copyKeys(source, destination)
-    const receipts = await copyReceipts(source, destination, onProgress)
+    await copyAdministration(source, destination)
+    const pruned = await copyPrunedTotals(source, destination)
+    const receipts = await copyReceipts(source, destination, pruned, onProgress)
     while (await rollUp(destination)) {}
     return { keys, receipts, source: await summary(source), destination: await summary(destination) }
   } catch (cause) {
@@ -74,15 +77,64 @@ async function copyKeys(source: Database, destination: Database): Promise<number
   return keys.length
 }
 
+/** Where both have limits for a tenant, the destination's hold. */
+async function copyAdministration(source: Database, destination: Database): Promise<void> {
+  const tenants = await source.reports.selectFrom('cachemeter_tenants').selectAll().execute()
+  const changes = await source.reports.selectFrom('cachemeter_audit').selectAll().execute()
+  for await (const rows of inTurns(tenants)) {
+    await destination.db.transaction().execute(async (transaction) => {
+      const revision = await nextRevision(transaction)
+      const values = rows.map((row) => ({ ...row, erased: null, revision }))
+      await transaction
+        .insertInto('cachemeter_tenants')
+        .values(values)
+        .onConflict((known) => known.doNothing())
+        .execute()
+    })
+  }
+  for await (const rows of inTurns(changes)) {
+    await destination.db
+      .insertInto('cachemeter_audit')
+      .values(rows)
+      .onConflict((known) => known.doNothing())
+      .execute()
+  }
+}
+
+/**
+ * Copies the totals that stand for pruned receipts, unless the destination has its own for that key, model and period.
+ * Gives the time before which receipts are not to be copied.
+ */
+async function copyPrunedTotals(source: Database, destination: Database): Promise<number> {
+  const prunedBefore = async ({ db }: Database): Promise<number> =>
+    (await db.selectFrom('cachemeter_ledger').select('pruned_before').executeTakeFirstOrThrow()).pruned_before
+  // What the destination has pruned is in its totals already, and would count twice.
+  const before = Math.max(await prunedBefore(source), await prunedBefore(destination))
+  if (before === 0) return 0
+  for (const database of [source, destination]) while (await rollUp(database)) {}
+  const totals = await source.reports.selectFrom('cachemeter_totals').selectAll().where('time', '<', before).execute()
+  await destination.db.updateTable('cachemeter_ledger').set({ pruned_before: before }).execute()
+  for await (const rows of inTurns(totals)) {
+    await destination.db
+      .insertInto('cachemeter_totals')
+      .values(rows)
+      .onConflict((known) => known.doNothing())
+      .execute()
+  }
+  return before
+}
+
 async function copyReceipts(
   source: Database,
   destination: Database,
+  from: number,
   onProgress?: (receipts: number) => void,
 ): Promise<number> {
   const names = Object.keys(RECEIPT_COLUMNS) as (keyof ReceiptRow)[]
   const settled = source.reports
     .selectFrom('cachemeter_receipts')
     .selectAll()
+    .where('time', '>=', from)
     .where('seq', '<=', await source.settledSeq())
   let copied = 0
   for (let last = 0; ; ) {

@@ -1,5 +1,6 @@
 import { stringify } from 'csv-stringify/sync'
 import { isPeriod } from './totals.ts'
+import { inTurns } from './turns.ts'
 import type { Group, Grouping, LedgerEntry, Totals } from './types.ts'
 import type { Audience } from './views.ts'
 
@@ -41,11 +42,19 @@ const ENTRY: Layout<LedgerEntry> = {
   labels: ({ labels }) => (Object.keys(labels).length > 0 ? text(JSON.stringify(labels)) : null),
 }
 
+/** Columns that came after the first release, which stand last so that the others keep their places. */
+const LATER: Layout<LedgerEntry> = {
+  cached_from: ({ cachedFrom }) => cachedFrom,
+}
+
+const TENANT_ENTRY: Layout<LedgerEntry> = { ...ENTRY, ...LATER }
+
 const OPERATOR_ENTRY: Layout<LedgerEntry> = {
   ...ENTRY,
   reported_input_tokens: ({ reported }) => reported.input,
   reported_cache_read_tokens: ({ reported }) => reported.cacheRead,
   reported_cache_write_tokens: ({ reported }) => reported.cacheWrite,
+  ...LATER,
 }
 
 const TOTALS: Layout<Totals> = {
@@ -81,21 +90,38 @@ export async function* entriesCsv(
   pages: AsyncIterable<LedgerEntry[]> | Iterable<LedgerEntry[]>,
   audience: Audience,
 ): AsyncGenerator<string, void> {
-  const layout = audience === 'operator' ? OPERATOR_ENTRY : ENTRY
+  const layout = audience === 'operator' ? OPERATOR_ENTRY : TENANT_ENTRY
   let owed = header(layout)
   for await (const page of pages) {
-    yield owed + body(layout, page)
-    owed = ''
+    for await (const slice of inTurns(page)) {
+      yield owed + body(layout, slice)
+      owed = ''
+    }
   }
   if (owed) yield owed
 }
 
-export function totalsCsv(groups: readonly Group[], groupings: readonly Grouping[], audience: Audience): string {
+function totalsLayout(groupings: readonly Grouping[], audience: Audience): Layout<Group> {
   const layout: Layout<Group> = {}
   for (const name of groupings) {
     const column = name.replace(/[A-Z]/, (letter) => `_${letter.toLowerCase()}`)
     layout[column] = (group) => (isPeriod(name) ? new Date(group[name]).toISOString() : text(group[name]))
   }
-  Object.assign(layout, audience === 'operator' ? OPERATOR_TOTALS : TOTALS)
+  return Object.assign(layout, audience === 'operator' ? OPERATOR_TOTALS : TOTALS)
+}
+
+export function totalsCsv(groups: readonly Group[], groupings: readonly Grouping[], audience: Audience): string {
+  const layout = totalsLayout(groupings, audience)
   return header(layout) + body(layout, groups)
+}
+
+/** `totalsCsv` a piece at a time, for a server. */
+export async function* totalsCsvPieces(
+  groups: readonly Group[],
+  groupings: readonly Grouping[],
+  audience: Audience,
+): AsyncGenerator<string, void> {
+  const layout = totalsLayout(groupings, audience)
+  yield header(layout)
+  for await (const slice of inTurns(groups)) yield body(layout, slice)
 }

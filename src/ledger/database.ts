@@ -24,11 +24,15 @@ export interface Database {
   amounts(column: string): RawBuilder<string | null>
   /** Stores encoded receipts in one durable step, leaving out those whose id is known. */
   insertReceipts(json: string): Promise<void>
+  /** Throws if what is written now would be lost without an error. */
+  checkPresent(): void
   /** A `seq` at or below which no more receipts can appear. */
   settledSeq(): Promise<number>
   hasTable(db: Db, name: string): Promise<boolean>
   /** Keeps other nodes' migrations out until this transaction ends. */
   lockSchema(transaction: Db): Promise<void>
+  /** Keeps other nodes from changing leases until this transaction ends. */
+  lockLeases(transaction: Db): Promise<void>
   close(): Promise<void>
 }
 

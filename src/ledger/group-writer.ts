@@ -95,8 +95,9 @@ export class GroupWriter {
       await this.#sink.write(`[${rows.join(',')}]`, rows.length)
       this.#recovered()
     } catch (cause) {
-      if (this.#failure === null) this.#log?.warn(`the ledger cannot be written: ${messageOf(cause)}`)
+      const isNew = this.#failure === null
       this.#failure = messageOf(cause)
+      if (isNew) this.#log?.warn(`the ledger cannot be written: ${this.#failure}`)
       throw new CachemeterError('unavailable', 'the usage log cannot be written at the moment', { cause })
     } finally {
       this.#writingSince = undefined

@@ -3,18 +3,24 @@ import type { Db } from './database.ts'
 import { within } from './deadline.ts'
 import { hashOf, keyOf, SECRET_PREFIX } from './keys.ts'
 import { Repeater } from './repeat.ts'
-import type { ApiKey } from './types.ts'
+import { tenantOf } from './tenants.ts'
+import type { ApiKey, Tenant } from './types.ts'
 
 const POLL_MS = 1000
 const ANSWER_WITHIN_MS = 3000
 /** Longer than this without a poll, the process has been asleep, and a key is checked before it is trusted. */
 const ASLEEP_MS = 3 * POLL_MS
 
-/** Every live key, in memory. One small query a second brings the changes. */
+/** Hears of a tenant that was erased, with the keys that it had. */
+export type ErasureListener = (tenant: string, keyIds: string[]) => void
+
+/** Every live key and every tenant's limits, in memory. One small query a second says whether there are changes. */
 export class KeyCache {
+  onErased: ErasureListener | undefined
   readonly #db: Db
   readonly #graceMs: number
   readonly #byHash = new Map<string, Readonly<ApiKey>>()
+  readonly #tenants = new Map<string, Readonly<Tenant> & { erased: number | null }>()
   #revision = 0
   #confirmedAt = -Infinity
   #reachable = true
@@ -42,6 +48,10 @@ export class KeyCache {
       if (remembered) return remembered
       throw new CachemeterError('unavailable', 'the key cannot be checked at the moment', { cause })
     }
+  }
+
+  tenant(name: string): Readonly<Tenant> | undefined {
+    return this.#tenants.get(name)
   }
 
   /** Reads the changes made before this call. Callers share one query, so a flood of wrong keys is one query at a time. */
@@ -83,18 +93,41 @@ export class KeyCache {
   }
 
   async #read(): Promise<void> {
-    const rows = await this.#db
-      .selectFrom('cachemeter_keys')
-      .selectAll()
-      .where('revision', '>', this.#revision)
-      .execute()
-    if (this.#revision === 0) this.#byHash.clear()
-    for (const row of rows) {
-      if (row.revoked === null) this.#byHash.set(row.hash, Object.freeze(keyOf(row)))
-      else this.#byHash.delete(row.hash)
-      this.#revision = Math.max(this.#revision, row.revision)
-    }
+    const latest = await this.#db.selectFrom('cachemeter_ledger').select('key_revision').executeTakeFirstOrThrow()
+    if (latest.key_revision < this.#revision) this.#revision = 0
+    if (latest.key_revision !== this.#revision) await this.#readChanges()
+    this.#revision = latest.key_revision
     this.#confirmedAt = Date.now()
     this.#reachable = true
+  }
+
+  async #readChanges(): Promise<void> {
+    const since = this.#revision
+    const keysSince = (revision: number) =>
+      this.#db.selectFrom('cachemeter_keys').selectAll().where('revision', '>', revision).execute()
+    // Keys first, so that none is known without the limits that its tenant had when it was made.
+    let keys = await keysSince(since)
+    const tenants = await this.#db.selectFrom('cachemeter_tenants').selectAll().where('revision', '>', since).execute()
+    const erased = tenants
+      .filter((row) => this.#confirmedAt > 0 && row.erased !== (this.#tenants.get(row.name)?.erased ?? null))
+      .map(({ name }) => name)
+    // A deleted key has no row to say so.
+    if (erased.length > 0) keys = await keysSince(0)
+
+    const before = erased.length > 0 ? [...this.#byHash] : []
+    if (since === 0 || erased.length > 0) this.#byHash.clear()
+    for (const row of keys) {
+      if (row.revoked === null) this.#byHash.set(row.hash, Object.freeze(keyOf(row)))
+      else this.#byHash.delete(row.hash)
+    }
+    if (since === 0) this.#tenants.clear()
+    for (const row of tenants) this.#tenants.set(row.name, { ...tenantOf(row), erased: row.erased })
+    for (const name of erased) {
+      const gone = before.filter(([hash, key]) => key.tenant === name && !this.#byHash.has(hash))
+      this.onErased?.(
+        name,
+        gone.map(([, key]) => key.id),
+      )
+    }
   }
 }

@@ -6,6 +6,8 @@ import type { LedgerRow } from './tables.ts'
 
 export const DEFAULT_LEDGER = 'cachemeter.db'
 
+const PRIVATE_CA = '. For a private CA, add sslrootcert=/path/to/ca.pem to the URL, or set PGSSLROOTCERT'
+
 /** The ledger that a command uses: its flag, else `CACHEMETER_LEDGER`, else its settings', else the default file. */
 export function chooseLedger(flag: string | undefined, configured: string | undefined): string {
   return flag ?? (process.env.CACHEMETER_LEDGER || configured) ?? DEFAULT_LEDGER
@@ -26,7 +28,9 @@ export async function openDatabase(location: string, create: boolean): Promise<{
   } catch (cause) {
     await database?.close()
     if (cause instanceof CachemeterError) throw cause
-    throw new CachemeterError('unavailable', `cannot open the ledger ${shown}: ${reasonOf(cause)}`, { cause })
+    const reason = reasonOf(cause)
+    const hint = isPostgres && /certificate/i.test(reason) ? PRIVATE_CA : ''
+    throw new CachemeterError('unavailable', `cannot open the ledger ${shown}: ${reason}${hint}`, { cause })
   }
 }
 

@@ -7,7 +7,7 @@ import type { LedgerRow } from './tables.ts'
 export type Migration = (db: Db, kind: Database['kind']) => Promise<void>
 
 /** Version N is the result of the first N. A released migration never changes: add another. */
-const MIGRATIONS: readonly Migration[] = [createTables]
+const MIGRATIONS: readonly Migration[] = [createTables, addLimits]
 
 /** Brings the schema up to date in one transaction. Any number of nodes may do so at once. */
 export async function migrate(database: Database, create: boolean, migrations = MIGRATIONS): Promise<LedgerRow> {
@@ -68,7 +68,7 @@ export async function createTables(db: Db, kind: Database['kind']): Promise<void
   const [id, secret] = [randomBytes(8).toString('hex'), randomBytes(32).toString('hex')]
   await db
     .insertInto('cachemeter_ledger')
-    .values({ version: 0, key_revision: 0, totalled_seq: 0, id, secret })
+    .values({ version: 0, key_revision: 0, totalled_seq: 0, id, secret } as LedgerRow)
     .execute()
 
   await table('cachemeter_keys')
@@ -109,5 +109,61 @@ export async function createTables(db: Db, kind: Database['kind']): Promise<void
     .$call(required(amount, 'cost', 'without_cache', 'unconfirmed_discount'))
     .addPrimaryKeyConstraint('cachemeter_totals_key', ['span', 'time', 'tenant', 'key_id', 'model', 'miss_reason'])
     .modifyEnd(kind === 'sqlite' ? sql`without rowid` : sql``)
+    .execute()
+}
+
+async function addLimits(db: Db): Promise<void> {
+  const table = (name: string, ...key: string[]): Table =>
+    db.schema
+      .createTable(name)
+      .$call(required('text', ...key))
+      .addPrimaryKeyConstraint(`${name}_key`, key)
+
+  await db.schema.alterTable('cachemeter_keys').addColumn('limits', 'text').execute()
+  await db.schema.alterTable('cachemeter_keys').addColumn('expires', 'bigint').execute()
+  await db.schema
+    .alterTable('cachemeter_ledger')
+    .addColumn('pruned_before', 'bigint', (column) => column.notNull().defaultTo(0))
+    .execute()
+  await db.schema
+    .createIndex('cachemeter_totals_by_tenant')
+    .on('cachemeter_totals')
+    .columns(['tenant', 'span', 'time'])
+    .execute()
+
+  await table('cachemeter_tenants', 'tenant')
+    .$call(required('text', 'name'))
+    .$call(required('bigint', 'revision'))
+    .addColumn('limits', 'text')
+    .addColumn('expires', 'bigint')
+    .addColumn('erased', 'bigint')
+    .execute()
+  await db.schema.createIndex('cachemeter_tenants_by_revision').on('cachemeter_tenants').column('revision').execute()
+  await table('cachemeter_audit', 'id')
+    .$call(required('bigint', 'time', 'revision'))
+    .$call(required('text', 'actor', 'action', 'tenant', 'details'))
+    .addColumn('key_id', 'text')
+    .execute()
+  await table('cachemeter_leases', 'quota', 'node').$call(required('text', 'amount')).execute()
+  await table('cachemeter_buckets', 'quota')
+    .$call(required('text', 'level'))
+    .$call(required('bigint', 'time'))
+    .execute()
+  await createJournal(db)
+}
+
+/** The spool has these tables too. */
+export async function createJournal(db: Pick<Db, 'schema'>): Promise<void> {
+  const table = (name: string): Table =>
+    db.schema
+      .createTable(name)
+      .ifNotExists()
+      .addColumn('id', 'text', (column) => column.primaryKey())
+  await table('cachemeter_nodes')
+    .$call(required('text', 'machine'))
+    .$call(required('bigint', 'pid', 'beat'))
+    .execute()
+  await table('cachemeter_open_calls')
+    .$call(required('text', 'node', 'tenant', 'receipt'))
     .execute()
 }

@@ -28,7 +28,7 @@ export function parseFilter(text: FilterText, now = Date.now()): UsageFilter {
 }
 
 /** A date or time in ISO 8601, UTC unless it says otherwise; a span before now; or epoch seconds or milliseconds. */
-function parseTime(param: string, text: string, now: number): number {
+export function parseTime(param: string, text: string, now: number): number {
   const [, count, unit] = /^(\d{1,6})([mhd])$/.exec(text) ?? []
   if (unit) return now - Number(count) * UNIT_MS[unit as keyof typeof UNIT_MS]
   // Nine to eleven digits are 1973 to 5138 as seconds, and no later than 1973 as milliseconds.

@@ -3,6 +3,7 @@ import { CachemeterError } from '../errors.ts'
 import type { Db } from './database.ts'
 import { decodeReceipt, indexed } from './rows.ts'
 import type { ReceiptRow } from './tables.ts'
+import { mapInTurns } from './turns.ts'
 import type { LedgerEntry, UsageFilter, UsagePage, UsageQuery } from './types.ts'
 
 export const DEFAULT_PAGE = 100
@@ -46,14 +47,14 @@ export async function listReceipts(db: Db, query: UsageQuery): Promise<UsagePage
     after === undefined ? undefined : await positionOf(db, after, tenant),
     limit + 1,
   )
-  return { entries: rows.slice(0, limit).map(decodeReceipt), hasMore: rows.length > limit }
+  return { entries: await mapInTurns(rows.slice(0, limit), decodeReceipt), hasMore: rows.length > limit }
 }
 
 export async function* scanReceipts(db: Db, filter: UsageFilter): AsyncGenerator<LedgerEntry[]> {
   let last: Position | undefined
   do {
     const rows = await rowsBefore(db, filter, last, LARGEST_PAGE)
-    if (rows.length > 0) yield rows.map(decodeReceipt)
+    if (rows.length > 0) yield await mapInTurns(rows, decodeReceipt)
     last = rows[LARGEST_PAGE - 1]
   } while (last)
 }

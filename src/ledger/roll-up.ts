@@ -18,9 +18,9 @@ const list = (names: readonly string[]): RawBuilder<unknown> => sql.join(names.m
  */
 export async function rollUp(database: Database, minimum = 1): Promise<boolean> {
   const { db, reports } = database
-  const { totalled_seq: from } = await db
+  const { totalled_seq: from, key_revision: revision } = await db
     .selectFrom('cachemeter_ledger')
-    .select('totalled_seq')
+    .select(['totalled_seq', 'key_revision'])
     .executeTakeFirstOrThrow()
   const settled = await database.settledSeq()
   const to = Math.min(settled, from + STEP)
@@ -48,7 +48,12 @@ export async function rollUp(database: Database, minimum = 1): Promise<boolean> 
   })
   const replaced = ['calls', 'priced_calls', ...COUNTS, ...AMOUNTS].map((name) => sql.raw(`${name} = excluded.${name}`))
   await db.transaction().execute(async (transaction) => {
-    const mark = transaction.updateTable('cachemeter_ledger').set({ totalled_seq: to }).where('totalled_seq', '=', from)
+    // A tenant that was erased meanwhile must not get its totals back.
+    const mark = transaction
+      .updateTable('cachemeter_ledger')
+      .set({ totalled_seq: to })
+      .where('totalled_seq', '=', from)
+      .where('key_revision', '=', revision)
     if ((await mark.executeTakeFirst()).numUpdatedRows === 0n) return
     await sql`
       insert into cachemeter_totals (${list(NAMES)}) ${database.rowsFrom(`[${rows}]`, TOTALS_COLUMNS)}

@@ -2,13 +2,56 @@ import type { Generated } from 'kysely'
 import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
 import type { Columns } from './database.ts'
+import type { AuditEntry } from './types.ts'
 
 /** The tables as the newest migration leaves them. */
-export interface Tables {
+export interface Tables extends JournalTables {
   cachemeter_ledger: LedgerRow
   cachemeter_keys: KeyRow
   cachemeter_receipts: ReceiptRow & { seq: Generated<number> }
   cachemeter_totals: TotalsRow
+  cachemeter_tenants: TenantRow
+  cachemeter_audit: AuditRow
+  /** How much of a budget, or of a limit on concurrency, each node may use without asking. */
+  cachemeter_leases: { quota: string; node: string; amount: string }
+  /** What was left of a rate at `time`. */
+  cachemeter_buckets: { quota: string; level: string; time: number }
+}
+
+export interface JournalTables {
+  cachemeter_nodes: NodeRow
+  /** `receipt` is the encoded receipt that a call gets if its node dies. */
+  cachemeter_open_calls: { id: string; node: string; tenant: string; receipt: string }
+}
+
+/** A running gateway, which raises `beat` to show that it lives. */
+export interface NodeRow {
+  id: string
+  machine: string
+  pid: number
+  beat: number
+}
+
+export interface TenantRow {
+  /** `name` as receipts hold it. */
+  tenant: string
+  name: string
+  limits: string | null
+  expires: number | null
+  /** The revision at which it was last erased. */
+  erased: number | null
+  revision: number
+}
+
+export interface AuditRow {
+  id: string
+  time: number
+  revision: number
+  actor: string
+  action: AuditEntry['action']
+  tenant: string
+  key_id: string | null
+  details: string
 }
 
 /** There is exactly one. */
@@ -16,10 +59,12 @@ export interface LedgerRow {
   version: number
   id: string
   secret: string
-  /** Counts the changes to keys, so that a node can ask for those it has not seen. */
+  /** Counts the changes to keys and tenants, so that a node can ask for those it has not seen. */
   key_revision: number
   /** Receipts up to this `seq` are in `cachemeter_totals`. */
   totalled_seq: number
+  /** Only totals are left of the receipts before this time. */
+  pruned_before: number
 }
 
 export interface KeyRow {
@@ -31,6 +76,8 @@ export interface KeyRow {
   hint: string
   created: number
   revoked: number | null
+  limits: string | null
+  expires: number | null
   revision: number
 }
 

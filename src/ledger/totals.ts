@@ -1,10 +1,11 @@
 import { type RawBuilder, sql } from 'kysely'
-import { addAmounts, subtractAmounts } from '../billing/money.ts'
+import { subtractAmounts } from '../billing/money.ts'
 import { CachemeterError } from '../errors.ts'
 import { sumAmounts } from './amounts.ts'
-import type { Database } from './database.ts'
+import type { Database, Db } from './database.ts'
 import { matching, periodOf } from './receipts.ts'
 import { AMOUNTS, COUNTS, DIMENSIONS, type Sums } from './tables.ts'
+import { mapInTurns } from './turns.ts'
 import type { Group, Grouping, Totals, UsageFilter } from './types.ts'
 
 /** The periods that have stored totals, longest first, in milliseconds. */
@@ -54,6 +55,7 @@ export async function totalsBy<G extends Grouping>(
   database: Database,
   groupings: readonly G[],
   filter: UsageFilter,
+  db: Db = database.reports,
 ): Promise<Group<G>[]> {
   const [from, to] = periodOf(filter)
   const longest = Math.min(...groupings.map((name) => (isPeriod(name) ? SPANS[name] : Infinity)))
@@ -75,9 +77,7 @@ export async function totalsBy<G extends Grouping>(
   const grouped = groupings.length > 0 ? sql`group by ${sql.join(groupings.map(groupedBy))}` : sql``
   const { rows } = await sql<Sums & Record<G, unknown>>`
     select ${sql.join([...selected, sumsIn(database)])}
-    from (${sql.join(sources, sql` union all `)}) as sources ${grouped} limit ${MAX_GROUPS + 1}`.execute(
-    database.reports,
-  )
+    from (${sql.join(sources, sql` union all `)}) as sources ${grouped} limit ${MAX_GROUPS + 1}`.execute(db)
   if (rows.length > MAX_GROUPS) {
     throw new CachemeterError(
       'limit_exceeded',
@@ -85,7 +85,7 @@ export async function totalsBy<G extends Grouping>(
     )
   }
 
-  const groups = rows.map((row) => {
+  const groups = await mapInTurns(rows, (row) => {
     const values = Object.fromEntries(groupings.map((name) => [name, name === 'keyId' ? row[name] || null : row[name]]))
     return { ...values, ...totalsOf(finishSums(row)) } as Group<G>
   })
@@ -118,7 +118,7 @@ function totalsOf(sums: Sums): Totals {
 /** The totals of several groups together. */
 export function combineTotals(groups: readonly Totals[]): Totals {
   const count = (of: (group: Totals) => number): number => groups.reduce((sum, group) => sum + of(group), 0)
-  const amount = (of: (group: Totals) => string): string => groups.map(of).reduce(addAmounts, '0')
+  const amount = (of: (group: Totals) => string): string => sumAmounts(groups.map(of).join())
   return totalsOf({
     calls: count((group) => group.calls),
     priced_calls: count((group) => group.calls - group.unpricedCalls),

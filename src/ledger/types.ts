@@ -8,24 +8,107 @@ export type StoredReceipt = Omit<Receipt, 'cachedFrom'> & Partial<Pick<Receipt, 
 /** A receipt, with the id of the key that made the call. */
 export type LedgerEntry = StoredReceipt & { keyId: string | null }
 
+export const PERIODS = ['day', 'month', 'total'] as const
+export type Period = (typeof PERIODS)[number]
+
+/** What a tenant or a key may use. Where both have limits, both apply. */
+export interface Limits {
+  /** US dollars in each `period`, such as `'25.00'`. */
+  spend?: string | undefined
+  /** A day or a month in UTC. Left out: `total`. */
+  period?: Period | undefined
+  /** Calls in progress at once. */
+  concurrency?: number | undefined
+  requestsPerMinute?: number | undefined
+  /** Billed tokens, so cached ones count at their discount. */
+  tokensPerMinute?: number | undefined
+  /** The models that may be called. A `*` stands for any text. */
+  models?: string[] | undefined
+}
+
+export interface Tenant {
+  name: string
+  limits: Limits | null
+  /** From this time on, none of its keys works. */
+  expiresAt: number | null
+}
+
+/** What is left out stays as it is, and null removes it. `limits` are replaced whole. */
+export interface TenantChanges {
+  limits?: Limits | null | undefined
+  /** Epoch milliseconds, an ISO 8601 time, or a span from now such as `30d`. */
+  expiresAt?: number | string | null | undefined
+}
+
+/** How many were removed. */
+export interface Erasure {
+  keys: number
+  receipts: number
+}
+
+/** What the receipts of a budget's present period leave of it. */
+export interface Balance {
+  spent: Amount
+  /** Null without a budget. */
+  remaining: Amount | null
+  /** When the next period begins. Null for a total. */
+  resetsAt: number | null
+}
+
+/** One change to a key or a tenant. */
+export interface AuditEntry {
+  id: string
+  time: number
+  /** The id of the admin key that made it, or `cli` or `library`. */
+  actor: string
+  action: 'key.created' | 'key.updated' | 'key.revoked' | 'tenant.updated' | 'tenant.erased'
+  tenant: string
+  keyId: string | null
+  /** The settings that it left in force. */
+  details: object
+}
+
+export interface AuditQuery {
+  tenant?: string | undefined
+  /** Left out: 100. */
+  limit?: number | undefined
+  /** The id of the last change of the page before. */
+  after?: string | undefined
+}
+
+export interface ChangeOptions {
+  /** Who the audit log names. Left out: `library`. */
+  actor?: string | undefined
+}
+
+export interface CreateKeyOptions extends ChangeOptions {
+  /** Asking again with the same one gives the same key. Whoever knows it and the ledger's secret can derive the key. */
+  idempotencyKey?: string | undefined
+}
+
 /** All that is kept of a key, apart from its hash. Times are epoch milliseconds. */
 export interface ApiKey {
   id: string
   tenant: string
   /** A note on what the key is for. */
   name: string | null
-  /** Whether the dashboard shows it every tenant, and lets it create and revoke keys. */
+  /** Whether it sees every tenant, and manages keys and limits. */
   admin: boolean
   /** The key's last four characters. */
   hint: string
   created: number
   revoked: number | null
+  limits: Limits | null
+  expiresAt: number | null
 }
 
-export interface KeyRequest {
-  tenant: string
-  name?: string | undefined
+export interface KeyChanges extends TenantChanges {
+  name?: string | null | undefined
   admin?: boolean | undefined
+}
+
+export interface KeyRequest extends KeyChanges {
+  tenant: string
 }
 
 /** The only time that the secret can be seen. */
@@ -110,14 +193,31 @@ export interface Ledger {
   totals(filter?: UsageFilter): Promise<Totals>
   totalsBy<G extends Grouping>(groupings: readonly G[], filter?: UsageFilter): Promise<Group<G>[]>
 
-  /** The key with this secret, unless it is unknown or revoked. Known keys are checked in memory. */
+  /** The key with this secret, unless it is unknown, revoked or expired. Known keys are checked in memory. */
   authenticate(secret: string): Promise<ApiKey | undefined>
-  createKey(request: KeyRequest): Promise<NewKey>
+  createKey(request: KeyRequest, options?: CreateKeyOptions): Promise<NewKey>
   /** Creates a key only if there has never been one. Of nodes that start at once, one gets it. */
   createFirstKey(request: KeyRequest): Promise<NewKey | undefined>
   /** Oldest first, revoked keys included. */
   listKeys(filter?: { tenant?: string | undefined }): Promise<ApiKey[]>
-  revokeKey(id: string): Promise<ApiKey>
+  /** This and the next two take an id or the key itself, and throw `not_found`. */
+  getKey(id: string): Promise<ApiKey>
+  updateKey(id: string, changes: KeyChanges, options?: ChangeOptions): Promise<ApiKey>
+  revokeKey(id: string, options?: ChangeOptions): Promise<ApiKey>
+
+  /** Any name is a tenant, with no limits until it is given some. */
+  getTenant(name: string): Promise<Tenant>
+  /** Those with a key, a limit or an expiry. */
+  listTenants(): Promise<Tenant[]>
+  updateTenant(name: string, changes: TenantChanges, options?: ChangeOptions): Promise<Tenant>
+  /** Removes its keys, limits, receipts and totals. Each running gateway then drops its stored responses and cached text. */
+  eraseTenant(name: string, options?: ChangeOptions): Promise<Erasure>
+  /** What a tenant, or one of its keys, has spent in the present period of `limits`. */
+  balance(of: { tenant: string; keyId?: string | undefined }, limits: Limits | null): Promise<Balance>
+  /** Newest first. */
+  audit(query?: AuditQuery): Promise<AuditEntry[]>
+  /** Deletes the receipts of the whole days before a time, keeps their totals, and says how many there were. */
+  prune(before: number): Promise<number>
 
   /** Waits for the receipts that are being written. */
   close(): Promise<void>
@@ -136,6 +236,8 @@ export interface LedgerOptions {
   spool?: string | false | undefined
   /** How long known keys keep working while the database cannot be asked about them. Left out: an hour. */
   keyGraceSeconds?: number | undefined
+  /** Receipts are pruned once they are this many days old. Left out: never. */
+  retentionDays?: number | undefined
   /** Hears of each outage and recovery. */
   log?: LedgerLog | undefined
 }

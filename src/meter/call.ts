@@ -10,7 +10,7 @@ import { type EngineReply, type RelayOptions, relay } from '../upstream/relay/in
 import { bodyChunks, type EngineOptions, type EngineRequest } from '../upstream/request/body.ts'
 import { checkForwardable } from '../upstream/request/forwardable.ts'
 import { type AddedTokens, addedTokens, withoutTag } from '../upstream/request/tenant-tag.ts'
-import { bill, indexResultOf, scaleOf } from './bill.ts'
+import { bill, indexResultOf, type Settlement, scaleOf } from './bill.ts'
 import { newCallId } from './call-id.ts'
 import type { CallContext, Services } from './context.ts'
 
@@ -43,10 +43,22 @@ export interface Call<E extends Endpoint = Endpoint> {
   relay(reply: EngineReply | PromiseLike<EngineReply>, options?: RelayOptions): Promise<Response>
 }
 
+/** The receipt that a call would get with other counts. */
+export type Rebill = (input: number, output: number) => Receipt
+
+/** Has the last word on a call's receipts, so that a budget is never passed. */
+export interface Ceiling {
+  draft(receipt: Receipt, rebill: Rebill): Receipt
+  final(receipt: Receipt, rebill: Rebill): Receipt | Promise<Receipt>
+}
+
 export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   readonly promptTokens: number
   readonly matchedTokens: number
   readonly context: CallContext
+  /** The most output that the engine is asked for, for each choice. */
+  maxOutputTokens: number | undefined
+  ceiling: Ceiling | undefined
   readonly #services: Services
   #id: string | undefined
   #aborted = false
@@ -82,6 +94,11 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     await (this.#stored ?? this.#store(this.promptTokens))
   }
 
+  /** The input's billed tokens if the engine bears the index out. */
+  get expectedInput(): number {
+    return this.context.model.tariff.billedTokens(this.#predict(this.context.ownCount.count, true))
+  }
+
   /** Commits, and gives the input counts that the receipt will have, unless they wait on the engine's cache counts. */
   async predictUsage(engineInput: number): Promise<TokenCounts | undefined> {
     this.#refuseIfAborted()
@@ -109,6 +126,25 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     return this.#settling
   }
 
+  /** The receipt that the call would get if it ended now. It settles nothing. */
+  draftWith(counts: Readonly<ReportedCounts>): Receipt {
+    const reported = this.#withoutTag(counts)
+    const input = reported.input ?? this.context.ownCount.count
+    const settlement = { id: this.id, reported, input, stored: this.#stored !== false, guessed: true }
+    const receipt = bill(this.context, this.#services, settlement)
+    return this.ceiling?.draft(receipt, this.#rebill(settlement)) ?? receipt
+  }
+
+  #rebill(settlement: Settlement): Rebill {
+    return (input, output) =>
+      bill(this.context, this.#services, {
+        ...settlement,
+        input,
+        reported: { ...settlement.reported, output },
+        guessed: true,
+      })
+  }
+
   get settled(): boolean {
     return this.#settling !== undefined
   }
@@ -127,6 +163,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     const chunks = bodyChunks(conversation, prompt, {
       model: name ?? conversation.model,
       engine: model.engine,
+      maxOutputTokens: this.maxOutputTokens,
       cacheSalt: cacheSalt === false ? undefined : secrets.cacheSalt,
       tag: text === undefined ? undefined : { text, places: model.tagPlaces },
     })
@@ -198,7 +235,10 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     const input = reported.input ?? this.context.ownCount.count
     const storing = answered ? this.#store(input) : undefined
     const stored = storing instanceof Promise ? await storing : storing
-    this.#receipt = bill(this.context, this.#services, { id: this.id, reported, input, stored, guessed }) as Receipt<E>
+    const settlement = { id: this.id, reported, input, stored, guessed }
+    const billed = bill(this.context, this.#services, settlement)
+    const final = this.ceiling?.final(billed, this.#rebill(settlement)) ?? billed
+    this.#receipt = (final instanceof Promise ? await final : final) as Receipt<E>
     if (this.#services.onReceipt) await deliver(this.#receipt, this.#services.onReceipt)
     return this.#receipt
   }

@@ -101,7 +101,8 @@ export class RequestBody {
   /** The JSON of `value`, which stands at `path`, without spacing. */
   json(value: unknown, path: Path): string {
     if (!this.#source || !checkLimits(value).lossy) return stringify(value)
-    const place = path[0] === this.#listKey ? path.with(1, (path[1] as number) - this.skipped) : path
+    const inList = path.length > 1 && path[0] === this.#listKey
+    const place = inList ? path.with(1, (path[1] as number) - this.skipped) : path
     return this.#source.at([...this.#base, ...place]) ?? stringify(value)
   }
 

@@ -8,8 +8,8 @@ export const MAX_PARTS = 100_000
 /** The most bytes that one UTF-16 unit takes in UTF-8. */
 export const WIDEST_UNIT = 3
 
-export function bodyTooLarge(param = 'body'): CachemeterError {
-  return new CachemeterError('body_too_large', `${param} is larger than the limit of 32 MiB`, { param })
+export function bodyTooLarge(param = 'body', limit: number = MAX_BODY_BYTES): CachemeterError {
+  return new CachemeterError('body_too_large', `${param} is larger than the limit of ${limit / 2 ** 20} MiB`, { param })
 }
 
 export function tooDeep(param: string): CachemeterError {
@@ -21,5 +21,7 @@ export function tooManyParts(param: string): CachemeterError {
 }
 
 export function tooManyValues(): CachemeterError {
-  return new CachemeterError('limit_exceeded', 'body holds more than the limit of 500,000 JSON values', { param: 'body' })
+  return new CachemeterError('limit_exceeded', 'body holds more than the limit of 500,000 JSON values', {
+    param: 'body',
+  })
 }

@@ -15,7 +15,7 @@ export async function startGatewayProcess(settings: object) {
   writeFileSync(config, JSON.stringify(settings))
   const service = await startService({
     program: process.execPath,
-    args: ['--import=@oxc-node/core/register', 'src/cli/main.ts', 'serve', '--config', config, '--port', `${port}`],
+    args: ['dist/src/cli/main.js', 'serve', '--config', config, '--port', `${port}`],
     cwd: ROOT,
     env: {
       CACHEMETER_SECRET: 'shared by every node',

@@ -3,16 +3,16 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { freePort, LOOPBACK, startService, tempFolder } from './process.ts'
 
-const MAIN = fileURLToPath(new URL('../../../src/cli/main.ts', import.meta.url))
+const MAIN = fileURLToPath(new URL('../../../dist/src/cli/main.js', import.meta.url))
 
-/** `cachemeter serve` from source with a new SQLite ledger. Its service starts again on the same port and ledger. */
+/** `cachemeter serve` with a new SQLite ledger. Its service starts again on the same port and ledger. */
 export async function startServe(settings: object) {
   const port = await freePort()
   const config = join(tempFolder('serve'), 'config.json')
   writeFileSync(config, JSON.stringify({ port, ledger: 'usage.db', ...settings }))
   const service = await startService({
     program: process.execPath,
-    args: ['--import=@oxc-node/core/register', MAIN, 'serve', '--config', config],
+    args: [MAIN, 'serve', '--config', config],
     env: { CACHEMETER_LEDGER: '', CACHEMETER_STORE: '' },
     ready: (output) => output.includes('"listening"'),
     timeoutMs: 120_000,

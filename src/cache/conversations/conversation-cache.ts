@@ -92,7 +92,14 @@ export class ConversationCache<T extends Made> {
     // Other requests may have been kept while this one was tokenized.
     const { position, equalItems } =
       nearest && nearest !== found.earlier ? incoming.compare(nearest.value.transcript) : found
-    const leaf = new Leaf<Entry<T>>({ transcript, made, group, bytes, keptAt: Date.now(), symbolAt: transcript.symbolAt.bind(transcript) })
+    const leaf = new Leaf<Entry<T>>({
+      transcript,
+      made,
+      group,
+      bytes,
+      keptAt: Date.now(),
+      symbolAt: transcript.symbolAt.bind(transcript),
+    })
     group.tree.insert(leaf, nearest, position)
     group.latest = leaf
     this.#groups.set(key, group)
@@ -126,7 +133,8 @@ export class ConversationCache<T extends Made> {
     const idleSince = Date.now() - IDLE_MS
     while (this.bytes > target && this.#leaves.size > 0) {
       const held = new Map<string, number>()
-      for (const { value } of this.#leaves) held.set(value.group.tenant, (held.get(value.group.tenant) ?? 0) + weightOf(value))
+      for (const { value } of this.#leaves)
+        held.set(value.group.tenant, (held.get(value.group.tenant) ?? 0) + weightOf(value))
       const share = fairShare([...held.values()], Math.max(1, this.bytes - target))
       for (const leaf of this.#leaves) {
         if (this.bytes <= target) return

@@ -31,10 +31,12 @@ const SILENCE_MS = 5000
 
 /** Connects to a single node, or to the cluster that it turns out to belong to. */
 export async function connect(address: RedisAddress): Promise<Client> {
-  const library = await import(/* webpackIgnore: true */ /* turbopackIgnore: true */ 'ioredis').catch((cause: NodeJS.ErrnoException) => {
-    if (cause.code !== 'ERR_MODULE_NOT_FOUND') throw cause
-    throw invalidStore('is a Redis URL, which needs the ioredis package: npm install ioredis')
-  })
+  const library = await import(/* webpackIgnore: true */ /* turbopackIgnore: true */ 'ioredis').catch(
+    (cause: NodeJS.ErrnoException) => {
+      if (cause.code !== 'ERR_MODULE_NOT_FOUND') throw cause
+      throw invalidStore('is a Redis URL, which needs the ioredis package: npm install ioredis')
+    },
+  )
   const giveUpAt = Date.now() + START_PATIENCE_MS
   for (let attempt = 1; ; attempt++) {
     try {

@@ -8,6 +8,7 @@ const TYPES = { text: 'text', integer: 'bigint', amount: 'numeric' } as const
 /** Advisory locks: "cmtr" in ASCII, and a number. */
 const SCHEMA_LOCK = sql.raw('1668117618, 1')
 const INSERT_LOCK = sql.raw('1668117618, 2')
+const LEASE_LOCK = sql.raw('1668117618, 3')
 const QUERY_MS = 10_000
 const REPORT_MS = 60_000
 
@@ -55,6 +56,8 @@ export class PostgresDatabase implements Database {
     return seq ?? 0
   }
 
+  checkPresent(): void {}
+
   async hasTable(db: Db, name: string): Promise<boolean> {
     const found = sql`select 1 from pg_tables where tablename = ${name} and schemaname = any (current_schemas(false))`
     return (await found.execute(db)).rows.length > 0
@@ -62,6 +65,10 @@ export class PostgresDatabase implements Database {
 
   async lockSchema(transaction: Db): Promise<void> {
     await sql`select pg_advisory_xact_lock(${SCHEMA_LOCK})`.execute(transaction)
+  }
+
+  async lockLeases(transaction: Db): Promise<void> {
+    await sql`select pg_advisory_xact_lock(${LEASE_LOCK})`.execute(transaction)
   }
 
   async close(): Promise<void> {

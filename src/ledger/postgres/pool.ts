@@ -17,12 +17,19 @@ export async function loadPg(): Promise<typeof Pg> {
   }
 }
 
+/** libpq's tools also take the CA from the environment, and pg only from the URL. */
+function withRootCertificate(url: string): string {
+  const { PGSSLROOTCERT: ca } = process.env
+  const named = ca && /[?&]sslmode=(?!disable)/.test(url) && !/[?&]sslrootcert=/.test(url)
+  return named ? `${url}&sslrootcert=${encodeURIComponent(ca)}` : url
+}
+
 /** Kysely over a pool that outlives the server's restarts, and drops a connection that has stopped answering. */
 export function connect(pg: typeof Pg, url: string, size: number, answerMs: number): Db {
   const types = new pg.TypeOverrides()
   types.setTypeParser(pg.types.builtins.INT8, Number)
   const pool = new pg.Pool({
-    connectionString: url,
+    connectionString: withRootCertificate(url),
     fallback_application_name: 'cachemeter',
     max: size,
     connectionTimeoutMillis: CONNECT_MS,

@@ -3,6 +3,8 @@ import { type Database, reasonOf } from '../database.ts'
 import { within } from '../deadline.ts'
 import { directSink } from '../direct-sink.ts'
 import type { Sink } from '../group-writer.ts'
+import type { JournalDb } from '../journal.ts'
+import { createJournal } from '../migrations.ts'
 import { Repeater } from '../repeat.ts'
 import { connect, createPrivately } from '../sqlite/connect.ts'
 import type { LedgerLog } from '../types.ts'
@@ -44,6 +46,7 @@ export class SpoolingSink implements Sink {
         .addColumn('count', 'integer', (column) => column.notNull())
         .addColumn('json', 'text', (column) => column.notNull())
         .execute()
+      await createJournal(file)
       const sink = new SpoolingSink(directSink(database), file, path, log)
       await sink.#count()
       sink.#courier.runNow()
@@ -62,14 +65,22 @@ export class SpoolingSink implements Sink {
     this.#courier = new Repeater(() => this.#deliver(), DELIVER_MS)
   }
 
+  /** The file, for the notes of calls that are open during an outage. */
+  get file(): JournalDb {
+    return this.#file as unknown as JournalDb
+  }
+
+  /** Says whether PostgreSQL took a write in time. If not, it may have arrived all the same. */
+  async attempt(write: () => Promise<void>): Promise<boolean> {
+    if (this.outage !== null) return false
+    return this.#watched(within(SLOW_MS, write())).then(
+      () => true,
+      () => false,
+    )
+  }
+
   async write(json: string, count: number): Promise<void> {
-    if (this.outage === null) {
-      try {
-        return await this.#watched(within(SLOW_MS, this.#direct.write(json, count)))
-      } catch {
-        // The group may have arrived all the same, in which case its second delivery changes nothing.
-      }
-    }
+    if (await this.attempt(() => this.#direct.write(json, count))) return
     await this.#file.insertInto('groups_v1').values({ count, json }).execute()
     this.spooled += count
   }

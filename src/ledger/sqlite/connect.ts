@@ -11,6 +11,7 @@ import {
   SqliteIntrospector,
   SqliteQueryCompiler,
 } from 'kysely'
+import { mapInTurns } from '../turns.ts'
 import { BUSY_MS, SqliteThread } from './thread.ts'
 
 /** `synchronous = full` syncs the log at each commit, so a commit outlives a power cut too. */
@@ -74,6 +75,7 @@ class ThreadDriver implements Driver, DatabaseConnection {
 
   async executeQuery<Row>({ sql, parameters }: CompiledQuery): Promise<QueryResult<Row>> {
     const result = await this.#run(sql, parameters)
+    if ('slices' in result) return { rows: (await mapInTurns(result.slices, (json) => JSON.parse(json), 1)).flat() }
     return 'rows' in result ? { rows: result.rows as Row[] } : { rows: [], numAffectedRows: BigInt(result.changes) }
   }
 

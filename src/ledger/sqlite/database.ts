@@ -24,11 +24,7 @@ export class SqliteDatabase implements Database {
   }
 
   rowsFrom(json: string, columns: Columns): RawBuilder<unknown> {
-    const values = Object.keys(columns).map((_, position) => sql.raw(`value ->> ${position}`))
-    // Each row is parsed once: the `offset` keeps SQLite from moving `jsonb` into every column, which doubles the cost.
-    const rows = sql`select jsonb(value) as value from json_each(${json}) limit -1 offset 0`
-    // Without a `where`, SQLite would read a following `on conflict` as a join.
-    return sql`select ${sql.join(values)} from (${rows}) where true`
+    return rowsFromJson(json, columns)
   }
 
   amounts(column: string): RawBuilder<string | null> {
@@ -36,12 +32,12 @@ export class SqliteDatabase implements Database {
   }
 
   async insertReceipts(json: string): Promise<void> {
-    this.#checkFile()
+    this.checkPresent()
     await this.db.executeQuery({ ...this.#insert, parameters: [json] })
   }
 
   /** SQLite would go on writing to a file that has been deleted, and all of that would be lost. */
-  #checkFile(): void {
+  checkPresent(): void {
     if (this.#inode !== undefined && statSync(this.location, { throwIfNoEntry: false })?.ino !== this.#inode) {
       throw new Error(`${this.location} has been deleted or replaced`)
     }
@@ -60,10 +56,20 @@ export class SqliteDatabase implements Database {
   /** Every transaction holds the write lock from its start. */
   async lockSchema(): Promise<void> {}
 
+  async lockLeases(): Promise<void> {}
+
   async close(): Promise<void> {
     if (this.reports !== this.db) await this.reports.destroy()
     await this.db.destroy()
   }
+}
+
+export function rowsFromJson(json: string, columns: Columns): RawBuilder<unknown> {
+  const values = Object.keys(columns).map((_, position) => sql.raw(`value ->> ${position}`))
+  // Each row is parsed once: the `offset` keeps SQLite from moving `jsonb` into every column, which doubles the cost.
+  const rows = sql`select jsonb(value) as value from json_each(${json}) limit -1 offset 0`
+  // Without a `where`, SQLite would read a following `on conflict` as a join.
+  return sql`select ${sql.join(values)} from (${rows}) where true`
 }
 
 /** Gives the file's inode. */

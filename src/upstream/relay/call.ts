@@ -27,5 +27,6 @@ export interface ForwardedCall {
   predictUsage(input: number): Promise<TokenCounts | undefined>
   settle(): Promise<Receipt>
   settleWith(reported: Readonly<ReportedCounts>, estimated: boolean, answered: boolean): Promise<Receipt>
+  draftWith(reported: Readonly<ReportedCounts>): Receipt
   abort(): void
 }

@@ -13,7 +13,7 @@ import { ReplyReader } from '../reply/reader.ts'
 import { StreamReader } from '../reply/stream-reader.ts'
 import type { ForwardedCall } from './call.ts'
 import { Outbox, type ReplyStream } from './outbox.ts'
-import { type Progress, settleReply } from './settle.ts'
+import { draftReply, type Progress, settleReply } from './settle.ts'
 import { type EngineReply, type Source, sourceOf } from './source.ts'
 import { CLIENT_LEFT, clientLeft, drain, transportError } from './transport.ts'
 
@@ -46,6 +46,8 @@ export interface RawRelayOptions extends RelayOptions {
   watchClient?: ((listener: () => void) => void) | undefined
   /** Closes the connection to the engine, whether or not its reply has begun. */
   hangUp?: (() => void) | undefined
+  /** A stream's first output waits for this. `draft` gives the receipt for what has been served by then. */
+  beforeStreaming?: ((draft: () => Promise<Receipt>) => Promise<void>) | undefined
 }
 
 /** A reply for the client, before any server's own type is made of it. */
@@ -73,6 +75,10 @@ export class Exchange {
   #waiting: NodeJS.Timeout | undefined
   #hungUp = false
   #over = false
+  /** How many deltas with output have gone to the client. */
+  #pieces = 0
+  /** The events of a stream that came whole, which wait for its receipt and so need no draft. */
+  #withheld = ''
 
   constructor(call: ForwardedCall, options: RawRelayOptions) {
     const { conversation, at } = call.context
@@ -90,7 +96,7 @@ export class Exchange {
     return new Promise((resolve, reject) => {
       const headers = { 'content-type': 'text/event-stream', 'cache-control': 'no-cache', 'x-accel-buffering': 'no' }
       const body = new Outbox({
-        ping: this.#writer.ping,
+        ping: () => this.#writer.keepAlive(),
         pingMs: this.#options.pingMs ?? DEFAULT_PING_MS,
         onOpen: () => resolve({ status: 200, headers, body }),
         onCancel: this.#leave,
@@ -167,7 +173,9 @@ export class Exchange {
 
     events?.removeEventListener('abort', this.#leave)
     const outbox = this.#outbox
-    outbox?.end(error ? (outbox.opened ? this.#writer.fail(error, receipt?.tokens) : '') : last)
+    const withheld = receipt ? this.#withheld : ''
+    const failsInStream = error && (outbox?.opened || withheld !== '' || this.#writer.failsInStream?.(error))
+    outbox?.end(withheld + (error ? (failsInStream ? this.#writer.fail(error, receipt?.tokens) : '') : last))
     onEnd?.({ receipt, error: error?.status === CLIENT_LEFT ? undefined : (error ?? unheard), left })
     if (error) return errorReply(this.#call.context.conversation.endpoint, error)
     return { status: 200, headers: { 'content-type': 'application/json' }, body: last }
@@ -196,7 +204,7 @@ export class Exchange {
     else {
       const deltas = this.#reader.read(await source.text())
       this.#reader.checkWhole()
-      if (this.#outbox || this.#left) await this.#send(deltas)
+      if (this.#outbox || this.#left) await this.#send(deltas, true)
       this.#progress = 'served'
     }
   }
@@ -214,7 +222,7 @@ export class Exchange {
       if (this.#left && (this.#progress || this.#hungUp || !bytes)) throw clientLeft()
       open = bytes !== undefined
       const deltas = bytes ? stream.feed(bytes) : stream.flush()
-      if (deltas.length > 0) await this.#send(deltas)
+      if (deltas.length > 0) await this.#send(deltas, stream.done)
       if (stream.failure) throw stream.failure
     }
     if (stream.done) void drain(source)
@@ -227,20 +235,35 @@ export class Exchange {
     this.#reader.checkWhole()
   }
 
-  async #send(deltas: readonly Delta[]): Promise<void> {
+  async #send(deltas: readonly Delta[], ended: boolean): Promise<void> {
     const outbox = this.#outbox
+    const whole = ended && !this.#progress && this.#options.beforeStreaming !== undefined
     let events = ''
     if (!this.#progress) {
       this.#progress = this.#left ? 'answered' : 'served'
       if (this.#left) throw clientLeft()
       await this.#call.commit()
       if (outbox) events = this.#writer.start(this.#reader, await this.#knownCounts())
+      if (outbox && !whole) await this.#announce()
     }
     if (!outbox) return
     try {
       if (!isWarmUp(this.#call.context.conversation)) for (const delta of deltas) events += this.#writer.delta(delta)
     } finally {
-      await outbox.write(events)
+      for (const { text, reasoning, refusal, calls } of deltas)
+        if (text || reasoning || refusal || calls[0]) this.#pieces++
+      if (whole) this.#withheld = events
+      else await outbox.write(events)
+    }
+  }
+
+  /** A call that cannot be noted serves nothing, and is not billed. */
+  async #announce(): Promise<void> {
+    try {
+      await this.#options.beforeStreaming?.(() => draftReply(this.#call, this.#reader, this.#pieces))
+    } catch (error) {
+      this.#progress = undefined
+      throw error
     }
   }
 

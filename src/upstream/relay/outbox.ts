@@ -17,7 +17,7 @@ export interface ReplyStream extends AsyncIterable<string> {
 }
 
 export interface OutboxOptions {
-  readonly ping: string
+  readonly ping: () => string
   readonly pingMs: number
   /** Called when there is first something to send. */
   readonly onOpen: () => void
@@ -37,7 +37,7 @@ export class Outbox implements ReplyStream {
 
   constructor(options: OutboxOptions) {
     this.#options = options
-    this.#timer = setInterval(() => this.#text === '' && this.#put(options.ping), options.pingMs)
+    this.#timer = setInterval(() => this.#text === '' && this.#put(options.ping()), options.pingMs)
   }
 
   /** Gives a promise if the text has to wait for the client. */

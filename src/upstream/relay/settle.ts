@@ -16,6 +16,8 @@ export type Progress = 'worked' | 'answered' | 'served'
 const NO_OUTPUT: Output = { output: 0, reasoning: 0, estimated: false }
 /** A count below this share of our own cannot be for all the choices, whatever the tokenizer. */
 const MIN_SHARE_OF_OWN = 0.6
+/** Chunks that we count as more than this each hold several of the engine's tokens.  */
+const MAX_OWN_TOKENS_A_TOKEN = 4
 
 /** Bills what was served: by the engine's own counts where it gave them, and else by the model's tokenizer. */
 export async function settleReply(call: ForwardedCall, reader: ReplyReader, progress: Progress): Promise<Receipt> {
@@ -33,6 +35,20 @@ export async function settleReply(call: ForwardedCall, reader: ReplyReader, prog
   const missed = model.engine.reportsCache && reader.finished && counts.input !== null
   const cacheRead = counts.cacheRead ?? (missed ? 0 : null)
   return call.settleWith({ ...counts, cacheRead, output, reasoning }, estimated, progress !== 'worked')
+}
+
+/**
+ * The receipt for a stream as far as it has come, in `pieces` chunks of output. It errs low: a chunk is usually one
+ * token, whatever a borrowed tokenizer makes of its text.
+ */
+export async function draftReply(call: ForwardedCall, reader: ReplyReader, pieces: number): Promise<Receipt> {
+  const { counts, uncounted, choices } = reader
+  if (pieces === 0) return call.draftWith({ ...counts, output: 0, reasoning: 0 })
+  if (counts.output !== null && !uncounted && choices.length === 1) return call.draftWith(counts)
+  const { output, reasoning } = await countOutput(call, reader)
+  const byChunk = call.context.model.tokenizer.embedded && output <= MAX_OWN_TOKENS_A_TOKEN * pieces
+  const least = byChunk ? Math.min(output, Math.max(pieces, counts.output ?? 0)) : output
+  return call.draftWith({ ...counts, output: least, reasoning })
 }
 
 async function countOutput(call: ForwardedCall, reader: ReplyReader): Promise<Output> {
