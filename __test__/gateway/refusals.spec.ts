@@ -34,7 +34,7 @@ for (const door of DOORS) {
       await refuses(`{"a":${'['.repeat(200)}${']'.repeat(200)}}`, 400, /nested deeper/)
       await refuses(hello(endpoint, { messages: 7, input: 7 }), 400, /messages|input/)
       await refuses(hello(endpoint, { model: 'constructor' }), 404, /not configured/)
-      await refuses(gzipSync('{}'), 415, /compressed/, { headers: { 'content-encoding': 'gzip' } })
+      await refuses(gzipSync('{}'), 415, /content-encoding must be/, { headers: { 'content-encoding': 'compress' } })
       await refuses(undefined, 405, /takes POST/)
     }
     await refusal(t, 'messages', send(PATHS.messages, hello('messages', { thread: { type: 'create' } })), 400, /thread/)

@@ -203,10 +203,11 @@ export function ledgerContract(kind, create) {
     const addColumn = (db) => db.schema.alterTable('cachemeter_keys').addColumn('quota', 'integer').execute()
     const fail = () => Promise.reject(new Error('halfway'))
     await t.throwsAsync(migrate(inside, true, [createTables, addColumn, fail]), { message: 'halfway' })
-    t.is((await migrate(inside, true, [createTables, addColumn])).version, 2)
+    const idle = Array(97).fill(async () => {})
+    t.is((await migrate(inside, true, [createTables, addColumn, ...idle])).version, 99)
     await t.throwsAsync(openLedger(location), {
       code: 'invalid_config',
-      message: /schema version 2.*upgrade cachemeter/,
+      message: /schema version 99.*upgrade cachemeter/,
     })
   })
 

@@ -13,6 +13,7 @@ const COMMANDS: Record<string, () => Promise<{ command: () => Command }>> = {
   record: () => import('./record.ts'),
   bench: () => import('./bench.ts'),
   serve: () => import('./serve.ts'),
+  connect: () => import('./connect.ts'),
   doctor: () => import('./doctor.ts'),
   keys: () => import('./keys.ts'),
   tenants: () => import('./tenants.ts'),

@@ -2,7 +2,6 @@
 // itself. No check made here could say where that ends, so only data and the hosts that the operator lists are passed.
 import { CachemeterError } from '../errors.ts'
 import { type Conversation, isMedia, type Part } from '../prompt/conversation.ts'
-import { TOOL_REFERENCE } from '../prompt/messages.ts'
 import { formatPath, type Path } from '../prompt/path.ts'
 
 /** Only what every parser reads alike: no user, escape, backslash or space before the path. */
@@ -62,7 +61,7 @@ export class MediaGuard {
       // Audio is forwarded without a `data:` head, and llama.cpp takes a URL in its place.
       if (type === 'base64' && part.kind === 'audio') this.#checkValue(data, 'data', part.path)
     } else if (passesOthers && part.kind === 'other' && part.path[2] === 'content' && !this.#passed.has(part)) {
-      if (part.type !== TOOL_REFERENCE) this.#checkValue(JSON.parse(part.json), '', part.path)
+      this.#checkValue(JSON.parse(part.json), '', part.path)
       this.#passed.add(part)
     }
   }

@@ -45,6 +45,10 @@ const ENTRY: Layout<LedgerEntry> = {
 /** Columns that came after the first release, which stand last so that the others keep their places. */
 const LATER: Layout<LedgerEntry> = {
   cached_from: ({ cachedFrom }) => cachedFrom,
+  miss_cause: ({ miss }) => miss?.cause,
+  miss_path: ({ miss }) => text(miss?.path ?? null),
+  miss_offset: ({ miss }) => miss?.offset,
+  lost_tokens: ({ miss }) => miss?.lostTokens,
 }
 
 const TENANT_ENTRY: Layout<LedgerEntry> = { ...ENTRY, ...LATER }

@@ -5,6 +5,7 @@ import { CachemeterError, messageOf } from '../errors.ts'
 import { FairQueue } from '../native/fair-queue.ts'
 import { neverThrowing } from '../upstream/log.ts'
 import { listAudit } from './audit.ts'
+import { CallBrowser } from './browse.ts'
 import type { Database } from './database.ts'
 import { directSink } from './direct-sink.ts'
 import { GroupWriter } from './group-writer.ts'
@@ -88,6 +89,7 @@ export async function openSqlLedger(location: string = DEFAULT_LEDGER, given: Le
 
 /** The ledger, with what the gateway needs beyond the public interface. */
 export class SqlLedger implements Ledger {
+  readonly browser: CallBrowser
   readonly #database: Database
   readonly #secret: string
   readonly #spool: SpoolingSink | undefined
@@ -103,6 +105,7 @@ export class SqlLedger implements Ledger {
   #closing: Promise<void> | undefined
 
   constructor(database: Database, secret: string, spool: SpoolingSink | undefined, options: LedgerOptions) {
+    this.browser = new CallBrowser(database)
     this.#database = database
     this.#secret = secret
     this.#spool = spool

@@ -5,6 +5,7 @@ import type { Rates } from '../billing/rates.ts'
 import { CachemeterError } from '../errors.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { writeUsage } from '../protocols/usage.ts'
+import { decodeMiss, encodeMiss } from './misses.ts'
 import type { ReceiptRow } from './tables.ts'
 import type { LedgerEntry, StoredReceipt } from './types.ts'
 
@@ -25,6 +26,8 @@ type Details = [
   originals: Pick<LedgerEntry, 'id' | 'time' | 'tenant' | 'keyId' | 'model'> | null,
   /** Absent from receipts that were stored before it was kept. */
   cachedFrom?: CachedFrom,
+  /** Left out where the receipt has none of them. */
+  rare?: Pick<StoredReceipt, 'servedModel' | 'notes'> & { other?: Amount },
 ]
 
 const MAX_INDEXED = 200
@@ -72,6 +75,8 @@ export function encodeReceipt(receipt: StoredReceipt, keyId: string | null): str
     intact && wholeTime === time ? null : { id, time, tenant, keyId, model },
     receipt.cachedFrom,
   ]
+  const { servedModel, notes } = receipt
+  if (servedModel ?? notes ?? cost?.other) details.push({ servedModel, notes, other: cost?.other })
   return JSON.stringify([
     names[0],
     wholeTime,
@@ -85,6 +90,7 @@ export function encodeReceipt(receipt: StoredReceipt, keyId: string | null): str
     cost?.withoutCache ?? null,
     unconfirmed > 0 && rates ? discountOn(unconfirmed, rates) : null,
     JSON.stringify(details),
+    ...encodeMiss(receipt),
   ])
 }
 
@@ -102,7 +108,7 @@ function discountOn(tokens: number, { input, cachedInput }: Rates): Amount {
 
 export function decodeReceipt(row: ReceiptRow): LedgerEntry {
   const [endpoint, labels, promptTokens, matchedTokens, cacheWriteByTtl, ...rest] = JSON.parse(row.details) as Details
-  const [predicted, reported, estimated, degraded, rates, cost, originals, cachedFrom] = rest
+  const [predicted, reported, estimated, degraded, rates, cost, originals, cachedFrom, { other, ...rare } = {}] = rest
   const { input, cache_read: cacheRead, cache_write: cacheWrite, output, reasoning, billed } = row
   const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed }
   return {
@@ -122,6 +128,7 @@ export function decodeReceipt(row: ReceiptRow): LedgerEntry {
     estimated: estimated === 1,
     degraded: degraded === 1,
     missReason: row.miss_reason,
+    ...decodeMiss(row),
     rates: rates && { input: rates[0], cachedInput: rates[1], cacheWrite: rates[2], output: rates[3] },
     cost: cost && {
       total: row.cost as Amount,
@@ -130,8 +137,10 @@ export function decodeReceipt(row: ReceiptRow): LedgerEntry {
       cacheRead: cost[1],
       cacheWrite: cost[2],
       output: cost[3],
+      ...(other !== undefined && { other }),
     },
     usage: writeUsage(endpoint, tokens),
+    ...rare,
     ...originals,
   }
 }

@@ -2,6 +2,7 @@ import type { Generated } from 'kysely'
 import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
 import type { Columns } from './database.ts'
+import { MISS_COLUMNS, type MissColumns } from './misses.ts'
 import type { AuditEntry } from './types.ts'
 
 /** The tables as the newest migration leaves them. */
@@ -105,7 +106,8 @@ type AmountName = (typeof AMOUNTS)[number]
 
 export type ReceiptRow = { id: string; time: number; details: string } & Dimensions &
   Counts &
-  Record<AmountName, Amount | null>
+  Record<AmountName, Amount | null> &
+  Partial<MissColumns>
 
 export type Sums = { calls: number; priced_calls: number } & Counts & Record<AmountName, Amount>
 
@@ -124,6 +126,8 @@ export const RECEIPT_COLUMNS: Columns = {
   ...typed(DIMENSIONS, 'text'),
   ...SUMMED,
   details: 'text',
+  // Last, since a row without a miss, or from an older spool, ends before them.
+  ...MISS_COLUMNS,
 }
 export const TOTALS_KEY: Columns = { span: 'integer', time: 'integer', ...typed(DIMENSIONS, 'text') }
 export const TOTALS_COLUMNS: Columns = { ...TOTALS_KEY, calls: 'integer', priced_calls: 'integer', ...SUMMED }

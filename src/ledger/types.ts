@@ -1,6 +1,7 @@
 import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
 import type { Receipt } from '../billing/receipt.ts'
+import type { CallBrowser } from './browse.ts'
 
 /** A receipt from before `cachedFrom` was kept lacks it. */
 export type StoredReceipt = Omit<Receipt, 'cachedFrom'> & Partial<Pick<Receipt, 'cachedFrom'>>
@@ -190,6 +191,8 @@ export interface Ledger {
   list(query?: UsageQuery): Promise<UsagePage>
   /** Every matching receipt, newest first, a page at a time. */
   scan(filter?: UsageFilter): AsyncIterable<LedgerEntry[]>
+  /** Pages of calls in any order, and misses by cause. */
+  readonly browser: CallBrowser
   totals(filter?: UsageFilter): Promise<Totals>
   totalsBy<G extends Grouping>(groupings: readonly G[], filter?: UsageFilter): Promise<Group<G>[]>
 
