@@ -266,6 +266,7 @@ export class Calls {
     )
     await note.open()
     open.note = note
+    if (open.billed) note.end()
   }
 
   /** The call has been served, and a later request for its history will be refused. */

@@ -140,7 +140,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
       bill(this.context, this.#services, {
         ...settlement,
         input,
-        reported: { ...settlement.reported, output },
+        reported: { ...settlement.reported, input, output, served: undefined },
         guessed: true,
       })
   }

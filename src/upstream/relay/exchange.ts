@@ -59,6 +59,7 @@ const WRITERS = { chat: ChatWriter, responses: ResponsesWriter, messages: Messag
 const DEFAULT_PING_MS = 15_000
 /** An engine refuses a prompt before it works on it, so one that has been silent for this long has taken it. */
 const REFUSAL_MS = 2000
+const WITHHOLD_MS = 100
 
 /** One call, from the engine's reply to the receipt and the client's last byte. */
 export class Exchange {
@@ -154,6 +155,7 @@ export class Exchange {
 
     const left = this.#left
     let last = ''
+    const impatient = this.#withheld === '' ? undefined : setTimeout(() => this.#sendWithheld(), WITHHOLD_MS)
     try {
       const progress = this.#progress ?? (left && !refused && this.#wasTaken(neverSent) ? 'worked' : undefined)
       if (progress) receipt = await settleReply(this.#call, this.#reader, progress)
@@ -173,7 +175,9 @@ export class Exchange {
 
     events?.removeEventListener('abort', this.#leave)
     const outbox = this.#outbox
+    clearTimeout(impatient)
     const withheld = receipt ? this.#withheld : ''
+    this.#withheld = ''
     const failsInStream = error && (outbox?.opened || withheld !== '' || this.#writer.failsInStream?.(error))
     outbox?.end(withheld + (error ? (failsInStream ? this.#writer.fail(error, receipt?.tokens) : '') : last))
     onEnd?.({ receipt, error: error?.status === CLIENT_LEFT ? undefined : (error ?? unheard), left })
@@ -255,6 +259,17 @@ export class Exchange {
       if (whole) this.#withheld = events
       else await outbox.write(events)
     }
+  }
+
+  /** Output does not wait long for a slow receipt or hook. */
+  async #sendWithheld(): Promise<void> {
+    try {
+      await this.#announce()
+    } catch {
+      return
+    }
+    this.#outbox?.write(this.#withheld)
+    this.#withheld = ''
   }
 
   /** A call that cannot be noted serves nothing, and is not billed. */
