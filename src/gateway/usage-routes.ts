@@ -97,7 +97,7 @@ export function csvResponse(name: string, pieces: Pieces): Promise<Response> {
 }
 
 /** A reply that is made no faster than the client takes it. A failure of its first piece is still an HTTP error. */
-async function streamed(pieces: Pieces, headers: Record<string, string>): Promise<Response> {
+export async function streamed(pieces: Pieces, headers: Record<string, string>): Promise<Response> {
   const first = await pieces.next()
   const body = new ReadableStream<Uint8Array>({
     start: (controller) => controller.enqueue(Buffer.from(first.value)),
