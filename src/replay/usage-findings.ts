@@ -3,7 +3,7 @@ import Big from 'big.js'
 import { LRUCache } from 'lru-cache'
 import type { Rates } from '../billing/rates.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import type { Policy } from '../cache/policy.ts'
+import type { BlockPolicy, MarkerPolicy, Policy } from '../cache/policy.ts'
 import { formatDollars } from '../html/format.ts'
 import type { LoggedUsage, LogPlace } from './log/read.ts'
 import type { Finding, UnreadWrites } from './report/report.ts'
@@ -86,58 +86,59 @@ export class UsageFindings {
   #anyRead = false
 
   add({ file, line, session, time }: LoggedUsage, receipt: Receipt, policy: Policy): void {
-    const { tokens, rates, model, time: at } = receipt
+    const { tokens, rates, model } = receipt
     const place = { file, line }
     this.#anyRead ||= tokens.cacheRead > 0
     if (policy.servedBy !== 'provider' || policy.stores === 'nothing') return
-    const longer = longerLifetime(policy)
-    if (longer) this.#written.add(rates, tokens.cacheWriteByTtl)
+    if (longerLifetime(policy)) this.#written.add(rates, tokens.cacheWriteByTtl)
     if (tokens.cacheWrite > 0 && !this.#anyRead) this.#note('never_read', receipt, tokens.cacheWriteByTtl, place, null)
     if (session === undefined) return
 
     const key = JSON.stringify([receipt.tenant, session])
     const steps = entryOf<string, Step[]>(this.#sessions, key, () => [])
     const own = steps.findLast((step) => step.model === model && step.input <= tokens.input)
-    for (const step of steps) if (step.model === model && step.held <= tokens.cacheRead) this.#markRead(step)
-
-    const written = Object.keys(tokens.cacheWriteByTtl).find((ttl) => tokens.cacheWriteByTtl[ttl])
-    const last = steps.at(-1)
-    // A conversation only grows, so a shorter prompt is another conversation's, or has been compacted.
-    const switched = last && last.model !== model && last.input <= tokens.input && at - last.at <= last.seconds * 1000
-    const before = switched ? last : own
-    const lost = before ? Math.min(before.held, tokens.input) - tokens.cacheRead : 0
-    if (before && lost >= Math.max(policy.minTokens, before.held * MIN_LOST_SHARE)) {
-      const byTtl = { [written ?? NO_WRITE]: lost }
-      const gap = (at - before.at) / 1000
-      if (switched) this.#note('model_changed', receipt, byTtl, place, before.place)
-      else if (time !== undefined && gap > before.seconds && !steps.some((step) => renews(step, before))) {
-        this.#note('expired', receipt, byTtl, place, before.place)
-        this.#longer ??= longer?.ttl
-        if (longer && gap <= longer.seconds) this.#keptLonger.add(rates, byTtl)
-      }
+    for (const step of steps) {
+      if (step.model !== model) continue
+      if (step.held <= tokens.cacheRead) this.#markRead(step)
+      // Its prefix is being written again, so a later hit is on the new write.
+      else if (step.input <= tokens.input) step.unread = undefined
     }
 
-    const markers = policy.stores === 'markers'
-    const held = markers ? tokens.cacheRead + tokens.cacheWrite : tokens.input
-    const lifetime = markers
-      ? (policy.lifetimes[written ?? '']?.seconds ?? own?.seconds ?? longestOf(policy))
-      : policy.ttlSeconds
-    const unread = tokens.cacheWrite > 0 ? { tokens, rates } : undefined
-    if (unread) this.#unreadWrites++
-    if (unread) this.#unread.add(rates, tokens.cacheWriteByTtl)
-    if (
-      steps.push({
-        place,
-        model,
-        at,
-        input: tokens.input,
-        cacheRead: tokens.cacheRead,
-        held,
-        seconds: lifetime,
-        unread,
-      }) > STEPS_KEPT
-    )
-      steps.shift()
+    const step = stepOf(receipt, place, policy, own)
+    this.#explainLoss(receipt, step, steps, own, policy, time !== undefined)
+    if (step.unread) {
+      this.#unreadWrites++
+      this.#unread.add(rates, tokens.cacheWriteByTtl)
+    }
+    if (steps.push(step) > STEPS_KEPT) steps.shift()
+  }
+
+  /** `own` is the call that this one continues on its own model. Without a time of its own, nothing is known to expire. */
+  #explainLoss(
+    receipt: Receipt,
+    step: Step,
+    steps: Step[],
+    own: Step | undefined,
+    policy: Policy,
+    timed: boolean,
+  ): void {
+    const { model, at, input, cacheRead, place } = step
+    const last = steps.at(-1)
+    // A conversation only grows, so a shorter prompt is another conversation's, or has been compacted.
+    const switched = last && last.model !== model && last.input <= input && at - last.at <= last.seconds * 1000
+    const before = switched ? last : own
+    if (!before) return
+    const lost = before.held - cacheRead
+    if (lost < Math.max(policy.minTokens, before.held * MIN_LOST_SHARE)) return
+    const byTtl = { [lifetimeWritten(receipt)]: lost }
+    const gap = (at - before.at) / 1000
+    if (switched) this.#note('model_changed', receipt, byTtl, place, before.place)
+    else if (timed && gap > before.seconds && !steps.some((other) => renews(other, before))) {
+      this.#note('expired', receipt, byTtl, place, before.place)
+      const longer = longerLifetime(policy)
+      this.#longer ??= longer?.ttl
+      if (longer && gap <= longer.seconds) this.#keptLonger.add(receipt.rates, byTtl)
+    }
   }
 
   #markRead(step: Step): void {
@@ -223,12 +224,28 @@ export class UsageFindings {
   }
 }
 
+function lifetimeWritten({ tokens: { cacheWriteByTtl } }: Receipt): string {
+  return Object.keys(cacheWriteByTtl).find((ttl) => cacheWriteByTtl[ttl]) ?? NO_WRITE
+}
+
+/** A call that only read keeps the lifetime of the one before. Where that is unknown, the longest invents no expiry. */
+function stepOf(receipt: Receipt, place: LogPlace, policy: MarkerPolicy | BlockPolicy, before: Step | undefined): Step {
+  const { tokens, rates, model, time: at } = receipt
+  const { input, cacheRead, cacheWrite } = tokens
+  const markers = policy.stores === 'markers'
+  const seconds = markers
+    ? (policy.lifetimes[lifetimeWritten(receipt)]?.seconds ?? before?.seconds ?? longestOf(policy))
+    : policy.ttlSeconds
+  const unread = cacheWrite > 0 ? { tokens, rates } : undefined
+  return { place, model, at, input, cacheRead, held: markers ? cacheRead + cacheWrite : input, seconds, unread }
+}
+
 /** Whether a call after `earlier` read all that it left, which starts the lifetime again. */
 function renews(step: Step, earlier: Step): boolean {
   return step.at > earlier.at && step.model === earlier.model && step.cacheRead >= earlier.held
 }
 
-function longestOf({ lifetimes }: Extract<Policy, { stores: 'markers' }>): number {
+function longestOf({ lifetimes }: MarkerPolicy): number {
   return Math.max(...Object.values(lifetimes).map(({ seconds }) => seconds))
 }
 

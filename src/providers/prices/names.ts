@@ -3,7 +3,7 @@
 import type { MatchLogic, ModelInfo } from '@pydantic/genai-prices'
 
 const DATES = /[-@](?:20\d\d-\d\d-\d\d|20\d{6}|[01]\d-20\d\d|[01]\d-[0-3]\d|\d{3,4})(?=$|[-:@[])/g
-const REVISION = /-v\d+(?::\d+)?(?=$|[-@[])|\[1m\]$/g
+const REVISION = /-v\d+:\d+$|(?<=^claude.*)-v\d(?=$|\[)|\[1m\]$/g
 const BEDROCK_PREFIX =
   /^(?:(?:global|regional|us|us-gov|eu|apac|jp|au|ca|in)\.)?(?:(?:anthropic|amazon|meta|openai|mistral|deepseek)\.)?/
 const NEUTRAL = new Set(['', '0', 'latest', 'preview', 'exp', 'customtools'])
