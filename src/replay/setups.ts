@@ -62,7 +62,10 @@ export class Setups {
       const make = (): TriedSetup => ({ policy: policy.preset, lifetime, placement, cache: new WhatIf() })
       entryOf(this.#tried, `${policy.preset} ${lifetime} ${placement}`, make).cache.serve(call, tried)
     }
-    if (policy.stores === 'nothing') return serve(null, null, variant)
+    if (policy.stores === 'nothing') {
+      serve(null, null, variant)
+      return
+    }
     if (policy.stores === 'blocks') {
       const longer = longerLived(policy)
       serve(formatSeconds(policy.ttlSeconds), null, variant)
