@@ -1,18 +1,7 @@
 import test from 'ava'
 import { openGateway } from '../gateway/support.ts'
 import { scratchLedger } from '../ledger/support.ts'
-import { gatewayWithCalls } from './support.ts'
-
-function post({ send }: any, action, fields, headers = {}) {
-  const init = { key: null, redirect: 'manual', headers: { 'sec-fetch-site': 'same-origin', ...headers } }
-  return send(`/dashboard?action=${action}`, new URLSearchParams(fields), init)
-}
-
-async function signIn(site, key) {
-  const cookie = (await post(site, 'sign-in', { key })).headers.get('set-cookie').split(';')[0]
-  const get = (query = '', to = site) => to.send(`/dashboard?${query}`, undefined, { key: null, headers: { cookie } })
-  return { cookie, get, text: async (query = '', to = site) => (await get(query, to)).text() }
-}
+import { gatewayWithCalls, post, signIn } from './support.ts'
 
 const SIGN_IN = /<h1>Sign in/
 

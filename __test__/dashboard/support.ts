@@ -26,3 +26,14 @@ export async function gatewayWithCalls(t, options = {}) {
   await Promise.all([appendAll(ledger, ours, acme.id), appendAll(ledger, theirs, rival.id)])
   return { ...opened, ledger, acme, rival, ours, theirs }
 }
+
+export function post({ send }: any, action, fields, headers = {}) {
+  const init = { key: null, redirect: 'manual', headers: { 'sec-fetch-site': 'same-origin', ...headers } }
+  return send(`/dashboard?action=${action}`, new URLSearchParams(fields), init)
+}
+
+export async function signIn(site, key) {
+  const cookie = (await post(site, 'sign-in', { key })).headers.get('set-cookie').split(';')[0]
+  const get = (query = '', to = site) => to.send(`/dashboard?${query}`, undefined, { key: null, headers: { cookie } })
+  return { cookie, get, text: async (query = '', to = site) => (await get(query, to)).text() }
+}

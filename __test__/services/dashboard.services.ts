@@ -2,6 +2,7 @@ import { text } from 'node:stream/consumers'
 import test from 'ava'
 import { gatewayWithCalls, MARKUP } from '../dashboard/support.ts'
 import { hello } from '../gateway/support.ts'
+import { appendAll, receipt } from '../ledger/support.ts'
 import { launchBrowser, openPage, scrollsSideways } from '../support/browser.ts'
 
 let browser
@@ -24,7 +25,7 @@ async function signedIn(t, site, key, { query = '', ...options }: any = {}) {
 }
 
 async function tabTo(page, label) {
-  for (let presses = 0; presses < 60; presses++) {
+  for (let presses = 0; presses < 120; presses++) {
     await page.keyboard.press('Tab')
     if ((await page.evaluate('document.activeElement.textContent')) === label) return
   }
@@ -46,7 +47,7 @@ test.serial('a tenant reads its figures, filters, pages and exports', async (t) 
   await follow(page, 'link', 'Calls')
   const firstRow = await page.locator('tbody tr').first().locator('td').allTextContents()
   t.deepEqual(firstRow, ['kimi-k3', '20,000', '18,000', '90.0%', '812', '7,315', '$0.0404', ''])
-  await follow(page, 'link', 'Older')
+  await follow(page, 'link', 'Next')
   t.is(await page.locator('tbody tr').count(), 10)
   const [download] = await Promise.all([
     page.waitForEvent('download'),
@@ -97,7 +98,7 @@ test.serial('an admin creates and revokes a key by keyboard alone', async (t) =>
   t.deepEqual(errors, [])
 })
 
-for (const width of [320, 768, 1280]) {
+for (const width of [320, 800, 1280]) {
   test.serial(`at ${width} pixels every page fits, and names stay text`, async (t) => {
     const site = await gatewayWithCalls(t)
     const { page, errors } = await signedIn(t, site, site.key, {
@@ -115,6 +116,44 @@ for (const width of [320, 768, 1280]) {
     t.deepEqual(errors, [])
   })
 }
+
+test.serial('on a phone and by keyboard, a tenant goes from a cause to its calls, a bill and back', async (t) => {
+  const site = await gatewayWithCalls(t)
+  const miss = { cause: 'timestamp', path: 'messages[0].content', offset: 9, lostTokens: 18_000 }
+  const missed = Array.from({ length: 55 }, () =>
+    receipt({ time: Date.now(), cacheRead: 0, missReason: 'system_changed', miss }),
+  )
+  await appendAll(site.ledger, missed)
+  const { page, errors } = await signedIn(t, site, site.acme.secret, { viewport: { width: 360, height: 740 } })
+  const enter = () => loading(page, () => page.keyboard.press('Enter'))
+  t.regex(await page.locator('.advice').innerText(), /Timestamp at messages\[0\]\.content, offset 9\s+\$2\.84/)
+  t.false(await scrollsSideways(page))
+  await tabTo(page, 'See the 55 calls')
+  await enter()
+  await tabTo(page, 'Next')
+  await enter()
+  await tabTo(page, await page.locator('tbody a').first().textContent())
+  await enter()
+  t.regex(await page.locator('.notice').innerText(), /It lost 18,000 tokens/)
+  await tabTo(page, 'Back to the calls')
+  await enter()
+  t.regex(await page.getByRole('navigation', { name: 'More calls' }).innerText(), /51 to 55 of 55 calls/)
+  t.deepEqual(errors, [])
+})
+
+test.serial('in a window of 800 pixels, a long tenant name is whole and the cost is on screen', async (t) => {
+  const site = await gatewayWithCalls(t)
+  await site.ledger.append(receipt({ time: Date.now() + 1, tenant: `customer-${'long-name-'.repeat(6)}production` }))
+  const { page } = await signedIn(t, site, site.key, { viewport: { width: 800, height: 800 }, query: '?view=calls' })
+  const { x, width } = await page.locator('td[data-label="Cost"]').first().boundingBox()
+  t.true(x + width <= 800)
+  t.true(
+    await page
+      .locator('tbody .name')
+      .first()
+      .evaluate((name) => name.scrollWidth <= name.clientWidth),
+  )
+})
 
 test.serial('the policy stops a script, should one ever reach the page', async (t) => {
   const site = await gatewayWithCalls(t)

@@ -1,8 +1,9 @@
 import { MISS_REASONS } from '../../billing/miss-reasons.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
 import type { ApiKey } from '../../ledger/types.ts'
+import { formatTime } from '../../ledger/views.ts'
 import { reasonLabel } from './reasons.ts'
-import { link, RANGES, rangeOf, type Visit } from './visit.ts'
+import { daysOf, filterOf, link, RANGES, rangeOf, type Visit } from './visit.ts'
 
 type Choice = readonly [value: string, label: string]
 
@@ -22,6 +23,7 @@ export function toolbar(
 ): Markup {
   const { query, viewer, models } = visit
   const range = rangeOf(query)
+  const [first, last] = daysOf(query)
   const ranges = Object.entries(RANGES).map(([name, { label }]) => {
     const href = link(query, { range: name, first: undefined, last: undefined })
     return html`<a href="${href}" title="${label}" ${name === range && html`aria-current="true"`}>${name === 'all' ? 'All' : name}</a>`
@@ -32,6 +34,7 @@ export function toolbar(
   const form = html`<form class="fields" aria-label="Filters">
     <input type="hidden" name="view" value="${query.view ?? 'overview'}">
     ${range && html`<input type="hidden" name="range" value="${range}">`}
+    ${['cause', 'sort'].map((name) => query[name] && html`<input type="hidden" name="${name}" value="${query[name]}">`)}
     ${viewer.admin && choose('Tenant', 'tenant', query.tenant, names([...keys, ...seen].map(({ tenant }) => tenant)))}
     ${choose('Model', 'model', query.model, names([...configured, ...seen.map(({ model }) => model)]))}
     ${choose(
@@ -46,20 +49,28 @@ export function toolbar(
       query.reason,
       MISS_REASONS.map((reason) => [reason, reasonLabel(reason)]),
     )}
-    <label>First day (UTC)<input type="date" name="first" value="${query.first}"></label>
-    <label>Last day (UTC)<input type="date" name="last" value="${query.last}"></label>
+    <label>First day (UTC)<input type="date" name="first" value="${first}"></label>
+    <label>Last day (UTC)<input type="date" name="last" value="${last}"></label>
     <button class="primary">Apply</button>
     ${isFiltered(visit) && html`<a class="button" href="${link({ view: query.view, range })}">Clear</a>`}</form>`
 
   // A narrow screen folds the filters away. Without a script, that takes a second copy.
   return html`<div class="row"><h1>${title}</h1><a class="button" href="${link(query, { view: 'export' })}">Export CSV</a>
       <nav class="ranges" aria-label="Time range">${ranges}</nav></div>
+    <p class="period"><small>${describePeriod(visit)}${first !== query.first && html` <span role="status">The days were reversed, and have been put in order.</span>`}</small></p>
     <div class="all-filters">${form}</div>
     <details class="card more-filters" ${isFiltered(visit) && html`open`}><summary>Filters</summary>${form}</details>`
 }
 
+function describePeriod(visit: Visit): string {
+  const { from, to } = filterOf(visit)
+  const minute = (time: number): string => formatTime(time).slice(0, -3)
+  if (from === undefined) return to === undefined ? 'All time.' : `Up to ${minute(to)} UTC.`
+  return `From ${minute(from)} to ${minute(to ?? visit.now)} UTC.`
+}
+
 function isFiltered({ query }: Visit): boolean {
-  return ['tenant', 'model', 'key', 'reason', 'first', 'last'].some((name) => query[name])
+  return ['tenant', 'model', 'key', 'reason', 'cause', 'first', 'last'].some((name) => query[name])
 }
 
 function names(all: readonly (string | undefined)[]): Choice[] {

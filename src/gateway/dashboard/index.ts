@@ -4,13 +4,14 @@ import { csrf } from 'hono/csrf'
 import { HTTPException } from 'hono/http-exception'
 import type { ContentfulStatusCode } from 'hono/utils/http-status'
 import { CachemeterError } from '../../errors.ts'
-import { entriesCsv, totalsCsv } from '../../ledger/csv.ts'
+import { entriesCsv, totalsCsvPieces } from '../../ledger/csv.ts'
 import { parseGroupings } from '../../ledger/query.ts'
 import type { Ledger } from '../../ledger/types.ts'
 import type { ModelInfo } from '../../meter/models.ts'
 import { csvResponse } from '../usage-routes.ts'
-import { callPage, callsPage } from './calls.ts'
-import { keysPage } from './keys.ts'
+import { Administration } from './admin.ts'
+import { callPage } from './call.ts'
+import { callsPage } from './calls.ts'
 import { PAGE_HEADERS, type Page, problemPage, render, signInPage } from './layout.ts'
 import { modelsPage } from './models.ts'
 import { overviewPage } from './overview.ts'
@@ -26,7 +27,6 @@ export interface DashboardOptions {
 
 const PATHS = ['/dashboard', '/dashboard/']
 const SESSION_SECONDS = 12 * 3600
-const NEW_KEY_SECONDS = 60
 const LARGEST_FORM = 16_384
 /** What fits in a header, and sealed, in a cookie. */
 const POSSIBLE_KEY = /^[!-~]{1,2800}$/
@@ -52,13 +52,12 @@ function respond(c: Context, page: Page, visit?: Visit, status = 200): Response 
 class Dashboard {
   readonly #options: DashboardOptions
   readonly #session: SealedCookie
-  /** Carries a new key across a redirect, so that reloading the page neither shows it again nor makes another. */
-  readonly #newKey: SealedCookie
+  readonly #admin: Administration
 
   constructor(options: DashboardOptions) {
     this.#options = options
     this.#session = new SealedCookie('cachemeter_session', options.ledger.secret, SESSION_SECONDS)
-    this.#newKey = new SealedCookie('cachemeter_new_key', options.ledger.secret, NEW_KEY_SECONDS)
+    this.#admin = new Administration(options.ledger.secret)
   }
 
   async show(c: Context): Promise<Response> {
@@ -73,13 +72,8 @@ class Dashboard {
         return respond(c, await callPage(visit), visit)
       case 'models':
         return respond(c, modelsPage(visit), visit)
-      case 'keys': {
-        requireAdmin(visit)
-        const secret = this.#newKey.read(c)
-        const page = await keysPage(visit, { secret })
-        if (secret) this.#newKey.clear(c)
-        return respond(c, page, visit)
-      }
+      case 'keys':
+        return respond(c, await this.#admin.show(c, visit), visit)
       default:
         return respond(c, await overviewPage(visit), visit)
     }
@@ -92,19 +86,15 @@ class Dashboard {
     if (action === 'sign-in') return this.#signIn(c, field('key'))
     if (action === 'sign-out') {
       this.#session.clear(c)
-      this.#newKey.clear(c)
+      this.#admin.signOut(c)
       return c.redirect('?view=overview', 303)
     }
 
     const visit = await this.#visit(c)
     if (!visit)
       return respond(c, signInPage(new URLSearchParams({ view: 'keys' }), 'Sign in again first.'), undefined, 401)
-    requireAdmin(visit)
-    if (action === 'create-key')
-      return this.#createKey(c, visit, field('tenant'), field('name'), field('role') === 'admin')
-    if (action !== 'revoke-key') throw new CachemeterError('not_found', 'there is no such action')
-    await visit.ledger.revokeKey(field('id'))
-    return c.redirect('?view=keys', 303)
+    const result = await this.#admin.act(c, visit, form)
+    return result instanceof Response ? result : respond(c, result, visit, 400)
   }
 
   async #signIn(c: Context, key: string): Promise<Response> {
@@ -115,20 +105,10 @@ class Dashboard {
     return c.redirect(`?${next}`, 303)
   }
 
-  async #createKey(c: Context, visit: Visit, tenant: string, name: string, admin: boolean): Promise<Response> {
-    try {
-      this.#newKey.write(c, (await visit.ledger.createKey({ tenant, name, admin })).secret)
-      return c.redirect('?view=keys', 303)
-    } catch (error) {
-      if (!(error instanceof CachemeterError && error.status === 400)) throw error
-      return respond(c, await keysPage(visit, { refusal: { problem: error.message, tenant, name } }), visit, 400)
-    }
-  }
-
   async #visit(c: Context): Promise<Visit | undefined> {
     const viewer = await this.#viewer(c, this.#session.read(c) ?? '')
     const { ledger, models } = this.#options
-    return viewer && { ledger, models: models(), viewer, query: c.req.query(), now: Date.now() }
+    return viewer && { ledger, models: models(), viewer, query: c.req.query(), now: Date.now(), baseUrl: baseUrlOf(c) }
   }
 
   async #viewer(c: Context, key: string): Promise<Viewer | undefined> {
@@ -145,6 +125,13 @@ class Dashboard {
   }
 }
 
+/** A proxy hides its scheme, its host and its path prefix. The browser names the page that it came from, which has them. */
+function baseUrlOf(c: Context): string {
+  const referrer = c.req.header('sec-fetch-site') === 'same-origin' ? c.req.header('referer') : undefined
+  const pages = [referrer, c.req.url].map((url) => /^(https?:\/\/[^?#]*)\/dashboard\/?(?:[?#]|$)/.exec(url ?? '')?.[1])
+  return pages.find(Boolean) ?? new URL(c.req.url).origin
+}
+
 /** The page that was asked for before signing in. Only its query is kept, so it is always on this dashboard. */
 function destination(c: Context): URLSearchParams {
   const query = new URL(c.req.url).searchParams
@@ -153,17 +140,11 @@ function destination(c: Context): URLSearchParams {
   return query
 }
 
-function requireAdmin({ viewer }: Visit): void {
-  if (!viewer.admin) throw new CachemeterError('forbidden', 'only an admin key can manage keys')
-}
-
 async function exportCsv(visit: Visit): Promise<Response> {
   const { ledger, viewer, query } = visit
   const audience = viewer.admin ? 'operator' : 'tenant'
   if (!query.by) return csvResponse('usage.csv', entriesCsv(ledger.scan(filterOf(visit)), audience))
   const groupings = parseGroupings('by', query.by)
-  return csvResponse(
-    'totals.csv',
-    [totalsCsv(await ledger.totalsBy(groupings, filterOf(visit)), groupings, audience)].values(),
-  )
+  const groups = await ledger.totalsBy(groupings, filterOf(visit))
+  return csvResponse('totals.csv', totalsCsvPieces(groups, groupings, audience))
 }

@@ -4,10 +4,11 @@ import { type Content, html, type Markup } from '../../html/markup.ts'
 import { combineTotals } from '../../ledger/totals.ts'
 import type { Group, Totals } from '../../ledger/types.ts'
 import { hitRate } from '../../ledger/views.ts'
+import { advice } from './advice.ts'
 import { toolbar } from './filters.ts'
 import type { Page } from './layout.ts'
-import { count, dollars, emptyState, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
-import { CAUSES } from '../../misses/causes.ts'
+import { noCalls } from './no-calls.ts'
+import { count, dollars, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
 import { reasonLabel } from './reasons.ts'
 import { type Timeline, timelineOf } from './timeline.ts'
 import { filterOf, link, type Visit } from './visit.ts'
@@ -18,30 +19,23 @@ const LEADING_ROWS = 20
 export async function overviewPage(visit: Visit): Promise<Page> {
   const { ledger, viewer, now } = visit
   const filter = filterOf(visit)
-  const [timeline, models, reasons, tenants, keys] = await Promise.all([
+  const [timeline, models, reasons, tenants, misses, keys] = await Promise.all([
     timelineOf(ledger, filter, now),
     ledger.totalsBy(['model'], filter),
     ledger.totalsBy(['missReason'], filter),
     filter.tenant === undefined ? ledger.totalsBy(['tenant'], filter) : [],
+    ledger.browser.missTotals(filter),
     ledger.listKeys(viewer.admin ? {} : { tenant: viewer.tenant }),
   ])
   const totals = combineTotals(models)
   const content =
     totals.calls === 0
-      ? noCalls(visit)
-      : html`${headline(totals)}${viewer.admin && unconfirmed(totals)}
-        <div class="pair">${[...overTime(timeline), missReasons(visit, reasons)].map((chart) => html`<section class="card">${chart}</section>`)}</div>
+      ? await noCalls(visit)
+      : html`${advice(visit, misses)}${headline(totals)}${viewer.admin && unconfirmed(totals)}
+        <div class="pair">${[...overTime(timeline), missReasons(reasons)].map((chart) => html`<section class="card">${chart}</section>`)}</div>
         ${breakdown(visit, 'model', models)}${tenants.length > 0 && breakdown(visit, 'tenant', tenants)}`
   const bar = toolbar(visit, 'Overview', keys, [...models, ...tenants])
   return { title: 'Overview', tab: 'overview', body: [bar, content] }
-}
-
-export function noCalls({ query }: Visit): Markup {
-  const everything = link({ view: query.view, range: 'all' })
-  return emptyState(
-    'No calls here',
-    html`Calls appear as soon as they finish. Try fewer filters, or <a href="${everything}">show all time</a>.`,
-  )
 }
 
 function headline(totals: Totals): Markup {
@@ -106,14 +100,14 @@ function shortDollars(value: number): string {
   return value >= 1000 ? `$${formatCompact(value)}` : formatDollars(value).replace(/\.00$/, '')
 }
 
-function missReasons({ query }: Visit, groups: readonly Group<'missReason'>[]): Markup {
+function missReasons(groups: readonly Group<'missReason'>[]): Markup {
   const uncached = ({ tokens }: Totals): number => tokens.input - tokens.cacheRead
   const leading = groups
     .filter(({ missReason }) => missReason !== 'none')
     .sort((a, b) => uncached(b) - uncached(a))
     .slice(0, LEADING_REASONS)
   if (leading.length === 0) return html`<h2>Leading miss reasons</h2><p class="muted">No call missed the cache.</p>`
-  const bars = barChart({
+  return barChart({
     title: 'Leading miss reasons (uncached tokens)',
     labels: leading.map(
       ({ missReason, calls }) => `${reasonLabel(missReason)} · ${count(calls)} ${calls === 1 ? 'call' : 'calls'}`,
@@ -121,11 +115,6 @@ function missReasons({ query }: Visit, groups: readonly Group<'missReason'>[]): 
     series: [{ name: 'Uncached input tokens', tone: 'written', values: leading.map(uncached) }],
     format: formatCompact,
   })
-  const meanings = leading.map(
-    ({ missReason: reason }) =>
-      html`<dt><a href="${link(query, { view: 'calls', reason })}">${reasonLabel(reason)}</a></dt><dd>${CAUSES[reason].meaning}</dd>`,
-  )
-  return html`${bars}<details class="meanings"><summary>What these mean</summary><dl>${meanings}</dl></details>`
 }
 
 function breakdown<By extends 'model' | 'tenant'>({ query }: Visit, by: By, groups: readonly Group<By>[]): Markup {

@@ -1,5 +1,15 @@
 import { CHART_STYLE, THEME_STYLE } from '../../html/style.ts'
 
+/** Where a table is too wide for the window, each row becomes a card whose cells carry their headings. */
+const rowsAsCards = (table: string, columns: number): string => `
+  ${table} thead { position: absolute; clip-path: inset(50%); width: 1px; height: 1px; overflow: hidden; }
+  ${table} tbody tr { display: grid; grid-template-columns: repeat(${columns}, minmax(0, 1fr)); gap: 6px 10px; padding: 10px 0; }
+  ${table} tbody tr:first-child { border-top: 0; } ${table} tbody th { grid-column: 1 / -1; font-weight: 600; }
+  ${table} tbody tr > *, ${table} tbody .number { padding: 0 2px; text-align: left; white-space: normal; overflow-wrap: anywhere; }
+  ${table} td::before { content: attr(data-label); display: block; color: var(--muted); font-size: 12px; }
+  ${table} td:empty { visibility: hidden; } ${table} .share { display: none; } ${table} .name { max-width: 100%; }
+`
+
 export const STYLE = `${THEME_STYLE}${CHART_STYLE}
 * { box-sizing: border-box; }
 body { margin: 0; background: var(--page); color: var(--text); font: 15px/1.45 system-ui, sans-serif; }
@@ -20,7 +30,7 @@ header nav a { display: flex; align-items: center; min-height: 42px; color: var(
 header nav a:hover { color: var(--text); text-decoration: none; }
 header nav a[aria-current] { color: var(--text); border-color: var(--cached); }
 header form { flex: 1 1 0; min-width: 0; display: flex; align-items: center; justify-content: end; gap: 12px; font-size: 14px; }
-header form span, .name { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
+header form span { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
 
 main { display: grid; grid-template-columns: minmax(0, 1fr); gap: 16px; padding-block: 24px 48px; }
 .row { display: flex; flex-wrap: wrap; align-items: center; gap: 8px 12px; } .row > :first-child { margin: 0 auto 0 0; }
@@ -56,22 +66,23 @@ button:hover, .button:hover { border-color: var(--text); text-decoration: none; 
 .data th, .data td { padding: 8px 10px; text-align: left; white-space: nowrap; font-weight: 400; }
 .data thead th { color: var(--muted); font-size: 13px; } .data tbody tr { border-top: 1px solid var(--rule); }
 .data tr > :first-child { padding-left: 2px; } .data tr > :last-child { padding-right: 2px; }
-.data .number { text-align: right; } .name { display: inline-block; max-width: 200px; vertical-align: bottom; }
+.data .number { text-align: right; } .name { display: inline-block; max-width: 280px; vertical-align: top; white-space: normal; overflow-wrap: anywhere; }
+.data .name { min-width: min(12ch, 100%); } .wide .data thead th, .wide .data td:last-child { white-space: normal; }
 .share { margin-left: 8px; border-radius: 3px; background: var(--rule); fill: var(--cached); vertical-align: 1px; }
-.meanings { font-size: 13px; } .meanings summary { color: var(--muted); cursor: pointer; } .meanings dd { margin: 0 0 6px; }
+.advice { list-style: none; margin: 0; padding: 0; } .advice li { display: grid; gap: 4px; padding: 12px 0; border-top: 1px solid var(--rule); }
+.advice h3 { font-size: 15px; } h2, h3, code { overflow-wrap: anywhere; } .advice small { font-weight: 400; } summary { cursor: pointer; }
+pre { margin: 0; padding: 10px 12px; border-radius: 6px; background: var(--page); font: 13px/1.5 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere; }
+.period { margin-top: -8px; }
 
+@media (max-width: 900px) { .share { display: none; } }
+@media (max-width: 1100px) {${rowsAsCards('.wide .data', 5)}}
 @media (max-width: 720px) {
   header > div, main { padding-inline: 14px; } header nav { order: 1; width: 100%; }
   .card { padding: 14px; } .figures { grid-template-columns: 1fr 1fr; gap: 10px; }
   input, select { font-size: 16px; } .ranges { width: 100%; } .ranges a { flex: 1; padding-inline: 0; text-align: center; }
   .more-filters { display: block; } .all-filters { display: none; } .more-filters .fields { margin-top: 10px; }
   .more-filters summary { cursor: pointer; }
-  .data thead { position: absolute; clip-path: inset(50%); width: 1px; height: 1px; overflow: hidden; }
-  .data tbody tr { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 6px 10px; padding: 10px 0; }
-  .data tbody tr:first-child { border-top: 0; } .data tbody th { grid-column: 1 / -1; font-weight: 600; }
-  .data tbody tr > *, .data tbody .number { padding: 0 2px; text-align: left; white-space: normal; overflow-wrap: anywhere; }
-  .data td::before { content: attr(data-label); display: block; color: var(--muted); font-size: 12px; }
+  ${rowsAsCards('.data', 3)} .wide .data tbody tr { grid-template-columns: repeat(3, minmax(0, 1fr)); }
   .bill .data tbody tr { grid-template-columns: 1fr 1.2fr 2fr; }
-  .data td:empty { visibility: hidden; } .share { display: none; } .name { max-width: 100%; }
 }
 `

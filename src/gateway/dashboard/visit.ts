@@ -19,9 +19,11 @@ export interface Visit {
   readonly viewer: Viewer
   readonly query: Query
   readonly now: number
+  /** Where the gateway is reached, as far as this request shows. */
+  readonly baseUrl: string
 }
 
-/** Each is a whole number of stored periods that ends with the present one, so that no receipt need be read. */
+/** Each ends now, as with `usage --from 7d`. */
 export const RANGES = {
   '1h': { label: 'Last hour', span: SPANS.minute, count: 60 },
   '24h': { label: 'Last 24 hours', span: SPANS.hour, count: 24 },
@@ -32,12 +34,19 @@ export const RANGES = {
 } as const
 type RangeName = keyof typeof RANGES
 
-const FILTER_NAMES = ['range', 'first', 'last', 'tenant', 'model', 'key', 'reason']
+const FILTER_NAMES = ['range', 'first', 'last', 'tenant', 'model', 'key', 'reason', 'cause']
+/** Where a list of calls stands. A call's own page keeps them, for the way back. */
+const LIST_NAMES = ['sort', 'page']
 
 /** Undefined where dates are given instead. */
 export function rangeOf({ range = '', first, last }: Query): RangeName | undefined {
   if (first || last) return undefined
   return Object.hasOwn(RANGES, range) ? (range as RangeName) : '30d'
+}
+
+/** The first and the last day. Reversed ones are put in order. */
+export function daysOf({ first, last }: Query): [first: string | undefined, last: string | undefined] {
+  return first && last && Date.parse(first) > Date.parse(last) ? [last, first] : [first, last]
 }
 
 /** The tenant whose data a visit may see, or undefined for all. Every query goes through this. */
@@ -47,12 +56,13 @@ export function tenantOf({ viewer, query }: Visit): string | undefined {
 
 export function filterOf(visit: Visit): UsageFilter {
   const { query, now } = visit
-  const filter = { ...parseFilter({ ...query, from: query.first, to: query.last }, now), tenant: tenantOf(visit) }
+  const [from, to] = daysOf(query)
+  const filter = { ...parseFilter({ ...query, from, to }, now), tenant: tenantOf(visit) }
   const range = rangeOf(query)
   // People who pick a last day mean the whole of it.
   if (range === undefined) return { ...filter, to: filter.to === undefined ? undefined : filter.to + SPANS.day }
   const { span, count } = RANGES[range]
-  return range === 'all' ? filter : { ...filter, from: now - (now % span) - (count - 1) * span }
+  return range === 'all' ? filter : { ...filter, from: now - count * span }
 }
 
 /** A link that keeps the filters. Every page has one path, so links work wherever the gateway is mounted. */
@@ -60,4 +70,9 @@ export function link(query: Query, changes: Query = {}): string {
   const kept = Object.fromEntries(['view', ...FILTER_NAMES].map((name) => [name, query[name]]))
   const pairs = Object.entries({ ...kept, ...changes }).filter((pair): pair is [string, string] => Boolean(pair[1]))
   return pairs.length > 0 ? `?${new URLSearchParams(pairs)}` : '?view=overview'
+}
+
+/** A link that also keeps the order and the page of the list of calls. */
+export function listLink(query: Query, changes: Query = {}): string {
+  return link(query, { ...Object.fromEntries(LIST_NAMES.map((name) => [name, query[name]])), ...changes })
 }

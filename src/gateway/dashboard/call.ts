@@ -1,0 +1,93 @@
+import { decimalsOf, formatUnits, subtractAmounts, toUnits } from '../../billing/money.ts'
+import { CachemeterError } from '../../errors.ts'
+import { type Content, html, type Markup } from '../../html/markup.ts'
+import type { LedgerEntry } from '../../ledger/types.ts'
+import { formatTime } from '../../ledger/views.ts'
+import { CAUSES } from '../../misses/causes.ts'
+import { lostCostOf } from '../../misses/lost-cost.ts'
+import { fixOf, placeOf } from './advice.ts'
+import type { Page } from './layout.ts'
+import { count, dollars, numberColumn, table, textColumn } from './parts.ts'
+import { reasonLabel } from './reasons.ts'
+import { listLink, tenantOf, type Visit } from './visit.ts'
+
+export const BILLED_TOKENS =
+  'Billed tokens are the input charge expressed in tokens at the input rate, plus the output: a cached token counts at its discount, and a written one at its premium.'
+const MILLION_DECIMALS = 6
+
+export async function callPage(visit: Visit): Promise<Page> {
+  const { ledger, viewer, query } = visit
+  const entry = await ledger.find(query.id?.trim() ?? '', { tenant: tenantOf(visit) })
+  if (!entry) throw new CachemeterError('not_found', 'there is no such call')
+  const { reported, predicted } = entry
+  const known = (value: number | null): string => (value === null ? 'not reported' : count(value))
+  const details = facts([
+    ['Id', html`<code>${entry.id}</code>`],
+    ['Time', `${formatTime(entry.time)} UTC`],
+    ['Tenant', entry.tenant],
+    ['Key', entry.keyId && html`<code>${entry.keyId}</code>`],
+    ['Model', entry.model],
+    ['Endpoint', entry.endpoint],
+    ['Miss reason', `${reasonLabel(entry.missReason)}. ${CAUSES[entry.missReason]?.meaning ?? ''}`],
+    ['Billed tokens', html`${count(entry.tokens.billed)}<br><small>${BILLED_TOKENS}</small>`],
+    ['Reasoning tokens', entry.tokens.reasoning > 0 && `${count(entry.tokens.reasoning)}, included in the output`],
+    ['Estimated', entry.estimated && "A count is neither the engine's nor from the model's own tokenizer."],
+    ['Degraded', entry.degraded && "The shared index was out of reach, so one node's own served."],
+    ...Object.entries(entry.labels),
+  ])
+  const engine =
+    viewer.admin &&
+    html`<section class="card stack"><h2>The engine's own counts</h2>${facts([
+      ['Input', known(reported.input)],
+      ['Cached', `${known(reported.cacheRead)}; the index predicted ${count(predicted.cacheRead)}`],
+    ])}<small>Tenants do not see these.</small></section>`
+  const body = html`<div class="row"><h1>Call</h1><a class="button" href="${listLink(query, { view: 'calls' })}">Back to the calls</a></div>${miss(visit, entry)}
+    <div class="pair"><section class="card stack"><h2>Details</h2>${details}</section><div class="stack">${bill(entry)}${engine}</div></div>`
+  return { title: 'Call', tab: 'calls', body }
+}
+
+function facts(pairs: readonly (readonly [string, Content])[]): Markup {
+  return html`<dl class="facts">${pairs.map(([term, value]) => value && html`<dt>${term}</dt><dd>${value}</dd>`)}</dl>`
+}
+
+function miss(visit: Visit, entry: LedgerEntry): Content {
+  if (!entry.miss) return false
+  const { cause, lostTokens } = entry.miss
+  const cost = lostCostOf(entry, lostTokens)
+  const loss = html`It lost ${count(lostTokens)} tokens${cost !== null && html`, which cost ${dollars(cost)} beyond the cached rate`}.`
+  return html`<section class="card notice warning stack"><h2>${reasonLabel(cause)}${placeOf(entry.miss)}</h2>
+    <p class="muted">${CAUSES[cause].meaning} ${lostTokens > 0 && loss}</p><p>${fixOf(visit, cause, entry.model)}</p></section>`
+}
+
+/** Every amount to its last digit. */
+function bill({ tokens, rates, cost }: LedgerEntry): Markup {
+  type Line = readonly [item: string, tokens: number, rate: string | null | undefined, amount: string | undefined]
+  const writes = Object.entries(tokens.cacheWriteByTtl).flatMap(([ttl, written]): Line[] => {
+    const rate = rates?.cacheWrite[ttl]
+    const scale = decimalsOf(rate ?? '')
+    const amount = rate && formatUnits(BigInt(written) * toUnits(rate, scale), scale + MILLION_DECIMALS)
+    return written > 0 ? [[`Written for ${ttl}`, written, rate, amount]] : []
+  })
+  const lines: Line[] = [
+    ['Uncached input', tokens.input - tokens.cacheRead - tokens.cacheWrite, rates?.input, cost?.input],
+    ['Cached input', tokens.cacheRead, rates?.cachedInput, cost?.cacheRead],
+    ...writes,
+    ['Output', tokens.output, rates?.output, cost?.output],
+    ['Total', tokens.input + tokens.output, undefined, cost?.total],
+  ]
+  const rows = table<Line>(
+    'Bill',
+    [
+      textColumn('Item', ([item]) => item),
+      numberColumn('Tokens', (line) => count(line[1])),
+      cost !== null && numberColumn('Per million', ([, , rate]) => rate && `$${rate}`),
+      cost !== null && numberColumn('Cost', (line) => `$${line[3]}`),
+    ],
+    lines,
+  )
+  const difference = cost && subtractAmounts(cost.withoutCache, cost.total)
+  const note = difference?.startsWith('-')
+    ? `Writing the cache added $${difference.slice(1)}.`
+    : `The cache saved $${difference}.`
+  return html`<section class="card bill"><h2>Bill</h2>${rows}<small>${cost ? note : 'This model has no price.'}</small></section>`
+}
