@@ -162,7 +162,9 @@ export class Exchange {
       else this.#call.abort()
       if (receipt && !error) last = this.#succeed(receipt.tokens)
     } catch (cause) {
-      error = publicError(cause)
+      // A ledger that is down is a 503, which clients retry.
+      const reason = (cause as Error | undefined)?.cause
+      error = publicError(reason instanceof CachemeterError && reason.code === 'unavailable' ? reason : cause)
     }
     // The call is billed by now, so the client gets its reply even if the hook fails.
     let unheard: CachemeterError | undefined
