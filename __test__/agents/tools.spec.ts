@@ -235,3 +235,20 @@ test('an agent’s follow-ups equal the same requests read whole', async (t) => 
   }
   t.true(taken.shortWay > 80)
 })
+
+test('what Codex’s agents tell each other is a user turn, and a change of effort holds', async (t) => {
+  const content = [
+    { type: 'input_text', text: 'Task:' },
+    { type: 'encrypted_content', encrypted_content: 'Count the docks.' },
+  ]
+  const input = [
+    { type: 'agent_message', author: '/root', recipient: '/root/a', content },
+    { type: 'configuration_update', reasoning: { effort: 'high' } },
+  ]
+  const { messages, reasoning_effort } = await sent('responses', {
+    model: 'model',
+    input,
+    reasoning: { effort: 'low' },
+  })
+  t.deepEqual([messages, reasoning_effort], [[user('Task:\nCount the docks.')], 'high'])
+})

@@ -38,7 +38,11 @@ function taskFor(name: string, project: () => string): Play {
     1: (tools) => agent.image(join(project(), 'label.png'), tools),
     2: (tools) => agent.pdf(join(project(), 'waybill.pdf'), tools),
   }
-  if (name === 'codex') special[4] = () => 'silence'
+  if (name === 'codex') {
+    special[4] = () => 'silence'
+    special[6] = () => ['collaboration__spawn_agent', { task_name: 'docks', message: DELEGATED, fork_turns: 'none' }]
+    special[7] = () => ['collaboration__wait_agent', {}]
+  }
   if (name === 'claude-code') {
     special[6] = () => ['ToolSearch', { query: `select:${DEFERRED_TOOL}` }]
     special[7] = () => [DEFERRED_TOOL, {}]
@@ -87,15 +91,17 @@ export async function runScripted(name: string, keep?: string): Promise<Result> 
     'billed as cached within 2 points of what is shared, and not above': billed <= shared && shared - billed <= 0.02,
   }
   let figures = `${calls} tool calls in ${served.length} requests, ${percent(billed)} billed as cached, ${percent(shared)} shared`
-  if (name === 'codex') checks['waits out a silent engine with no retry'] = posts.length === served.length + overlong.length
+  if (name === 'codex')
+    checks['waits out a silent engine with no retry'] = posts.length === served.length + overlong.length
   if (name === 'claude-code') {
     const search = served.findIndex(({ called }) => called === 'ToolSearch')
     const kept = (receipts[search + 1]?.tokens.cacheRead ?? 0) / (served[search]?.tokens ?? Number.NaN)
     figures += `, ${percent(kept)} of the prefix kept on loading a tool`
     checks['loads a deferred tool and keeps 90% of the prefix'] =
       kept >= 0.9 && holds(served[search + 1], `"name\\":\\"${DEFERRED_TOOL}`)
-    checks['delegates a task'] = served.some(({ kind }) => kind === 'delegated')
   }
+  if (name === 'claude-code' || name === 'codex')
+    checks['delegates a task'] = served.some(({ kind }) => kind === 'delegated')
   return { figures: `scripted engine: ${figures}`, checks, output }
 }
 

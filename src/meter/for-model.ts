@@ -11,7 +11,7 @@ export function forModel(conversation: Conversation, { engine, policy, modalitie
   const { endpoint, system, messages, settings } = conversation
   let { effort, images } = settings
   // A provider reads an effort among the messages where it stands, and keeps the prefix before it.
-  if (endpoint === 'messages' && policy.servedBy === 'engine') {
+  if (endpoint !== 'chat' && policy.servedBy === 'engine') {
     effort = (messages.findLast(setsEffort) ?? system.findLast(setsEffort))?.effort ?? effort
   }
   if (engine.thinks === false || (engine.kind === 'ollama' && !OLLAMA_EFFORTS.has(effort?.json ?? '')))

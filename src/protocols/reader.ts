@@ -136,6 +136,21 @@ export class Reader {
     return { kind: 'other', role, type, json: secretive ? stringify(shown) : this.body.json(value, path), path }
   }
 
+  /** An effort among the items, which holds from there on. */
+  effort(sent: unknown, path: Path): void {
+    if (sent == null) return
+    const effort = { json: stringify(sent), path }
+    this.add({
+      kind: 'other',
+      role: 'system',
+      type: 'effort',
+      json: `{"effort":${effort.json}}`,
+      path,
+      standIn: '',
+      effort,
+    })
+  }
+
   /** Reads `owner[key]`: a string, a list of blocks, or nothing. */
   content(role: Role, owner: JsonObject, key: string, path: Path): void {
     const content = owner[key]

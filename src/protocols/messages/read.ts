@@ -46,11 +46,8 @@ function readHostedTool(reader: Reader, tool: JsonObject, path: Path): void {
 function readMessage(reader: Reader, message: JsonObject, path: Path): void {
   const start = reader.partCount
   const role = roleOf(message, path)
-  const effort = role === 'system' ? optionalObjectAt(message, 'output_config', path)?.effort : undefined
-  if (effort != null) {
-    const setting = { json: stringify(effort), path: [...path, 'output_config', 'effort'] }
-    const json = `{"effort":${setting.json}}`
-    reader.add({ kind: 'other', role, type: 'output_config', json, path: setting.path, standIn: '', effort: setting })
+  if (role === 'system') {
+    reader.effort(optionalObjectAt(message, 'output_config', path)?.effort, [...path, 'output_config', 'effort'])
   }
   reader.content(role, message, 'content', path)
   reader.endMessage(role, message, path, start)

@@ -12,6 +12,7 @@ import { readCompactionItem, TRIGGER } from './compaction.ts'
 
 const HISTORY_KEYS = ['previous_response_id', 'conversation', 'prompt']
 const ARGUMENTS: Path = ['arguments']
+const OPENAI_CIPHERTEXT = 'gAAAA'
 const BUILTIN_ITEM = /^(shell|local_shell|apply_patch|tool_search)_(call|call_output|output)$/
 
 type Tool = ToolPart | OtherPart
@@ -73,8 +74,9 @@ function readItem(reader: Reader, item: JsonObject, path: Path): void {
   const start = reader.partCount
   // A bare id is a reference to an item; a message may leave its type out too.
   const type = item.type ?? (item.role === undefined && item.id !== undefined ? 'item_reference' : 'message')
-  if (type === 'message') {
-    const role = roleOf(item, path)
+  if (type === 'message' || type === 'agent_message') {
+    // What one of Codex's agents tells another is, to that one, a user's turn.
+    const role = type === 'message' ? roleOf(item, path) : 'user'
     reader.content(role, item, 'content', path)
     reader.endMessage(role, item, path, start)
     return
@@ -86,7 +88,9 @@ function readItem(reader: Reader, item: JsonObject, path: Path): void {
   } else if (type === 'function_call_output' || type === 'custom_tool_call_output') {
     reader.toolResult(stringAt(item, 'call_id', path), item, 'output', path)
   } else if (type === 'reasoning') readReasoning(reader, item, path)
-  else if (type === 'additional_tools') reader.add({ ...withTools(reader, 'system', item, path), standIn: '' })
+  else if (type === 'configuration_update') {
+    reader.effort(optionalObjectAt(item, 'reasoning', path)?.effort, [...path, 'reasoning', 'effort'])
+  } else if (type === 'additional_tools') reader.add({ ...withTools(reader, 'system', item, path), standIn: '' })
   else if (type === 'compaction' || type === TRIGGER) reader.add(readCompactionItem(reader, item, path))
   else if (!readBuiltinItem(reader, item, path)) {
     const role = item.role === 'developer' || item.role === 'system' ? 'system' : 'assistant'
@@ -144,7 +148,10 @@ function readBlock(reader: Reader, role: Role, block: JsonObject, path: Path): v
   if (type === 'input_text' || type === 'output_text' || type === 'text') {
     reader.text(role, textAt(block, 'text', path), path)
   } else if (type === 'refusal') reader.text(role, textAt(block, type, path), path)
-  else if (type === 'input_image') {
+  else if (type === 'encrypted_content' && !textAt(block, type, path).startsWith(OPENAI_CIPHERTEXT)) {
+    // Codex takes some of a call's arguments for ciphertext, and passes them on as such. An engine's are plain.
+    reader.text(role, textAt(block, type, path), path)
+  } else if (type === 'input_image') {
     const url = isObject(block.image_url) ? textAt(block.image_url, 'url', path) : textAt(block, 'image_url', path)
     if (!url && !block.file_id) throw invalid(path, 'must have image_url or file_id')
     reader.media('image', role, url ? urlSource(url) : fileSource(block, path), block, path)
