@@ -2,7 +2,6 @@ import test from 'ava'
 import { explain } from '../../index.ts'
 import { openTwins } from '../conversations/twins.ts'
 import { openGateway, PATHS } from '../gateway/support.ts'
-import { sendJson } from '../support/engine.ts'
 import { meterWith } from '../support/meters.ts'
 import { handbook } from '../support/requests.ts'
 import { IMAGE, messagesBody, openAiFor, POSES, SMALL_BLOCKS, toolNames, toolTurn, user } from './support.ts'
@@ -166,8 +165,6 @@ test('llama.cpp gets a named tool alone, and prose in its place is a 400', async
     tools: [tool('Read'), tool('Book')],
     tool_choice: { type: 'tool', name: 'Book' },
   })
-  engine.script = (_, response) =>
-    sendJson(response, 200, { choices: [{ message: { content: 'No.' }, finish_reason: 'stop' }], timings: {} })
   const refused = await send(PATHS.messages, body)
   t.deepEqual([refused.status, await receipts()], [400, []])
   t.regex(await refused.text(), /tool_choice names Book/)

@@ -47,8 +47,9 @@ async function fromSettings(
   const keys = Object.keys(all)
   const upstreamOf = (key: string): UpstreamOptions | undefined => all[key]?.upstream ?? shared
   const ownKeys = (ownNames ?? []).map((name) => findModelKey(keys, name))
-  // A pattern serves an agent's own names only if it maps them to one that the engine knows.
-  const keepsOwn = asked === undefined && ownKeys.length > 0 && ownKeys.every((key) => key && upstreamOf(key)?.model)
+  // The engine would not know an agent's own names, unless they are mapped or the settings were written for them.
+  const servesOwn = (key: string | undefined): boolean => key !== undefined && (key !== '*' || !!upstreamOf(key)?.model)
+  const keepsOwn = models !== undefined && asked === undefined && ownKeys.length > 0 && ownKeys.every(servesOwn)
   const usual = keys.find((key) => !isPattern(key)) ?? keys[0]
   const key = asked !== undefined ? findModelKey(keys, asked) : keepsOwn ? ownKeys[0] : usual
   if (key === undefined) {
@@ -62,8 +63,8 @@ async function fromSettings(
   const upstream = upstreamOf(key)
   const description = upstream && (await describe(upstream))
   let name = asked ?? key
-  if (asked === undefined && isPattern(key)) {
-    const served = upstream?.model
+  if (asked === undefined && !keepsOwn && isPattern(key)) {
+    const served = models && upstream?.model
     const candidates = served ? [served, key.replaceAll('*', served)] : [...(description?.models.keys() ?? [])]
     name = candidates.find((id) => matchesPattern(key, id)) ?? ''
     if (name === '') throw noModel(`the engine lists no model for ${key}, or does not answer`)

@@ -111,12 +111,12 @@ export class ReplyReader implements Reply {
     this.#checkForced()
   }
 
-  /** These engines may answer in prose where a tool was named, which must not pass for a success. */
+  /** An engine that cannot force a tool may answer in prose, which must not pass for a success. */
   #checkForced(): void {
     const name = forcedTool(this.#conversation)
-    if (name === undefined || !(this.isLlamaCpp || this.extras?.system_fingerprint === 'fp_ollama')) return
-    const obeys = ({ finish, calls }: Choice): boolean =>
-      finish === 'length' || calls.some((call) => call.name === name)
+    if (name === undefined) return
+    const obeys = ({ finish = 'stop', refusal, calls }: Choice): boolean =>
+      finish !== 'stop' || refusal !== '' || calls.some((call) => call.name === name)
     if (this.choices.every(obeys)) return
     throw invalid(['tool_choice'], `names ${name.slice(0, 100)}, and this engine could not make the model call it`)
   }
