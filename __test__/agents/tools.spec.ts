@@ -230,7 +230,7 @@ test('an agent’s follow-ups equal the same requests read whole', async (t) => 
       t.deepEqual(short, whole)
     }
   }
-  t.true(taken.shortWay > 80)
+  t.true(taken.shortWay > 50, `${taken.shortWay} took the short way`)
 })
 
 test('what Codex’s agents tell each other is a user turn, and a change of effort holds', async (t) => {

@@ -1,8 +1,9 @@
 import { type Context, Hono } from 'hono'
 import { CachemeterError } from '../errors.ts'
+import { inTurns } from '../ledger/turns.ts'
 import { RequestBody } from '../prompt/body.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { jsonObject, stringify } from '../prompt/json.ts'
+import { stringify } from '../prompt/json.ts'
 import { errorReply } from '../protocols/errors.ts'
 import { inferEndpoint } from '../protocols/infer-endpoint.ts'
 import { toResponse } from '../upstream/relay/index.ts'
@@ -11,10 +12,11 @@ import { FetchClient, headersOf } from './client.ts'
 import { compact } from './compaction.ts'
 import { type Count, Counting } from './counting.ts'
 import { dashboardRoutes } from './dashboard/index.ts'
+import { checkModel } from './limits/admission.ts'
 import { logFailure } from './log.ts'
 import { modelRoutes } from './model-routes.ts'
 import type { Caller } from './options.ts'
-import { usageRoutes } from './usage-routes.ts'
+import { streamed, usageRoutes } from './usage-routes.ts'
 
 export type Health = 'ok' | 'degraded' | 'draining' | 'unavailable'
 
@@ -60,12 +62,13 @@ export function createApp(services: CallServices, calls: Calls, health: () => He
   })
 }
 
-function countingRoutes({ auth, meter, engines, history }: CallServices): Hono {
+/** Its answer lists every token. */
+const MAX_TOKENIZED_BYTES = 8 * 1024 * 1024
+const TOKENS_A_TURN = 16_384
+
+function countingRoutes({ auth, meter, engines, history, uploads }: CallServices): Hono {
   const counting = new Counting(meter, engines)
-  const count = async (c: Context, named?: Endpoint): Promise<Count> => {
-    const client = new FetchClient(c.req.raw)
-    const { tenant } = await auth.caller(client)
-    const bytes = await client.body()
+  const countBody = async (tenant: string, bytes: Buffer, named: Endpoint | undefined): Promise<Count> => {
     if (named === 'messages') return counting.request(named, bytes, tenant)
     const body = RequestBody.from(bytes)
     const endpoint = named ?? (isWholeRequest(body) ? inferEndpoint(body.value) : undefined)
@@ -73,26 +76,46 @@ function countingRoutes({ auth, meter, engines, history }: CallServices): Hono {
     const expanded = endpoint === 'responses' ? (await history.expand(tenant, bytes)).body : undefined
     return counting.request(endpoint, RequestBody.from(expanded ?? body), tenant)
   }
+  const count = async <T>(
+    c: Context,
+    named: Endpoint | undefined,
+    show: (count: Count) => T | Promise<T>,
+  ): Promise<T> => {
+    const client = new FetchClient(c.req.raw)
+    const caller = await auth.caller(client)
+    const work = async (bytes: Buffer): Promise<T> => {
+      const counted = await countBody(caller.tenant, bytes, named)
+      checkModel(caller, counted.model)
+      return show(counted)
+    }
+    return uploads.read(client, caller.tenant, work, named ? undefined : MAX_TOKENIZED_BYTES)
+  }
   const inputTokens = ({ count, estimated }: Count): object => ({
     input_tokens: count,
     estimated: estimated || undefined,
   })
 
   return new Hono()
-    .post('/v1/messages/count_tokens', async (c) => c.json(inputTokens(await count(c, 'messages'))))
+    .post('/v1/messages/count_tokens', async (c) => c.json(await count(c, 'messages', inputTokens)))
     .post('/v1/responses/input_tokens', async (c) =>
-      c.json({ object: 'response.input_tokens', ...inputTokens(await count(c, 'responses')) }),
+      c.json({ object: 'response.input_tokens', ...(await count(c, 'responses', inputTokens)) }),
     )
-    .post('/v1/tokenize', async (c) => {
-      const counted = await count(c)
-      const json = jsonObject({
-        model: stringify(counted.model),
-        count: String(counted.count),
-        estimated: counted.estimated ? 'true' : undefined,
-        tokens: `[${(await counted.tokens()).join(',')}]`,
-      })
-      return c.body(json, 200, JSON_TYPE)
-    })
+    .post('/v1/tokenize', (c) =>
+      count(c, undefined, async (counted) =>
+        streamed(tokensJson(counted, (await counted.tokens()) as readonly number[]), JSON_TYPE),
+      ),
+    )
+}
+
+/** A slice at a time, since a million ids would hold the event loop. */
+async function* tokensJson({ model, count, estimated }: Count, ids: readonly number[]): AsyncGenerator<string> {
+  yield `${stringify({ model, count, estimated: estimated || undefined }).slice(0, -1)},"tokens":[`
+  let separator = ''
+  for await (const slice of inTurns(ids, TOKENS_A_TURN)) {
+    yield separator + slice.join(',')
+    separator = ','
+  }
+  yield ']}'
 }
 
 /** `text` alone does not tell, since a Responses request has a setting of that name. */

@@ -4,6 +4,7 @@ import type { Model } from '../meter/models.ts'
 import type { Auth } from './auth.ts'
 import { headersOf } from './client.ts'
 import type { Engines } from './engines.ts'
+import { checkModel, mayUse } from './limits/admission.ts'
 
 export interface ModelRouteOptions {
   readonly meter: CacheMeter
@@ -16,13 +17,14 @@ export function modelRoutes({ meter, engines, auth }: ModelRouteOptions): Hono {
   const started = new Date()
   return new Hono()
     .get('/v1/models', async (c) => {
-      await auth.caller(headersOf(c.req.raw))
-      const data = (await engines.catalog.names()).map((name) => describe(meter.model(name), started))
+      const caller = await auth.caller(headersOf(c.req.raw))
+      const names = (await engines.catalog.names()).filter((name) => mayUse(caller, name))
+      const data = names.map((name) => describe(meter.model(name), started))
       const [first_id = null, last_id = null] = [data[0]?.id, data.at(-1)?.id]
       return c.json({ object: 'list', data, has_more: false, first_id, last_id })
     })
     .get('/v1/models/:id{.+}', async (c) => {
-      await auth.caller(headersOf(c.req.raw))
+      checkModel(await auth.caller(headersOf(c.req.raw)), c.req.param('id'))
       return c.json(describe(meter.model(c.req.param('id')), started))
     })
 }

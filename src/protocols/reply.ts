@@ -66,7 +66,6 @@ export interface ReplyContext {
 
 /** Writes a reply in one endpoint's format: whole, or as the text of a stream's events. */
 export interface ReplyWriter {
-  readonly ping: string
   /** What fills a silence. It holds an event, since a client's idle timer may not count a comment. */
   keepAlive(): string
   /** Whether the client acts on this failure only as an event, so that it cannot be an HTTP error. */

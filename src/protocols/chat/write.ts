@@ -20,7 +20,6 @@ import { chatUsage } from './usage.ts'
 
 /** Writes Chat Completions. Finish reasons wait for `end`, so that no client sees a success before it is billed. */
 export class ChatWriter implements ReplyWriter {
-  readonly ping: string = COMMENT_PING
   readonly #context: ReplyContext
   readonly #findTool: (name: string) => ToolPart | undefined
   readonly #askedForUsage: boolean

@@ -32,7 +32,6 @@ const blockDelta = (index: number, type: string, key: string, text: string): str
 
 /** Writes Messages. */
 export class MessagesWriter implements ReplyWriter, BlockWriter {
-  readonly ping: string = event('ping', '')
   readonly #context: ReplyContext
   readonly #blocks = new BlockSequence(this)
   /** How the open call's arguments go: as they come once they open an object, else mended at their end. */

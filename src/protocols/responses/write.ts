@@ -39,7 +39,6 @@ type OpenItem = Item & { readonly place: string; readonly input: CustomInput | u
 
 /** Writes Responses. */
 export class ResponsesWriter implements ReplyWriter, BlockWriter {
-  readonly ping: string = COMMENT_PING
   /** The finished Response object, once `whole` or `end` has written it. */
   response: ResponseObject | undefined
   readonly #context: ReplyContext
