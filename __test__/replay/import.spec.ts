@@ -245,3 +245,16 @@ test("a rollout's call has the model of its own turn, and a fork repeats no call
     ['gpt-4o 100', 'gpt-5 30'],
   )
 })
+
+test("a line of our own is read as ours, whatever keys of another format's it has", async (t) => {
+  const extra = { type: 'LLM', sessionId: 's', traceId: 't', call_type: 'chat', startTime: 1 }
+  t.like(
+    (
+      await replayLines(
+        t,
+        CALLS.map((call) => ({ ...WITH_PROMPT.own(call)[0], ...extra })),
+      )
+    ).summary,
+    BILL,
+  )
+})

@@ -38,14 +38,20 @@ export interface UsageEntry extends Pick<LogEntry, 'time' | 'tenant'> {
 const BODY_KEYS = ['request', 'body', 'params']
 const PROMPT_KEYS = ['messages', 'input', 'contents', 'prompt', 'previous_response_id', 'instructions']
 
+/** Whether a line holds a request's body under one of our keys. */
+export function wrapsRequest(line: JsonObject): boolean {
+  return BODY_KEYS.some((key) => {
+    const body = line[key]
+    return isObject(body)
+      ? PROMPT_KEYS.some((name) => body[name] != null)
+      : typeof body === 'string' && /^\s*\{/.test(body)
+  })
+}
+
 /** Whether a line looks like one of our own format. */
 export function isOwnLine(line: JsonObject): boolean {
-  const isBody = (value: unknown): boolean =>
-    isObject(value) ? PROMPT_KEYS.some((key) => value[key] != null) : typeof value === 'string' && /^\s*\{/.test(value)
   if (Array.isArray(line.messages) || Array.isArray(line.input) || typeof line.input === 'string') return true
-  return (
-    BODY_KEYS.some((key) => isBody(line[key])) || ((line.model ?? line.modelVersion) != null && usageIn(line) != null)
-  )
+  return wrapsRequest(line) || ((line.model ?? line.modelVersion) != null && usageIn(line) != null)
 }
 
 /** `readCall` for a line that must hold its prompt. */

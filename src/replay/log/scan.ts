@@ -3,7 +3,7 @@ import { native } from '../../native/index.ts'
 import type { JsonObject } from '../../prompt/json.ts'
 import { nextMember } from '../../prompt/json-spans.ts'
 import { recordsOf } from './chunks.ts'
-import { isOwnLine } from './entry.ts'
+import { isOwnLine, wrapsRequest } from './entry.ts'
 import type { LogFile } from './file.ts'
 import type { Format, FormatReader, ImportedCall } from './formats/format.ts'
 import { FORMAT_NAMES, IMPORTED, OWN_FORMAT } from './formats/index.ts'
@@ -108,7 +108,9 @@ export class Scanner {
     const { line } = record
     const named = this.#options.format
     const candidates = named === undefined ? FORMATS : named === OWN_FORMAT ? [] : [IMPORTED[named]]
-    const format = candidates.find((one) => one.matches(value))
+    // Our own lines may have any other keys, such as a logger's `type` and `sessionId`.
+    const isOurs = named === undefined && wrapsRequest(value)
+    const format = isOurs ? undefined : candidates.find((one) => one.matches(value))
     if (format) {
       const reader = this.readers.get(format) ?? format.open(this.#spans)
       this.readers.set(format, reader)

@@ -27,7 +27,7 @@ export function readTime(time: unknown): number {
 export function parseTime(time: unknown): number | undefined {
   let value = typeof time === 'string' && /^\d+(\.\d+)?$/.test(time) ? Number(time) : time
   if (typeof value === 'string') {
-    const [, date, clock = '00:00', zone = 'Z'] = ISO_TIME.exec(value.trim()) ?? []
+    const [, date, clock = '00:00', zone = 'Z'] = ISO_TIME.exec(value.trim().replaceAll('/', '-')) ?? []
     const offset = /^[+-]/.test(zone) ? zone.replace(':', '').padEnd(5, '0') : 'Z'
     value = Date.parse(`${date}T${clock.replace(',', '.')}${offset}`)
   } else if (typeof value === 'number' && value >= EPOCH_SECONDS[0] && value < EPOCH_SECONDS[1]) value *= 1000

@@ -15,7 +15,8 @@ export const langfuse: Format = {
 const PROMPT_SETTINGS = ['instructions', 'tools', 'tool_choice', 'previous_response_id', 'conversation']
 
 function isObservation(record: JsonObject): boolean {
-  return ('traceId' in record || 'trace_id' in record) && /^[A-Z_]+$/.test(String(record.type))
+  if (!('traceId' in record || 'trace_id' in record)) return false
+  return 'usageDetails' in record || 'usage_details' in record || /^[A-Z_]+$/.test(String(record.type))
 }
 
 function* read(record: JsonObject, spans: SpanTree): Generator<ImportedCall> {
@@ -25,7 +26,7 @@ function* read(record: JsonObject, spans: SpanTree): Generator<ImportedCall> {
     : objectsIn(record.observations ?? record.data ?? trace.observations)) {
     const span = spanOf(one.traceId ?? one.trace_id, one.id, one.parentObservationId ?? one.parent_observation_id)
     spans.link(span)
-    if (one.type !== 'GENERATION') continue
+    if (!/generation/i.test(String(one.type))) continue
     const [reply, parameters] = [objectIn(one.output), objectIn(one.modelParameters ?? one.model_parameters)]
     const usage = isObject(reply.usage) && isUsage(reply.usage) ? reply.usage : usageOf(one)
     if (!usage && one.level === 'ERROR') continue
