@@ -115,6 +115,10 @@ test('a time that is written anew into the first message is moved, and the task 
   const { fixed, report } = await repair(t, log)
   t.like(report.findings[0], { cause: 'timestamp', path: 'messages[1].content' })
   t.is(fixed[4].messages[1].content, RULES)
+  const counted = times(5, (turn) =>
+    chat('Hi.', history(turn).with(0, user(`Tries so far: ${'I'.repeat(turn + 1)}\n${RULES}`))),
+  )
+  t.regex((await repair(t, counted)).fixed[4].messages.at(-1).content, /Tries so far: IIIII$/)
 })
 
 test('examples, blocks and turns in a changing order are put in one', async (t) => {

@@ -10,8 +10,10 @@ import type { Remedy, Shape } from './remedy.ts'
 
 const MAX_QUOTED = 3
 const QUOTE_LENGTH = 40
-/** How far into a first message, from either end, a time or an id is looked for. */
-const SEARCHED = 1024
+/** How far into a first message a time or an id is looked for. */
+const MAX_SEARCHED = 16_384
+const MAX_VALUE_LENGTH = 160
+const MIN_LEAD_LENGTH = 5
 const SCOPE_NAMES: Record<Scope, string> = {
   tools: "the tools' descriptions",
   system: 'the system prompt',
@@ -50,15 +52,28 @@ export function moveVarying(scope: Scope, { before, after }: SeenPair): Remedy {
   }
 }
 
-/** Moves one time or id that changes every turn, out of a first message whose other text is each conversation's own. */
-export function moveValue({ cause, texts: [, sample], change }: Difference, { after }: SeenPair): Remedy {
-  const range = change?.after ?? [0, 0]
-  const label = labelOf(sample, range[0])
-  const quoted = sample.slice(...wholeLines(sample, range))
+/**
+ * Moves one line that changes every turn, out of a first message whose other text is each conversation's own. The line
+ * is found again by the words that it opens with, or as a time or an id. Undefined where neither would find it.
+ */
+export function moveLine({ cause, texts: [, sample], change }: Difference, { after }: SeenPair): Remedy | undefined {
+  if (!change || change.after[1] - change.after[0] > MAX_VALUE_LENGTH) return undefined
+  const [start] = change.after
+  const lead = sample
+    .slice(sample.lastIndexOf('\n', start - 1) + 1, start)
+    .slice(-QUOTE_LENGTH)
+    .replace(/\S*$/, '')
+    .replace(/\d.*/, '')
+  const label = labelOf(sample, start)
+  const isValue = cause === 'timestamp' || cause === 'identifier'
+  if (!isValue && lead.trim().length < MIN_LEAD_LENGTH) return undefined
+  const quoted = sample.slice(...wholeLines(sample, change.after))
   const marked = after.breakpoints.length > 0 ? after.model.policy : undefined
   const find = (text: string): Range | undefined => {
-    const spans = [0, Math.max(0, text.length - SEARCHED)].flatMap((from) => volatileSpans(text, from, from + SEARCHED))
-    const span = spans.find(({ kind, start }) => kind === cause && labelOf(text, start) === label)
+    const led = lead.trim().length < MIN_LEAD_LENGTH ? -1 : text.indexOf(lead)
+    if (led >= 0) return wholeLines(text, [led + lead.length, led + lead.length + 1])
+    const spans = isValue ? volatileSpans(text, 0, MAX_SEARCHED) : []
+    const span = spans.find((one) => one.kind === cause && labelOf(text, one.start) === label)
     return span && wholeLines(text, [span.start, span.end])
   }
   return {

@@ -2,7 +2,7 @@ import type { Diagnosis } from '../../misses/diagnose.ts'
 import type { Difference } from '../../misses/difference.ts'
 import type { SeenPair } from '../../misses/seen.ts'
 import { bridgeLookback, lengthenLifetime, markSharedPrefix, moveMarkers } from './markers.ts'
-import { moveValue, moveVarying, scopeOf } from './moves.ts'
+import { moveLine, moveVarying, scopeOf } from './moves.ts'
 import { orderItems, orderLines, sortKeys } from './orders.ts'
 import type { Remedy } from './remedy.ts'
 import { sameSetting, sameTools, sortTools } from './tools.ts'
@@ -25,7 +25,7 @@ function forDifference(difference: Difference, { miss }: Diagnosis, pair: SeenPa
   switch (cause) {
     case 'timestamp':
     case 'identifier':
-      if (scope === 'opening' && continues) return moveValue(difference, pair)
+      if (scope === 'opening' && continues) return moveLine(difference, pair)
       return scope && moveVarying(scope, pair)
     case 'system_changed':
     case 'varying_prefix':
@@ -42,6 +42,7 @@ function forDifference(difference: Difference, { miss }: Diagnosis, pair: SeenPa
     case 'setting_changed':
       return IMPLIED_SETTINGS.includes(difference.detail ?? '') ? undefined : sameSetting(difference, pair)
     case 'history_edited':
+      if (scope === 'opening' && change) return moveLine(difference, pair)
       return inNewestTurn && policy.stores === 'markers' ? moveMarkers(policy) : undefined
     default:
       return undefined
