@@ -124,7 +124,7 @@ function areAlike(before: Outline, after: Outline, section: Section, found: read
 }
 
 function walkHistory(before: Outline, after: Outline, turnEnd: number): Walk {
-  const [earlier, later] = [before.partsOf('messages'), after.partsOf('messages').filter((part) => part <= turnEnd)]
+  const [earlier, later] = [before.partsOf('messages'), after.partsOf('messages').slice(0, turnEnd + 1 - after.opening)]
   return {
     differences: listDifferences(before, earlier, after, later, 'messages'),
     end: upTo(after, turnEnd, earlier.at(-1) ?? before.last),

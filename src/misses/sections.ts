@@ -66,6 +66,7 @@ export function listDifferences(
 ): Difference[] {
   const first = commonStart(before, a, after, b)
   if (a.length === b.length) {
+    if (first === a.length) return []
     const moved = section === 'tools' ? 0 : reorderedParts(before, a.slice(first), after, b.slice(first))
     const rest = first + moved
     const pairs = b.slice(rest).map((index, at): [number, number] => [a[rest + at] as number, index])

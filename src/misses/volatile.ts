@@ -44,13 +44,19 @@ const LABEL = /(?<![a-z\d])([a-z]{2,20})[^a-z\d\n]*$/i
 
 /** What looks like a time or an id within a stretch of text. */
 export function volatileSpans(text: string, from = 0, to: number = text.length): Span[] {
-  const base = Math.max(0, from - REACH)
+  // Nothing that is looked for runs over a line's end, and the pattern is slow, so it reads no further than it must.
+  const near = Math.max(0, from - REACH)
+  const base = near + text.slice(near, from).lastIndexOf('\n') + 1
+  const after = text.slice(to, to + REACH).indexOf('\n')
+  const stretch = text.slice(base, to + (after < 0 ? REACH : after))
   const spans: Span[] = []
-  for (const found of text.slice(base, to + REACH).matchAll(VOLATILE)) {
+  VOLATILE.lastIndex = 0
+  for (let found = VOLATILE.exec(stretch); found; found = VOLATILE.exec(stretch)) {
     const start = base + found.index
     const end = start + found[0].length
     if (end >= from && start <= to)
       spans.push({ kind: (found[1] ?? found[2]) ? 'timestamp' : 'identifier', start, end })
+    if (end > to) break
   }
   return spans
 }
