@@ -24,7 +24,7 @@ test.before(async () => {
 
 test.after.always(async () => {
   await Promise.all([...fleet.nodes.map(({ service }) => service.stop()), fleet.ledger.close(), fleet.engine.close()])
-  await Promise.all([fleet.postgres.stop(), fleet.valkey.stop()])
+  await Promise.all([fleet.postgres.stop(), fleet.valkey.service.stop()])
 })
 
 async function call(node: number, key: string, fields = {}) {
@@ -102,7 +102,7 @@ test.serial(
 
 test.serial("a tenant that fills Redis loses its own prefixes, and not a quiet tenant's", async (t) => {
   const valkey = await startValkey({ args: ['--maxmemory', '8mb', '--maxmemory-policy', 'volatile-lru'] })
-  t.teardown(() => valkey.stop())
+  t.teardown(() => valkey.service.stop())
   process.env.CACHEMETER_SECRET = 'for this test'
   const meter = await CacheMeter.open({
     store: `${valkey.url}?timeoutMs=5000`,

@@ -137,8 +137,8 @@ export class Pool {
     this.usedAt = now
   }
 
-  /** Gives up the spare, and asks for what waiting calls want. Call `accept` with the answer. */
-  claim(): { claim: Claim; accept(grant: Grant): void } {
+  /** Gives up the spare, and asks for what waiting calls want. Call `accept` with the answer, or `fail`. */
+  claim(): { claim: Claim; accept(grant: Grant): void; fail(): void } {
     const { kind, limit, held, spare: returned, subject, from } = this
     const [generation, wanted, least] = [this.#generation, this.#wanted, this.#least]
     this.spare = this.#wanted = 0n
@@ -154,8 +154,12 @@ export class Pool {
       this.unspent = unspent ?? limit
       this.answeredAt = Date.now()
     }
+    // The ledger may have ended a lease before its answer was lost, so only a rate's spare comes back.
+    const fail = (): void => {
+      if (isRate(kind)) this.spare += returned
+    }
     const spentBy = { ...subject, from }
-    return { claim: { quota: this.#quota, kind, limit, spentBy, held, returned, wanted, least }, accept }
+    return { claim: { quota: this.#quota, kind, limit, spentBy, held, returned, wanted, least }, accept, fail }
   }
 
   /** While the ledger is out of reach, each node keeps to an equal share of a rate or of the calls at once. */

@@ -106,7 +106,10 @@ export class Pools {
   async #claim(): Promise<void> {
     const claims = [...this.#due].map((pool) => pool.claim())
     this.#due.clear()
-    const grants = await this.node.claim(claims.map(({ claim }) => claim))
+    const grants = await this.node.claim(claims.map(({ claim }) => claim)).catch((error) => {
+      for (const { fail } of claims) fail()
+      throw error
+    })
     this.#checkEpoch()
     for (const [index, { accept }] of claims.entries()) accept(grants[index] as Grant)
   }
