@@ -4,7 +4,7 @@ import fc from 'fast-check'
 import { sql } from 'kysely'
 import { copyLedger, openLedger } from '../../src/ledger/index.ts'
 import { openDatabase } from '../../src/ledger/location.ts'
-import { createTables, migrate } from '../../src/ledger/migrations.ts'
+import { migrate } from '../../src/ledger/migrations.ts'
 import { rollUp } from '../../src/ledger/roll-up.ts'
 import {
   appendAll,
@@ -202,9 +202,9 @@ export function ledgerContract(kind, create) {
     const inside = await openInside(t, location)
     const addColumn = (db) => db.schema.alterTable('cachemeter_keys').addColumn('quota', 'integer').execute()
     const fail = () => Promise.reject(new Error('halfway'))
-    await t.throwsAsync(migrate(inside, true, [createTables, addColumn, fail]), { message: 'halfway' })
-    const idle = Array(97).fill(async () => {})
-    t.is((await migrate(inside, true, [createTables, addColumn, ...idle])).version, 99)
+    const idle = Array(98).fill(async () => {})
+    await t.throwsAsync(migrate(inside, true, [...idle, addColumn, fail]), { message: 'halfway' })
+    t.is((await migrate(inside, true, [...idle, addColumn])).version, 99)
     await t.throwsAsync(openLedger(location), {
       code: 'invalid_config',
       message: /schema version 99.*upgrade cachemeter/,

@@ -12,7 +12,9 @@ test('200 calls at once over two gateways never pass a budget, and use nearly al
   const one = await openLimited(t, { ledger })
   const other = await openLimited(t, { ledger })
   const key = await one.limitedKey({ spend: '0.10' })
-  const replies = await Promise.all(times(200, (n) => patiently(() => (n % 2 ? one : other).call(key, { stream: n % 4 < 2 }))))
+  const replies = await Promise.all(
+    times(200, (n) => patiently(() => (n % 2 ? one : other).call(key, { stream: n % 4 < 2 }))),
+  )
   const { cost, calls } = await one.gateway.ledger.totals()
   t.true(Big(cost.total).lte('0.10') && Big(cost.total).gte('0.09'), cost.total)
   t.is(served(replies), calls)

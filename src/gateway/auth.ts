@@ -38,7 +38,7 @@ export class Auth {
     if (!caller && apiKey !== undefined && apiKey !== first) caller = await this.#find(apiKey, request)
     if (caller) return this.#identify(caller)
     const problem = first
-      ? 'the API key is unknown, revoked or expired'
+      ? 'the API key is unknown or revoked, or has expired'
       : 'send an API key as "Authorization: Bearer" or x-api-key'
     throw new CachemeterError('unauthorized', problem)
   }

@@ -276,7 +276,7 @@ export class Calls {
 
   #end(open: OpenCall, { receipt, error, left }: RelayOutcome): void {
     const { call, caller, signal, overheadMs, sent } = open
-    const { metrics, log } = this.#services
+    const { metrics, pools, log } = this.#services
     const { id } = call
     const { at, tenant, model, conversation } = call.context
     const { endpoint } = conversation
@@ -285,6 +285,7 @@ export class Calls {
     sent?.release()
     open.upload.release()
     open.note?.end()
+    if (open.erased) pools.node.dropNote(id).catch(() => {})
     open.reservation?.end(open.billed, open.stored)
     metrics.ended(model.configuredAs, endpoint, status)
     if (receipt) metrics.billed(model.configuredAs, receipt, overheadMs)

@@ -108,6 +108,12 @@ export class LedgerNode {
     if (this.#spooledNotes.has(id)) this.#spooledNotes.set(id, true)
   }
 
+  /** For a call that is to get no receipt. */
+  async dropNote(id: string): Promise<void> {
+    this.noteEnded(id)
+    await this.#journal.drop([id])
+  }
+
   /** Replaces this node's leases for these limits. The next call must wait for this one. */
   claim(claims: readonly Claim[]): Promise<Grant[]> {
     const database = this.#database

@@ -13,7 +13,9 @@ interface Account {
   /** A pool outlasts its limit while calls hold some of it. */
   readonly pools: Map<QuotaKind, Pool>
   limits: Limits | undefined
-  validUntil: number
+  /** The period that its budget counts. */
+  from: number
+  to: number
   inForce: readonly Pool[]
 }
 
@@ -45,10 +47,10 @@ export class Pools {
     const name = `${tenant.length} ${tenant}${keyId === undefined ? '' : ` ${keyId}`}`
     let account = this.#accounts.get(name)
     if (!account) {
-      account = { subject: { tenant, keyId }, pools: new Map(), limits: undefined, validUntil: 0, inForce: [] }
+      account = { subject: { tenant, keyId }, pools: new Map(), limits: undefined, from: 0, to: 0, inForce: [] }
       this.#accounts.set(name, account)
     }
-    if (account.limits !== limits || now >= account.validUntil) apply(account, limits, now)
+    if (account.limits !== limits || now < account.from || now >= account.to) apply(account, limits, now)
     for (const pool of account.inForce) pool.usedAt = now
     return account.inForce
   }
@@ -146,7 +148,7 @@ function apply(account: Account, limits: Limits, now: number): void {
     else pool.setTerms(BigInt(limit as number))
     inForce.push(pool)
   }
-  Object.assign(account, { limits, validUntil: to, inForce })
+  Object.assign(account, { limits, from, to, inForce })
 }
 
 export function budgetUnknown(cause?: unknown): CachemeterError {
