@@ -1,6 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import test from 'ava'
-import { eventually, openGateway, PATHS } from '../gateway/support.ts'
+import { eventually, openGateway, PATHS, readRest, readUntil } from '../gateway/support.ts'
 import { begin } from '../relay/support/clients.ts'
 import { meterWith } from '../support/meters.ts'
 import { handbook } from '../support/requests.ts'
@@ -98,9 +97,12 @@ test('a ping holds an event on every endpoint', async (t) => {
   const meter = await meterWith()
   for (const endpoint of ['chat', 'responses', 'messages'] as const) {
     const call = await begin(meter, endpoint, { stream: true })
-    const response = await call.relay(sleep(30, new Response('', { status: 500 })), { pingMs: 1 })
-    const [, second] = (await response.text()).split(/: ping\n/).slice(1)
-    t.regex(second, /^data: \{/m, endpoint)
+    let answer
+    const response = await call.relay(new Promise<Response>((resolve) => (answer = resolve)), { pingMs: 1 })
+    const reader = await readUntil(response, 'ping')
+    t.regex((await reader.read()).value, /^data: \{/m, endpoint)
+    answer(new Response('', { status: 500 }))
+    await readRest(reader)
   }
 })
 

@@ -189,7 +189,7 @@ test('an agent’s follow-ups equal the same requests read whole', async (t) => 
   const items = [
     ...[
       { type: 'additional_tools', role: 'developer', tools: [fn('run'), SEARCH] },
-      { role: 'developer', content: handbook(600) },
+      { role: 'developer', content: handbook(2000) },
     ],
     ...[user('Go.'), call('1'), call('2'), call('3'), result('1', 'One'), result('2', picture), result('3', 'Three')],
     ...[
@@ -206,7 +206,7 @@ test('an agent’s follow-ups equal the same requests read whole', async (t) => 
     ],
   ]
   const turns = [
-    ...[user(handbook(900)), ...toolTurn('1', 'Read', [IMAGE]), ...found('2', 'Book')],
+    ...[user(handbook(2000)), ...toolTurn('1', 'Read', [IMAGE]), ...found('2', 'Book')],
     ...[
       { role: 'system', output_config: { effort: 'low' } },
       ...toolTurn('3', 'Book', 'Yes'),
@@ -225,12 +225,12 @@ test('an agent’s follow-ups equal the same requests read whole', async (t) => 
       }),
     ]
     for (const [endpoint, body] of bodies) {
-      const [short, whole] = await send({ endpoint, body: Buffer.from(JSON.stringify(body)) })
+      const [short, whole] = await send({ endpoint, tenant: model, body: Buffer.from(JSON.stringify(body)) })
       t.true(whole.engine.startsWith('{'))
       t.deepEqual(short, whole)
     }
   }
-  t.true(taken.shortWay > 50, `${taken.shortWay} took the short way`)
+  t.true(taken.shortWay > 80, `${taken.shortWay} took the short way`)
 })
 
 test('what Codex’s agents tell each other is a user turn, and a change of effort holds', async (t) => {

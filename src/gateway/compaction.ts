@@ -1,4 +1,4 @@
-import { RequestBody } from '../prompt/body.ts'
+import { checkValueCount, RequestBody } from '../prompt/body.ts'
 import { isObject, stringify } from '../prompt/json.ts'
 import { TRIGGER } from '../protocols/responses/compaction.ts'
 import type { RawReply } from '../upstream/relay/index.ts'
@@ -15,7 +15,9 @@ class CompactingClient extends FetchClient {
   kept: unknown[] = []
 
   override async body(...options: Parameters<FetchClient['body']>): Promise<Buffer> {
-    const sent = RequestBody.from(await super.body(...options))
+    const bytes = await super.body(...options)
+    checkValueCount(bytes)
+    const sent = RequestBody.from(bytes)
     const input = inputOf(sent.value)
     const items = input.map((item, index) => sent.json(item, ['input', index]))
     this.kept = keptItems(input)
