@@ -35,13 +35,11 @@ export class SpanTree {
       const sum = within.get(outer) ?? { input: 0, output: 0 }
       within.set(outer, { input: sum.input + input, output: sum.output + output })
     }
-    const [wrappers, real] = [new Set<string>(), new Set<string>()]
+    const wrappers = new Set<string>()
     for (const [id, { call, input, output }] of this.#calls) {
       const sum = within.get(id)
-      ;(sum && (sum.input === input || (output > 0 && sum.output === output)) ? wrappers : real).add(call)
+      if (sum && (sum.input === input || (output > 0 && sum.output === output))) wrappers.add(call)
     }
-    // Spans that name one reply share an id, and are one call already.
-    for (const call of real) wrappers.delete(call)
     return wrappers
   }
 

@@ -89,7 +89,6 @@ function callsOf(span: JsonObject, spans: SpanTree): ImportedCall[] {
   const time = nanoseconds == null ? (span.start_time ?? span.startTime) : Math.round(Number(nanoseconds) / 1e6)
   const events = objectsIn(span.events).map(({ name, attributes }) => ({ name, attributes: attributesOf(attributes) }))
   const provider = attributes['gen_ai.provider.name'] ?? attributes['gen_ai.system']
-  const reply = attributes['gen_ai.response.id']
   return [
     {
       time,
@@ -102,8 +101,7 @@ function callsOf(span: JsonObject, spans: SpanTree): ImportedCall[] {
         service_tier: attributes['openai.response.service_tier'] ?? attributes['gen_ai.openai.response.service_tier'],
         host: attributes['gen_ai.openai.api_base'] ?? HOSTS.get(String(provider)) ?? provider,
       },
-      // Two instrumentations of one call give two spans of one trace, with one reply.
-      id: `${trace} ${reply == null ? `${id} ${time}` : `${reply} ${given} ${output}`}`,
+      id: `${place.id} ${time}`,
       span: place,
       session: attributes['gen_ai.conversation.id'] ?? attributes['session.id'] ?? trace,
     },
