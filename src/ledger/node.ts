@@ -13,7 +13,8 @@ import { rowsFromJson } from './sqlite/database.ts'
 import type { LedgerLog, StoredReceipt } from './types.ts'
 
 const BEAT_MS = 2000
-const ANSWER_WITHIN_MS = 3000
+const ANSWER_WITHIN_MS = 5000
+const LEAVE_WITHIN_MS = 3000
 
 /** A gateway's place in the ledger: its heartbeat, its open calls and its leases. It also settles those of dead nodes. */
 export class LedgerNode {
@@ -138,12 +139,11 @@ export class LedgerNode {
       await this.#database.db.deleteFrom('cachemeter_leases').where('node', '=', this.#self.id).execute()
       await this.#journal.leave()
     }
-    await within(ANSWER_WITHIN_MS, leaving()).catch(() => {})
+    await within(LEAVE_WITHIN_MS, leaving()).catch(() => {})
   }
 
   async #directly(write: () => Promise<void>): Promise<void> {
     try {
-      if (this.#spool?.outage) throw new Error(this.#spool.outage)
       await (this.#spool ? within(ANSWER_WITHIN_MS, write()) : write())
     } catch (cause) {
       throw new CachemeterError('unavailable', 'the usage log cannot be written at the moment', { cause })

@@ -19,6 +19,8 @@ export async function openStream(url: string, key: string) {
     messages: [{ role: 'user', content: 'Go on.' }],
   })
   const reply = await request(`${url}/v1/chat/completions`, { method: 'POST', headers: { 'x-api-key': key }, body })
+  // As an SDK would.
+  if (reply.statusCode === 503) return reply.body.dump().then(() => openStream(url, key))
   if (reply.statusCode !== 200) throw new Error(await reply.body.text())
   const stream = {
     id: reply.headers['x-request-id'] as string,

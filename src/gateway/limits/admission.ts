@@ -19,6 +19,8 @@ const BUDGET_WAIT_MS = 5000
 const CONCURRENCY_WAIT_MS = 200
 /** For this long after the ledger's answer, a call over a rate is refused without asking again. */
 const ANSWER_FRESH_MS = 1000
+/** One slow write counts as an outage until the next probe, which is soon. */
+const OUTAGE_WAIT_MS = 2000
 const RETRY_MS = 1000
 
 export function mayUse({ limits, tenantLimits }: Pick<Identity, 'limits' | 'tenantLimits'>, model: string): boolean {
@@ -56,7 +58,11 @@ export class Admission {
     let answered: readonly Pool[] = []
     for (let now = started; ; now = Date.now()) {
       if (signal.aborted) throw clientLeft()
-      if (budgets.length > 0 && node.outage) throw budgetUnknown()
+      if (budgets[0] && node.outage) {
+        if (now - started > OUTAGE_WAIT_MS) throw budgetUnknown()
+        await budgets[0].changed()
+        continue
+      }
       const unspent = budgets.length > 0 ? budgets.map((pool) => pool.unspent).reduce(lesser) : undefined
       const cost = unspent === undefined ? 0n : worst.cost(unspent)
       if (cost === undefined) {

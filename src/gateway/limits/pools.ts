@@ -20,7 +20,8 @@ interface Account {
 }
 
 const SWEEP_MS = 500
-const ANSWER_WITHIN_MS = 3000
+const ANSWER_WITHIN_MS = 10_000
+const CLOSE_WITHIN_MS = 3000
 /** After a failure, calls do not wait for the ledger again for this long. */
 const RETRY_MS = 1000
 
@@ -85,7 +86,7 @@ export class Pools {
   async close(): Promise<void> {
     await this.#sweeper.stop()
     this.giveBack(this.#all().filter((pool) => pool.leased))
-    await within(ANSWER_WITHIN_MS, this.#next ?? this.#asking).catch(() => {})
+    await within(CLOSE_WITHIN_MS, this.#next ?? this.#asking).catch(() => {})
   }
 
   #all(): Pool[] {
