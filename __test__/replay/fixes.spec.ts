@@ -195,6 +195,11 @@ test("a provider's miss, an eviction and a model without a cache are named as su
   t.deepEqual(await causes(times(3, (n) => ({ request: chat(RULES, [user(question(n))]), usage }))), [
     ['upstream_miss', false],
   ])
+  const dated = times(3, (n) => ({ request: chat(`${RULES}\n${clock(n)}\n${RULES}`, [user('Go.')]), usage }))
+  t.deepEqual((await causes(dated)).sort(), [
+    ['timestamp', true],
+    ['upstream_miss', false],
+  ])
   const interleaved = times(3, (turn) => times(3, (n) => chat(passage(n, 600), history(turn, `t${n}`)))).flat()
   t.deepEqual(await causes(interleaved, { models: { '*': { capacityTokens: 4000 } } }), [['evicted', false]])
   t.deepEqual(await causes(interleaved, { models: { '*': { cache: 'none' } } }), [['cache_off', false]])

@@ -28,8 +28,9 @@ const CACHE_CAUSES: readonly Cause[] = ['evicted', 'upstream_miss', 'template_ch
  */
 export function diagnose(comparison: SeenPair, thorough = false): Diagnosis[] {
   const ofCache = diagnoseCache(comparison.after)
-  // The receipt blames the cache only where the request that it went on from holds all that was missed.
-  return ofCache.length > 0 ? ofCache : diagnoseRequests(comparison, thorough)
+  // An eviction is named only where an earlier request held all that was missed. An upstream may miss beside an edit.
+  const isWhole = ofCache.some(({ miss }) => miss.cause !== 'upstream_miss')
+  return isWhole ? ofCache : [...ofCache, ...diagnoseRequests(comparison, thorough)]
 }
 
 function diagnoseRequests(comparison: SeenPair, thorough: boolean): Diagnosis[] {

@@ -44,7 +44,9 @@ export class Setups {
     for (const rival of RIVALS) {
       const own = rival.stores === model.policy.stores
       const sent = rival.stores === 'markers' ? splitAt(conversation, call.family.shape.end) : conversation
-      const planned = (own && sent === conversation) || rival.stores === 'nothing'
+      // Where nothing can be cached, the keys do not matter.
+      const isTooShort = !own && 2 * call.input < (rival.stores === 'blocks' ? rival.blockTokens : rival.minTokens)
+      const planned = (own && sent === conversation) || rival.stores === 'nothing' || isTooShort
       const tried = own ? model : this.#underRival(model, rival)
       const { prompt, plan } = planned ? asSent : await this.#planner.plan(sent, tried, call.scope.tenant, rival.preset)
       const tariff = own ? asSent.tariff : this.#rivalTariff(asSent.tariff, rival)

@@ -45,6 +45,11 @@ export class WhatIf {
     const { scope, at, capacityTokens, output } = call
     const { promptTokens } = plan
     const input = call.promptTokens === 0 ? call.input : scaled(promptTokens, call.promptTokens, call.input)
+    const tally = entryOf(this.tallies, call.family, () => new Tally())
+    if (input < policy.minTokens) {
+      tally.add(tariff, { input: input + call.otherInput, cacheRead: 0, cacheWrite: 0, cacheWriteByTtl: {}, output })
+      return
+    }
     const cacheKeys = cacheKeysFor(policy, plan, prompt.parts, breakpoints)
     const { keys, rule, markers } = cacheKeys
     const match = keys.length === 0 ? NO_MATCH : this.#store.lookup({ scope, keys, rule, at })
@@ -62,7 +67,6 @@ export class WhatIf {
     }
     const found = { policy, scale, matchedTokens: cacheKeys.position(match.depth), markers }
     const { cacheRead, cacheWrite, cacheWriteByTtl } = predictCounts(found)
-    const tally = entryOf(this.tallies, call.family, () => new Tally())
     tally.add(tariff, { input: input + call.otherInput, cacheRead, cacheWrite, cacheWriteByTtl, output })
   }
 
