@@ -79,8 +79,7 @@ test.serial('an admin creates and revokes a key by keyboard alone', async (t) =>
 
   await tabTo(page, 'Keys')
   await enter()
-  await tabTo(page, 'Sign out')
-  await page.keyboard.press('Tab')
+  while ((await page.evaluate('document.activeElement.name')) !== 'tenant') await page.keyboard.press('Tab')
   await page.keyboard.type('hooli')
   await enter()
   const key = await page.locator('.secret').innerText()
