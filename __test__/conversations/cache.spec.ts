@@ -146,6 +146,13 @@ for (const [form, write] of Object.entries({ parsed: (body) => body, bytes })) {
   })
 }
 
+test('so do the values of its text', async (t) => {
+  const meter = await meterWith()
+  const counted = { role: 'user', content: 'Hi', values: Array(300_000).fill(0) }
+  await meter.begin(chat(bytes({ model: 'any', messages: [counted] })))
+  t.like(await refusal(t, () => meter.begin(chat(bytes({ model: 'any', messages: [counted, counted] })))), { code: 'limit_exceeded' })
+})
+
 test('the tree finds a sequence with the longest common prefix, as others come and go', (t) => {
   const shared = (one, other) => [...`${one}$`].findIndex((symbol, at) => symbol !== other[at])
   const word = fc.string({ unit: fc.constantFrom('a', 'b', 'c'), maxLength: 6 })

@@ -1,5 +1,5 @@
 import { native } from '../../native/index.ts'
-import { RequestBody } from '../../prompt/body.ts'
+import { checkValueCount, RequestBody } from '../../prompt/body.ts'
 import { checkLimits } from '../../prompt/check-limits.ts'
 import type { JsonObject } from '../../prompt/json.ts'
 import { itemEnds, type Member, nextMember, OPEN_ARRAY } from '../../prompt/json-spans.ts'
@@ -99,6 +99,7 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
   /** `likely` is a request whose fields this one may repeat, which are then compared and not scanned. */
   static open(json: Buffer, listKey: string, likely: ByteTranscript | undefined): IncomingBytes | undefined {
     if (json.length < MIN_KEPT_BYTES || json.length > MAX_BODY_BYTES) return undefined
+    checkValueCount(json)
     const spans: Span[] = []
     const list = scanMembers(json, 0, listKey, likely, spans)
     return list && json[list.start] === OPEN_ARRAY ? new IncomingBytes(json, listKey, list.start + 1, spans) : undefined
