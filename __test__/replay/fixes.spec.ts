@@ -245,3 +245,12 @@ test('prompts that share nothing have no finding, and the requests given are lef
   await t.throwsAsync(replay([log[0], { model: 'm', messages: [1] }]), { message: /^requests\[1\]: messages\[0\]/ })
   await t.throwsAsync(replay('log.jsonl' as any), { message: /requests must be a list/ })
 })
+
+test('long conversations that each open with their task, then the same instructions, have no finding', async (t) => {
+  const conversation = (n) =>
+    times(12, (turn) => {
+      const messages = history(turn, `t${n}`).with(0, user(`${passage(n, 60)}\n${handbook(1300, 'work')}`))
+      return claude([block('Be brief.', true)], messages, { cache_control: MARKER })
+    })
+  t.deepEqual((await replay(times(3, conversation).flat())).findings, [])
+})

@@ -56,8 +56,21 @@ export function compare<T extends Outline>(before: T, after: T, assumed: Relatio
     shared = endingAt(last, after)
     differences.pop()
   }
-  const sameTokens = differences.reduce((left, { size }) => left - size, shared.position)
+  const sameTokens = sameTokensOf(differences, shared)
   return { before, after, continues: relation.turnEnd !== undefined, differences, shared, sameTokens }
+}
+
+/** A comparison as far as the first text in the messages that varies. */
+export function beforeVaryingText<T extends Outline>(comparison: Comparison<T>): Comparison<T> {
+  const first = comparison.differences.findIndex(({ cause }) => cause === 'varying_prefix')
+  if (first < 0) return comparison
+  const differences = comparison.differences.slice(0, first)
+  const shared = endingAt(comparison.differences[first] as Difference, comparison.after)
+  return { ...comparison, differences, shared, sameTokens: sameTokensOf(differences, shared) }
+}
+
+function sameTokensOf(differences: readonly Difference[], shared: SharedPrefix): number {
+  return differences.reduce((left, { size }) => left - size, shared.position)
 }
 
 function reordersTurns(before: Outline, after: Outline): boolean {

@@ -64,7 +64,10 @@ function diagnoseRequests(comparison: SeenPair, thorough: boolean): Diagnosis[] 
     found.set(key, { miss, differences: [difference] })
   }
 
+  // No marker could have stood between the fixed text and what varies before it.
+  const isMisplaced = differences.some(({ cause }) => cause === 'varying_prefix')
   const unserved = faults.flatMap(({ cause, path, reach, fix }) => {
+    if (isMisplaced && cause === 'marker_on_varying_part') return []
     const lostTokens = lostBetween(0, reach)
     const miss = { cause, ...NOWHERE, path: formatPath(path), ...loss(after, lostTokens), fix }
     return lostTokens > 0 ? { miss, differences: [] } : []

@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import { WORTH_MENDING } from '../misses/compare.ts'
+import { beforeVaryingText, WORTH_MENDING } from '../misses/compare.ts'
 import type { Pairing } from '../misses/finder.ts'
 import { endsMidway, lastShared } from '../misses/policy-faults.ts'
 import { type Seen, type SeenPair, textsOf } from '../misses/seen.ts'
@@ -127,7 +127,8 @@ export class Families {
     family.cacheRead += seen.receipt.tokens.cacheRead
     family.headTokens += seen.scaled(seen.plan.end(seen.opening - 1))
     if (comparison && isFollowUp(comparison)) family.followUps++
-    else if (comparison && family.opening !== null && isRelative(comparison)) family.noteShared(comparison)
+    else if (comparison && family.opening !== null && isRelative(comparison))
+      family.noteShared(beforeVaryingText(comparison))
     return family
   }
 

@@ -20,6 +20,15 @@ const SCOPE_NAMES: Record<Scope, string> = {
   opening: 'the first user message',
 }
 
+interface Marking {
+  readonly policy: Policy
+  readonly hasMarkers: boolean
+}
+
+function markingOf({ model, breakpoints }: SeenPair['after']): Marking {
+  return { policy: model.policy, hasMarkers: breakpoints.length > 0 }
+}
+
 /** Where a difference stands, if text can be moved from there. */
 export function scopeOf({ section, part }: Difference, { after }: SeenPair): Scope | undefined {
   if (section !== 'messages') return section
@@ -31,7 +40,7 @@ export function scopeOf({ section, part }: Difference, { after }: SeenPair): Sco
 export function moveVarying(scope: Scope, { before, after }: SeenPair): Remedy {
   const text = new FixedText(textIn(before.conversation, scope))
   const sample = textIn(after.conversation, scope)
-  const marked = after.breakpoints.length > 0 ? after.model.policy : undefined
+  const marked = markingOf(after)
   let variesByTurn = false
   // What holds for a whole conversation is read by its later turns, if it stays in one place.
   const staysPut = ({ converses }: Shape): boolean => converses && !variesByTurn
@@ -68,7 +77,7 @@ export function moveLine({ cause, texts: [, sample], change }: Difference, { aft
   const isValue = cause === 'timestamp' || cause === 'identifier'
   if (!isValue && lead.trim().length < MIN_LEAD_LENGTH) return undefined
   const quoted = sample.slice(...wholeLines(sample, change.after))
-  const marked = after.breakpoints.length > 0 ? after.model.policy : undefined
+  const marked = markingOf(after)
   const find = (text: string): Range | undefined => {
     const led = lead.trim().length < MIN_LEAD_LENGTH ? -1 : text.indexOf(lead)
     if (led >= 0) return wholeLines(text, [led + lead.length, led + lead.length + 1])
@@ -101,7 +110,7 @@ function describeMove(
   pieces: string[],
   staysPut: boolean,
   shape: Shape,
-  marked: Policy | undefined,
+  { policy, hasMarkers }: Marking,
 ): string {
   const quote = (piece: string): string => {
     const words = piece
@@ -114,7 +123,9 @@ function describeMove(
   const end = `the end of the last message${shape.converses ? ', and leave it out of that message on later turns' : ''}`
   const to = staysPut ? 'the end of the first user message, and keep it there on later turns' : end
   const move = `Move the text that varies in ${SCOPE_NAMES[scope]}${examples} to ${to}.`
-  if (marked?.stores !== 'markers') return move
+  if (policy.stores !== 'markers') return move
+  if (!hasMarkers)
+    return staysPut ? move : `${move} Give it a block of its own, and when you add markers, put the last one before it.`
 
   const places = [
     'at the end of the system prompt',
@@ -125,5 +136,5 @@ function describeMove(
     shape.converses && (staysPut ? 'on the last block of the newest turn' : 'on the block before the moved text'),
   ]
   const markers = places.filter(Boolean).join(' and ')
-  return `${move} Give it a block of its own. Put markers ${markers}, no other in the messages, and ${noOtherMarker(marked)}.`
+  return `${move} Give it a block of its own. Put markers ${markers}, no other in the messages, and ${noOtherMarker(policy)}.`
 }
