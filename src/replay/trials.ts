@@ -1,4 +1,6 @@
+import type { Tariff } from '../billing/tariff.ts'
 import { findBreakpoints } from '../cache/markers.ts'
+import type { Policy } from '../cache/policy.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import { inputOfPrompt, tariffOf } from '../misses/seen.ts'
 import type { Conversation } from '../prompt/conversation.ts'
@@ -10,6 +12,7 @@ import { applyFixes } from './fixes/apply.ts'
 import type { Remedy } from './fixes/remedy.ts'
 import type { LogEntry } from './log/entry.ts'
 import type { Setups } from './setups.ts'
+import { entryOf } from './tally.ts'
 import type { VariantPlanner } from './variant-planner.ts'
 import { type Call, type Variant, WhatIf } from './what-if.ts'
 
@@ -22,6 +25,8 @@ export class Trials {
   readonly #meter: CacheMeter
   readonly #planner: VariantPlanner
   readonly #setups: Setups | undefined
+  readonly #byTerms = new Map<string, Tariff>()
+  readonly #byTariff = new WeakMap<Tariff, Tariff>()
 
   constructor(meter: CacheMeter, planner: VariantPlanner, fixes: readonly Fixable[], setups?: Setups) {
     this.#meter = meter
@@ -55,7 +60,7 @@ export class Trials {
       otherInput: input - ofPrompt,
       output,
     }
-    const tariff = tariffOf(model, { at, input, request: body.value })
+    const tariff = this.#shared(tariffOf(model, { at, input, request: body.value }), policy)
     const variantOf = (request: Conversation, { prompt, plan }: Pick<Variant, 'prompt' | 'plan'>): Variant => {
       const breakpoints = policy.stores === 'markers' ? findBreakpoints(request, prompt.parts, policy) : []
       return { policy, tariff, prompt, plan, breakpoints }
@@ -74,6 +79,12 @@ export class Trials {
       }
       this.steps[step]?.serve(call, variant)
     }
+  }
+
+  /** Every cache keeps a sum for each tariff, so thousands of models with the same terms must share one. */
+  #shared(tariff: Tariff, policy: Policy): Tariff {
+    const find = (): Tariff => entryOf(this.#byTerms, JSON.stringify([tariff.rates, policy]), () => tariff)
+    return entryOf(this.#byTariff, tariff, find)
   }
 
   close(): void {
