@@ -39,13 +39,16 @@ export const MINUTE_MS = 60_000n
 /** A node takes at most this many times what it needs. */
 export const MAX_AHEAD = 512n
 const MONEY_DECIMALS = 40
+const POWERS_OF_TEN = Array.from({ length: MONEY_DECIMALS + 1 }, (_, power) => 10n ** BigInt(power))
 const LEASE_COLUMNS: Columns = { quota: 'text', node: 'text', amount: 'text' }
 const BUCKET_COLUMNS: Columns = { quota: 'text', level: 'text', time: 'integer' }
 
 /** Dollars as a whole number. Digits beyond the scale round up. */
 export function moneyUnits(amount: Amount): bigint {
   const beyond = decimalsOf(amount) - MONEY_DECIMALS
-  return beyond > 0 ? toUnits(amount.slice(0, -beyond), MONEY_DECIMALS) + 1n : toUnits(amount, MONEY_DECIMALS)
+  if (beyond > 0) return toUnits(amount.slice(0, -beyond), MONEY_DECIMALS) + 1n
+  // Reading the zeros from text would cost each call several times as much.
+  return BigInt(amount.replace('.', '')) * (POWERS_OF_TEN[-beyond] as bigint)
 }
 
 export const moneyOf = (units: bigint): Amount => formatUnits(units, MONEY_DECIMALS)

@@ -9,6 +9,7 @@ const costOf = ({ cost }: Receipt): bigint => moneyUnits(cost?.total ?? '0')
 
 /** What one call holds of its limits, from its admission to its receipt. */
 export class Reservation implements Ceiling {
+  readonly pools: readonly Pool[]
   readonly #pools: Pools
   readonly #holds: readonly Hold[]
   readonly #budgets: readonly Hold[]
@@ -16,6 +17,7 @@ export class Reservation implements Ceiling {
   readonly #log: GatewayLog
 
   constructor(pools: Pools, holds: readonly Hold[], log: GatewayLog) {
+    this.pools = holds.map(({ pool }) => pool)
     this.#pools = pools
     this.#holds = holds
     this.#budgets = holds.filter(({ pool }) => pool.kind === 'spend')
@@ -25,10 +27,6 @@ export class Reservation implements Ceiling {
 
   get budgeted(): boolean {
     return this.#budgets.length > 0
-  }
-
-  get pools(): Pool[] {
-    return this.#holds.map(({ pool }) => pool)
   }
 
   draft(receipt: Receipt, rebill: Rebill): Receipt {
