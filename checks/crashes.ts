@@ -47,6 +47,6 @@ for (let round = 1; round <= Number(rounds); round++) {
     shortest = Math.max(shortest, (tokens - receipt.tokens.output) / TOKENS_A_SECOND)
   }
 }
-assert.ok(shortest <= 5)
+assert.ok(shortest <= 5, `a bill was short by ${shortest} s`)
 console.log(`${mode}: ${Number(rounds) * STREAMS} streams, one receipt each, short by ${shortest} s at most`)
 process.exit()
