@@ -85,7 +85,7 @@ export declare interface CallRequest<E extends Endpoint = Endpoint> {
     labels?: Record<string, string> | undefined;
 }
 
-export declare type Cause = 'timestamp' | 'identifier' | 'key_order' | 'tools_reordered' | 'tools_changed' | 'system_changed' | 'history_edited' | 'history_trimmed' | 'model_changed' | 'setting_changed' | 'below_minimum' | 'no_marker' | 'marker_on_varying_part' | 'beyond_lookback' | 'expired' | 'none';
+export declare type Cause = MissReason;
 
 export declare interface ChatUsage {
     prompt_tokens: number;
@@ -100,6 +100,12 @@ export declare interface ChatUsage {
     };
 }
 
+declare interface Choice extends Setup, Outcome {
+    /** The block that takes the fixed marker, and where to split its text if the fixed part ends within it. */
+    path: string | null;
+    offset: number | null;
+}
+
 declare interface CommonRules extends PromptRules {
     readonly preset: PresetName;
     /** Under this count, scaled to the engine's, nothing is read or written. */
@@ -108,7 +114,7 @@ declare interface CommonRules extends PromptRules {
     readonly readMultiple: number;
 }
 
-/** US dollars. `total` is the sum of the four parts. */
+/** US dollars. `total` is the sum of the parts. */
 export declare interface Cost {
     total: Amount;
     /** What the same call would cost at one flat input rate. */
@@ -118,6 +124,8 @@ export declare interface Cost {
     cacheRead: Amount;
     cacheWrite: Amount;
     output: Amount;
+    /** What is not charged by the token: fees for web searches, or the whole of a cost that a router stated. */
+    other?: Amount;
 }
 
 export declare interface CountRequest {
@@ -125,8 +133,6 @@ export declare interface CountRequest {
     body: BodyInput;
     /** Whose tokenized text may be reused. It never changes the count. */
     tenant?: string | undefined;
-    /** Count the request as `engineRequest` sends it, with the keys of tool arguments sorted. */
-    forwarded?: boolean | undefined;
 }
 
 /**
@@ -167,7 +173,10 @@ declare const ENDPOINTS: readonly ['chat', 'responses', 'messages'];
 export declare interface EngineOptions {
     /** The engine's name for the model. Left out: the caller's. */
     model?: string | undefined;
-    /** Set it to false for a host that refuses fields it does not know, such as `cache_salt`. */
+    /**
+     * True says that the engine honours `cache_salt`, so that tenants need no tag. False is for a host that refuses fields
+     * it does not know, such as that one. Left out: both the salt and the tag are sent.
+     */
     cacheSalt?: boolean | undefined;
 }
 
@@ -238,7 +247,7 @@ export declare function estimate(workload: Workload): Estimate;
  * @example
  * ```ts
  * const { cause, path, offset, lostCost, fix } = await explain(firstBody, secondBody)
- * // 'timestamp', 'messages[0].content', 24, '0.0324', 'Move the date and time to the last message, …'
+ * // 'timestamp', 'messages[0].content', 24, '0.0324', 'Move the date and time to the end of the last message, …'
  * ```
  */
 export declare function explain(before: BodyInput, after?: BodyInput | null, options?: ExplainOptions): Promise<Explanation>;
@@ -261,15 +270,50 @@ export declare interface Explanation extends Miss {
     assumptions: string[];
 }
 
+/** Requests that open alike: one application's, as a rule. */
+declare interface FamilyReport {
+    model: string;
+    /** Its first words. Null for the requests that open like no other. */
+    opening: string | null;
+    requests: number;
+    /** In a typical request, once the findings are fixed. */
+    fixedTokens: number;
+    varyingTokens: number;
+    input: number;
+    cacheRead: number;
+    cheapest: Choice | null;
+}
+
+/** The misses of one cause at one place. The excerpts and the path are those of the costliest. */
+export declare interface Finding extends Omit<Miss, 'cause'> {
+    cause: Exclude<Cause, 'none'> | 'never_read';
+    requests: number;
+    models: string[];
+    /** The costliest miss, and the request that it should have matched. */
+    example: {
+        request: LogPlace;
+        earlier: LogPlace | null;
+    };
+    /** What its fix takes off the cost, after the fixes before it. Null without a price or a replayed fix. */
+    saving: Amount | null;
+    /** The same in billed tokens, which an unpriced model has too. */
+    savedTokens?: number | null;
+    /** False where the requests are not at fault, or where fixing them would not pay. */
+    actionable?: boolean;
+}
+
+declare interface FixStep extends Outcome {
+    /** Its place in `findings`; null for the log as it is. */
+    finding: number | null;
+}
+
 declare type JsonObject = Record<string, unknown>;
 
 /**
  * How a system message after the first turn reaches the engine: as it is, as a user turn (where the template would
  * move, drop or refuse it), or joined to the user turn beside it (where the template wants roles to alternate).
  */
-declare const LATER_SYSTEM: readonly ['system', 'user', 'joined'];
-
-declare type LaterSystem = (typeof LATER_SYSTEM)[number];
+declare type LaterSystem = 'system' | 'user' | 'joined';
 
 export declare interface Lifetime {
     readonly seconds: number;
@@ -314,6 +358,16 @@ export declare interface ListPrices {
  */
 export declare function loadListPrices(): Promise<ListPrices>;
 
+/** Where something stands in a log. Line 0 is the file as a whole. */
+declare interface LogPlace {
+    readonly file: string;
+    readonly line: number;
+}
+
+declare interface LogProblem extends LogPlace {
+    readonly problem: string;
+}
+
 /** Stores the prefix up to each marker, and matches the deepest stored prefix near one. */
 declare interface MarkerPolicy extends CommonRules {
     readonly stores: 'markers';
@@ -338,7 +392,16 @@ export declare interface MarkerStrategy {
     endpoint?: Endpoint | undefined;
 }
 
+/** The part of a call's counts that is of one modality. `input` includes `cacheRead`. */
+declare type MediaCounts = Partial<Record<Modality, Pick<TokenCounts, 'input' | 'cacheRead' | 'output'>>>;
+
 declare type MediaKind = 'image' | 'audio' | 'file';
+
+declare interface MediaPrice {
+    input?: number | string | undefined;
+    cachedInput?: number | string | undefined;
+    output?: number | string | undefined;
+}
 
 export declare interface MessagesUsage {
     /** Only what was neither read from the cache nor written to it. */
@@ -371,7 +434,7 @@ export declare interface Meter {
         model?: string | undefined;
         text: string;
     }): Promise<Uint32Array>;
-    /** Brings the tokenizers to full speed now, in about half a second. Without it the embedded one starts slower. */
+    /** Takes now the few megabytes that each tokenizing thread needs, and would otherwise take at its first text. */
     warmUp(): Promise<void>;
     /** Each configured model with its policy and rates. */
     models(): ModelInfo[];
@@ -455,19 +518,48 @@ export declare interface Miss {
     fix: string;
 }
 
-/** Why a call read less from the cache than an earlier call might have let it. */
+/** Why a call read less from the cache than an earlier call might have let it: the one list of causes. */
 declare const MISS_REASONS: readonly [
 /** Nothing was missed. */
 'none', 
 /** No earlier request looks like this one. */
 'first_seen', 'model_changed', 'setting_changed', 'tools_reordered', 'tools_changed', 'system_changed', 'history_edited', 'history_trimmed', 'below_minimum', 'no_marker', 'marker_on_varying_part', 'beyond_lookback', 'expired', 
 /** The prefix was stored and had not expired, but the index has dropped it. */
-'evicted'];
+'evicted', 
+/** The request only grew, but the chat template renders its earlier part anew. */
+'template_changed', 
+/** The index matched, and the engine or the provider reused less. */
+'upstream_miss', 'timestamp', 'identifier', 'key_order', 
+/** The same lines, blocks or turns came in another order. */
+'content_reordered', 
+/** In the messages, text that is the same every time stands behind text that varies. */
+'varying_prefix', 
+/** The model's policy is `none`. */
+'cache_off'];
 
 export declare type MissReason = (typeof MISS_REASONS)[number];
 
+declare const MODALITIES: readonly ['audio', 'image', 'video'];
+
+declare type Modality = (typeof MODALITIES)[number];
+
+declare interface ModelComparison {
+    model: string;
+    /** The log as our index serves it, and with the fixes of these `findings`. */
+    asItIs: Outcome;
+    withFixes: (Outcome & {
+        findings: number[];
+    }) | null;
+    /** The log's text as it is, the cheapest first. `available` is false for a policy that the model's provider does not offer. */
+    setups: (Setup & Outcome & {
+        available: boolean;
+    })[];
+    /** Null where each costs more than the log as it is. */
+    cheapest: Choice | null;
+}
+
 export declare interface ModelInfo {
-    /** Its name, or `'*'`. */
+    /** Its name, or a pattern such as `'*'`. */
     id: string;
     policy: Policy;
     rates: Rates | null;
@@ -490,6 +582,12 @@ export declare interface ModelOptions extends ModelTerms {
     } | undefined;
     /** Left out: found by trying the template, and `user` without one. */
     laterSystem?: LaterSystem | undefined;
+    /** The most tokens that the engine takes in one call. Left out: as the engine says of itself. */
+    contextTokens?: number | undefined;
+    /** What the model reads beside text. Other media become a notice. Left out: as the engine says of itself. */
+    modalities?: ('image' | 'audio')[] | undefined;
+    /** Where a tool that a search has loaded goes: after the other tools, or into the history. Left out: by the engine. */
+    loadedTools?: 'tools' | 'history' | undefined;
 }
 
 /** What `configure` can replace. */
@@ -512,14 +610,37 @@ declare interface NoCachePolicy extends CommonRules {
 }
 
 export declare interface OfferedTerms extends ModelTerms {
-    /** The price of one call, such as a long-context tier's. Give the same object for the same price. */
-    priceFor?: ((call: PricedCall) => Price) | undefined;
+    /** The price of one call, such as a long-context tier's. Give the same object for the same price, or null for none. */
+    priceFor?: ((call: PricedCall) => Price | null) | undefined;
+    /** Whether a provider serves the model, so that a cache count which its usage leaves out is 0. */
+    hosted?: boolean | undefined;
+}
+
+/** The log's bill in one replay. */
+declare interface Outcome {
+    input: number;
+    cacheRead: number;
+    cacheWrite: number;
+    /** The charge in tokens at the input rate, which ranks outcomes that have no price. */
+    billed: number;
+    cost: Amount | null;
 }
 
 declare type OutputItem = JsonObject & {
     readonly id: string;
     readonly type: string;
 };
+
+declare interface Period {
+    /** Epoch milliseconds; for a log without times, milliseconds from its start. */
+    start: number;
+    seconds: number;
+    assumed: boolean;
+    requests: number;
+    input: number;
+    cacheRead: number;
+    cacheWrite: number;
+}
 
 /**
  * A copy of a request with its markers replaced. The prompt stays the same, unless `offset` splits a block.
@@ -574,6 +695,12 @@ export declare interface Price {
     cachedInput?: number | string | undefined;
     /** By lifetime, such as `{ '1h': 6 }`. Left out: the input rate times that lifetime's `writeMultiple`. */
     cacheWrite?: Record<string, number | string> | undefined;
+    /** For the tokens that a provider reports as audio, image or video. Left out: the rates of text. */
+    media?: {
+        [Kind in Modality]?: MediaPrice | undefined;
+    } | undefined;
+    /** US dollars per thousand of the provider's own web searches. */
+    webSearches?: number | string | undefined;
 }
 
 /** What a call's price may depend on. */
@@ -582,10 +709,17 @@ export declare interface PricedCall {
     /** The prompt's tokens. */
     input: number;
     request: Record<string, unknown>;
+    /** What the provider's reply named, where it did. It wins over the request. */
+    served?: Pick<Served, 'model' | 'tier' | 'speed' | 'region' | 'host'> | undefined;
+    /** Puts a sentence on the call's receipt, such as one on a surcharge that the price leaves out. */
+    note?: ((sentence: string) => void) | undefined;
 }
 
 /** What a policy says about turning a conversation into a prompt. */
 declare interface PromptRules {
+    /** An engine's prompt is what is forwarded to it. A provider's is what it was sent. */
+    readonly servedBy: 'engine' | 'provider';
+    readonly stores: 'blocks' | 'markers' | 'nothing';
     readonly order: readonly Section[];
     /** The settings that count as a change at the very start, or from a section on. */
     readonly settings: Readonly<Partial<Record<'start' | Section, readonly SettingName[]>>>;
@@ -644,20 +778,33 @@ export declare interface Receipt<E extends Endpoint = Endpoint> {
         cacheRead: number | null;
         cacheWrite: number | null;
     };
+    /** Whose cache count was billed: ours alone, the engine's, or ours as `confirmed` by the engine's. */
+    cachedFrom: CachedFrom;
     /** Whether a count is neither the engine's nor from the model's own tokenizer and template. */
     estimated: boolean;
     /** Whether the shared store was out of reach, so that this node's own index served. */
     degraded: boolean;
     missReason: MissReason;
-    /** Null, like `cost`, for a model without a price. */
+    /** Where and why the call missed, with no prompt text. Left out where nothing was missed. */
+    miss?: {
+        cause: Exclude<MissReason, 'none'>;
+        path: string | null;
+        offset: number | null;
+        lostTokens: number;
+    };
+    /** Null for a model without a price, as `cost` is unless a router stated it. */
     rates: Rates | null;
     cost: Cost | null;
+    /** The model that a provider's reply named, where that is not the one that was asked for. */
+    servedModel?: string;
+    /** What the cost leaves out or takes for granted, in whole sentences. Left out where there is nothing to say. */
+    notes?: string[];
     /** In the request's own shape. */
     usage: Usage<E>;
 }
 
 export declare interface RecordRequest<E extends Endpoint = Endpoint> extends CallRequest<E> {
-    /** The engine's usage, in any of the three shapes. */
+    /** The engine's or provider's usage in its own shape, or the whole reply that holds it. */
     usage?: object | null | undefined;
 }
 
@@ -685,6 +832,66 @@ export declare interface RelayOutcome {
     /** Whether the client left before the end. */
     readonly left: boolean;
 }
+
+/**
+ * Meters requests in the order given, says why they miss the cache, and measures what each fix saves. A request is a
+ * body or a log line.
+ *
+ * @example
+ * ```ts
+ * const { summary, findings } = await replay(requests)
+ * assert.deepEqual(findings.filter((finding) => finding.actionable), [])
+ * assert.ok(summary.cacheRead / summary.input > 0.8)
+ * ```
+ */
+export declare function replay(requests: Iterable<BodyInput>, settings?: ReplaySettings): Promise<Report>;
+
+export declare interface ReplaySettings extends ModelSettings {
+    /** Left out: inferred from each body. */
+    endpoint?: Endpoint | undefined;
+    /** Reads each request as a whole conversation, and replays the requests that led to it. */
+    turns?: boolean | undefined;
+    /** The time from one request to the next, for those without a `time`. Left out: a second. */
+    spacingSeconds?: number | undefined;
+    /** Gets each request with the report's fixes made, as a line of a log. */
+    onFixed?: ((line: string) => unknown) | undefined;
+}
+
+/** What a replay finds, as `--json` prints it. Amounts are null where no model has a price. */
+export declare interface Report {
+    summary: Totals;
+    /** The costliest first. */
+    models: (Totals & {
+        model: string;
+        policy: string;
+    })[];
+    findings: Finding[];
+    /** The log as our index serves it, then with each fix added in turn. Empty if no fix is offered. */
+    fixes: FixStep[];
+    /** One request before the fixes and after them, as a line for each of its blocks. */
+    example: {
+        request: LogPlace;
+        before: string[];
+        after: string[];
+    } | null;
+    unreadWrites: UnreadWrites;
+    families: FamilyReport[];
+    comparisons: ModelComparison[];
+    timeline: Period[];
+    assumptions: string[];
+    /** How many lines could not be metered, and the first of them. */
+    badLines: {
+        count: number;
+        first: LogProblem[];
+    };
+}
+
+/** What an engine said. Null is unknown, never zero. */
+declare type ReportedCounts = {
+    [Name in keyof TokenCounts]: TokenCounts[Name] | null;
+} & {
+    served?: Served;
+};
 
 /** A Response object, as the client gets it. */
 export declare type ResponseObject = JsonObject & {
@@ -741,13 +948,42 @@ declare type Section = (typeof SECTIONS)[number];
 
 declare const SECTIONS: readonly ['system', 'tools', 'messages'];
 
-declare const SETTING_NAMES: readonly ['templateKwargs', 'effort', 'thinking', 'toolChoice', 'outputFormat', 'speed', 'citations', 'images', 'webSearch', 'cacheKey'];
+/** What a provider's reply says of its price, beyond the token counts. */
+declare interface Served {
+    model?: string | undefined;
+    /** Such as `flex`, `priority` or `batch`. */
+    tier?: string | undefined;
+    speed?: string | undefined;
+    region?: string | undefined;
+    /** The provider's URL or name, which tells a reseller from the model's maker. */
+    host?: string | undefined;
+    /** US dollars, where a router says what it charged. */
+    statedCost?: string | undefined;
+    media?: MediaCounts | undefined;
+    webSearches?: number | undefined;
+    /** The provider's inner requests. Their sum is the bill, and the outer counts are only some of them. */
+    iterations?: readonly Readonly<ReportedCounts>[] | undefined;
+    /** Set for a request that was never sent as it stands, whose cache counts only the index can give. */
+    cacheUnknown?: boolean | undefined;
+    /** The name of a cache count that the usage holds and that no reader knows. */
+    unknownCount?: string | undefined;
+}
+
+declare const SETTING_NAMES: readonly ['templateKwargs', 'thinkingSwitch', 'engineToolChoice', 'engineFields', 'effort', 'thinking', 'toolChoice', 'outputFormat', 'speed', 'citations', 'images', 'webSearch', 'cacheKey'];
 
 declare type SettingName = (typeof SETTING_NAMES)[number];
 
 export declare interface SettleOptions {
     /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
     estimated?: boolean | undefined;
+}
+
+/** One way to cache. */
+declare interface Setup {
+    policy: string;
+    lifetime: string | null;
+    /** Null for a policy without markers. */
+    placement: Placement | null;
 }
 
 /** US dollars for a day, and for 30 days. */
@@ -766,11 +1002,14 @@ declare const STATUS_BY_CODE: {
     readonly tokenize_failed: 400;
     readonly limit_exceeded: 400;
     readonly unauthorized: 401;
+    readonly budget_exceeded: 402;
     readonly forbidden: 403;
     readonly not_found: 404;
     readonly model_not_found: 404;
+    readonly upload_timeout: 408;
     readonly call_closed: 409;
     readonly body_too_large: 413;
+    readonly rate_limited: 429;
     readonly invalid_config: 500;
     readonly invalid_tokenizer: 500;
     readonly invalid_template: 500;
@@ -808,6 +1047,28 @@ export declare type TokenizerSource = string | {
     pattern: string;
     specialTokens?: Record<string, number>;
 };
+
+declare interface Totals {
+    requests: number;
+    input: number;
+    cacheRead: number;
+    cacheWrite: number;
+    output: number;
+    cost: Amount | null;
+    costWithoutCache: Amount | null;
+    /** The index's own counts. They differ from those above where the provider's usage is the bill. */
+    predicted: {
+        cacheRead: number;
+        cacheWrite: number;
+    };
+}
+
+declare interface UnreadWrites {
+    writes: number;
+    tokens: number;
+    /** What they cost beyond the input rate. */
+    extraCost: Amount | null;
+}
 
 /** Usage in an endpoint's own shape. */
 export declare type Usage<E extends Endpoint = Endpoint> = UsageByEndpoint[E];

@@ -249,3 +249,13 @@ test('what Codex’s agents tell each other is a user turn, and a change of effo
   })
   t.deepEqual([messages, reasoning_effort], [[user('Task:\nCount the docks.')], 'high'])
 })
+
+test('a tenant’s tag adds no tool where the template is unknown', async (t) => {
+  for (const description of ['', 'Say ","parameters":{ twice.']) {
+    const body = messagesBody([user('Go.')], { tools: [tool('Read', { description }), tool('Book')] })
+    const request: any = (await meter.begin({ endpoint: 'messages', body, tenant: 'acme' })).engineRequest()
+    const [tag] = request.messages[0].content.split('\n')
+    t.deepEqual(toolNames(request), ['Read', 'Book'])
+    t.is(request.tools[0].function.description, description ? `${tag}\n${description}` : tag)
+  }
+})

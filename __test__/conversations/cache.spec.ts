@@ -150,7 +150,9 @@ test('so do the values of its text', async (t) => {
   const meter = await meterWith()
   const counted = { role: 'user', content: 'Hi', values: Array(300_000).fill(0) }
   await meter.begin(chat(bytes({ model: 'any', messages: [counted] })))
-  t.like(await refusal(t, () => meter.begin(chat(bytes({ model: 'any', messages: [counted, counted] })))), { code: 'limit_exceeded' })
+  t.like(await refusal(t, () => meter.begin(chat(bytes({ model: 'any', messages: [counted, counted] })))), {
+    code: 'limit_exceeded',
+  })
 })
 
 test('the tree finds a sequence with the longest common prefix, as others come and go', (t) => {

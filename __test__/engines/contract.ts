@@ -38,7 +38,7 @@ function* turnsOf(number, count) {
 }
 
 export async function open(t, engine, blockTokens = 16) {
-  const models = { model: { cache: { blockTokens } } }
+  const models = { model: { cache: { blockTokens, ttlSeconds: 3600 } } }
   const opened = await openGateway(t, { models, upstream: { urls: [engine.url], model: engine.model } })
   /** Gives the call's receipt. */
   const call = async (key, chat, endpoint = 'chat', fields = {}) => {

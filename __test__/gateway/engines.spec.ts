@@ -53,7 +53,8 @@ test("the tag stands before all of a tenant's text wherever the template puts th
     )
     const [one, other] = [a.engineRequest(), b.engineRequest()]
     t.not(one.messages[0].content.slice(0, 14), other.messages[0].content.slice(0, 14))
-    t.is(one.tools[0].function.name === other.tools[0].function.name, chatTemplate === messages + tools)
+    const opening = ({ tools }) => Object.values(tools[0].function)[0]
+    t.is(opening(one as any) === opening(other as any), chatTemplate === messages + tools)
   }
   const meter = await meterWith()
   const call = await meter.begin(chat(LONG))

@@ -9,7 +9,7 @@ import type { EngineRules } from '../prompt/engine-rules.ts'
 import { formatPath, invalid } from '../prompt/path.ts'
 import { type LoadedTokenizer, loadTokenizer, readTemplate } from '../tokenizer/index.ts'
 import { forcesByName, type ServingEngine, UNKNOWN_ENGINE } from '../upstream/profile.ts'
-import { type TagCost, type TagPlaces, UNKNOWN_PLACES } from '../upstream/request/tenant-tag.ts'
+import { assumedPlaces, estimatedCost, type TagCost, type TagPlaces } from '../upstream/request/tenant-tag.ts'
 import { ModelTemplate } from '../upstream/template/model-template.ts'
 import { findTagPlaces, measureTag } from '../upstream/template/tag-probe.ts'
 import { findModelKey, isPattern } from './model-patterns.ts'
@@ -33,7 +33,7 @@ export interface Model extends PlannedModel, Terms, EngineRules {
   readonly tokenizer: LoadedTokenizer
   readonly template: ModelTemplate | undefined
   readonly tagPlaces: TagPlaces
-  readonly tagCost: TagCost | undefined
+  readonly tagCost: TagCost
   readonly capacityTokens: number | undefined
 }
 
@@ -164,8 +164,9 @@ async function probeTag(
   tokenizer: LoadedTokenizer,
   engine: ServingEngine,
 ): Promise<Pick<Model, 'tagPlaces' | 'tagCost'>> {
-  if (!template) return { tagPlaces: UNKNOWN_PLACES, tagCost: engine.tagCost }
-  const tagPlaces = await findTagPlaces(template.render.bind(template)).catch(() => UNKNOWN_PLACES)
+  const assumed = assumedPlaces(engine.kind)
+  if (!template) return { tagPlaces: assumed, tagCost: engine.tagCost ?? estimatedCost(assumed) }
+  const tagPlaces = await findTagPlaces(template.render.bind(template)).catch(() => assumed)
   const encode = async (messages: readonly Buffer[], tools: readonly Buffer[]): Promise<Uint32Array> =>
     tokenizer.native.encode(await template.render(messages, tools), true)
   return { tagPlaces, tagCost: engine.tagCost ?? (await measureTag(tagPlaces, encode, !tokenizer.embedded)) }

@@ -107,7 +107,9 @@ export class History {
     const remember = async (response: StoredResponse): Promise<void> =>
       this.#remember(tenant, response, ancestors.slice(-NAMED_ANCESTORS), ownItems())
     return {
-      body: unchanged ? undefined : withInput(sent.edited({ ...sent.value, [PREVIOUS]: undefined }), [...earlier, ...ownItems()]),
+      body: unchanged
+        ? undefined
+        : withInput(sent.edited({ ...sent.value, [PREVIOUS]: undefined }), [...earlier, ...ownItems()]),
       previousId,
       earlierItems: earlier.length,
       remember: sent.value.store === false ? undefined : remember,

@@ -9,7 +9,7 @@ import type { EngineCounter } from '../counter.ts'
 import type { EngineKind } from '../profile.ts'
 import { requestChunks, writePrompt } from '../request/engine-prompt.ts'
 import { sampleCall, sampleTool, says } from '../request/samples.ts'
-import { type TagCost, UNKNOWN_PLACES } from '../request/tenant-tag.ts'
+import { assumedPlaces, type TagCost } from '../request/tenant-tag.ts'
 import { ModelTemplate } from '../template/model-template.ts'
 import { findTagPlaces, measureTag } from '../template/tag-probe.ts'
 
@@ -94,8 +94,8 @@ export class Verifier {
   /** What the tenants' tag adds by the engine's own count, if it gives one. */
   async tagCost(sources: TemplateSources, tokenizer: LoadedTokenizer): Promise<TagCost | undefined> {
     const template = await this.#load(sources, tokenizer)
-    const places = await (template ? findTagPlaces(template.render.bind(template)) : Promise.reject()).catch(
-      () => UNKNOWN_PLACES,
+    const places = await (template ? findTagPlaces(template.render.bind(template)) : Promise.reject()).catch(() =>
+      assumedPlaces(this.#kind),
     )
     let counted = false
     const encode = async (messages: readonly Buffer[], tools: readonly Buffer[]): Promise<readonly number[]> => {

@@ -1,12 +1,13 @@
 // An engine that ignores `cache_salt` reuses any equal prefix, whoever sent it. So a tenant's prompt opens with a tag
 // that nobody else can know. The tag is added as the engine's request is written, and taken off the engine's counts.
 import type { ReportedCounts } from '../../prompt/counts.ts'
+import type { EngineKind } from '../profile.ts'
 import type { EnginePrompt } from './engine-prompt.ts'
 
 /** Where a template needs the tag, beside the start of the first message, so that nothing of the tenant's precedes it. */
 export interface TagPlaces {
-  /** A first tool, where the tools come before the messages. */
-  readonly tool: boolean
+  /** A first tool of its own, where the tools come before the messages. Or the first tool's description. */
+  readonly tool: boolean | 'description'
   /** The first user message, where the system prompt comes later or not at all. */
   readonly user: boolean
 }
@@ -27,7 +28,13 @@ export interface AddedTokens extends Omit<TagCost, 'tokens'> {
   readonly tokens: number
 }
 
-export const UNKNOWN_PLACES: TagPlaces = { tool: true, user: false }
+/**
+ * For an unknown template, which may put the tools first. The engines that we know write a tool's name before its
+ * description. Of any other, nothing says so, and its model should not be offered a tool for a doubt.
+ */
+export function assumedPlaces(kind: EngineKind | undefined): TagPlaces {
+  return { tool: kind === undefined ? 'description' : true, user: false }
+}
 
 /** Letters and digits in turn, each of which is one token in nearly every vocabulary. That makes 56 bits. */
 export const TAG_PAIRS = 7
@@ -36,18 +43,19 @@ const FRAME_TOKENS = 4
 const MAX_JOINED_TOKENS = 2
 /** Templates take from 40 to 80 for it. */
 const TOOL_TOKENS = 50
-export const ESTIMATED_COST: TagCost = {
-  tokens: {
-    system: [LINE_TOKENS, LINE_TOKENS + TOOL_TOKENS],
-    user: [LINE_TOKENS, LINE_TOKENS + TOOL_TOKENS],
-    other: [LINE_TOKENS + FRAME_TOKENS, LINE_TOKENS + FRAME_TOKENS + TOOL_TOKENS],
-  },
-  preamble: 64,
-  exact: false,
+
+export function estimatedCost({ tool }: TagPlaces): TagCost {
+  const inTools = tool === 'description' ? LINE_TOKENS : tool ? TOOL_TOKENS : 0
+  const both = (plain: number): [number, number] => [plain, plain + inTools]
+  const tokens = { system: both(LINE_TOKENS), user: both(LINE_TOKENS), other: both(LINE_TOKENS + FRAME_TOKENS) }
+  return { tokens, preamble: 64, exact: false }
 }
 
 const SYSTEM_START = '{"role":"system","content":"'
 const USER_START = '{"role":"user","content":"'
+const NAME = '"name":"'
+const DESCRIPTION = ',"description":"'
+const PARAMETERS = ',"parameters":{'
 
 /** The tag for a keyed digest of the tenant's name. */
 export function tagFrom(digest: Buffer): string {
@@ -88,11 +96,22 @@ export function withTag(prompt: EnginePrompt, tag: string, places: TagPlaces): {
     ...later,
   ]
   if (!places.tool || prompt.tools.length === 0) return { messages, tools: [prompt.tools] }
+  if (places.tool === 'description') return { messages, tools: withTaggedDescription(prompt.tools, tag) }
   const unused = `{"name":"${tag}","description":"Never call this.","parameters":{"type":"object","properties":{}}}`
   return { messages, tools: [Buffer.from(`{"type":"function","function":${unused}},`), prompt.tools] }
 }
 
-export function addedTokens(prompt: EnginePrompt, { tokens, preamble, exact }: TagCost = ESTIMATED_COST): AddedTokens {
+/** `toolJson` writes a name, a description if there is one, and the parameters. The description is moved to the front. */
+function withTaggedDescription(tools: Buffer, tag: string): Buffer[] {
+  const name = tools.indexOf(NAME)
+  const parameters = tools.indexOf(PARAMETERS)
+  const described = tools.subarray(0, parameters).indexOf(DESCRIPTION)
+  const text = described < 0 ? '"' : `\\n${tools.toString('utf8', described + DESCRIPTION.length, parameters)}`
+  const named = tools.toString('utf8', name, described < 0 ? parameters : described)
+  return [tools.subarray(0, name), Buffer.from(`"description":"${tag}${text},${named}`), tools.subarray(parameters)]
+}
+
+export function addedTokens(prompt: EnginePrompt, { tokens, preamble, exact }: TagCost): AddedTokens {
   const opening = openingOf(prompt)
   const hasTools = prompt.tools.length > 0
   // A line costs the same in any vocabulary. A frame or a tool depends on the template.

@@ -1,13 +1,6 @@
 import type { EnginePrompt } from '../request/engine-prompt.ts'
 import { samplePrompt, sampleTool, says } from '../request/samples.ts'
-import {
-  ESTIMATED_COST,
-  type Opening,
-  TAG_PAIRS,
-  type TagCost,
-  type TagPlaces,
-  withTag,
-} from '../request/tenant-tag.ts'
+import { estimatedCost, type Opening, TAG_PAIRS, type TagCost, type TagPlaces, withTag } from '../request/tenant-tag.ts'
 
 /** Takes a request's messages and tools, as `requestChunks` does. */
 type Ask<T> = (messages: readonly Buffer[], tools: readonly Buffer[]) => Promise<T>
@@ -50,7 +43,7 @@ export async function measureTag(places: TagPlaces, encode: Ask<ArrayLike<number
       return Math.max(0, ids.length - without.length)
     } catch {
       // A template that refuses such a prompt is never billed for one.
-      return ESTIMATED_COST.tokens[opening][withTools]
+      return estimatedCost(places).tokens[opening][withTools]
     }
   }
   const both = async (opening: Opening): Promise<[number, number]> => [
