@@ -32,6 +32,14 @@ const MAX_PROBED = 64
 const MAX_PROBED_LENGTH = 1024
 const PROBE = 'Probe text'
 
+/** SGLang renders a message that is to be continued as a generation prompt, and puts its text after that. */
+function continuingAsSglang(source: string): string {
+  const detach = `{% if continue_final_message and messages[-1].role == 'assistant' and messages[-1].content is string %}\
+{% set continued_text = messages[-1].content %}{% set messages = messages[:-1] %}{% set add_generation_prompt = true %}\
+{% endif +%}`
+  return `${detach}${source.replace(/\r?\n$/, '')}{{ continued_text }}`
+}
+
 /** A model's chat template, given what its engine would give it. */
 export class ModelTemplate {
   readonly sources: readonly string[]
@@ -56,7 +64,8 @@ export class ModelTemplate {
       audioTokens: mediaTokens.audio,
       fileTokens: mediaTokens.file,
     }
-    const compile = (source: string): ChatTemplate => callNative(() => new native.ChatTemplate(source, dialect))
+    const compile = (source: string): ChatTemplate =>
+      callNative(() => new native.ChatTemplate(kind === 'sglang' ? continuingAsSglang(source) : source, dialect))
     this.sources = withTools === undefined ? [plain] : [plain, withTools]
     this.#plain = compile(plain)
     this.#withTools = withTools === undefined ? this.#plain : compile(withTools)

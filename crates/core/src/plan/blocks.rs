@@ -44,9 +44,9 @@ impl Blocks {
     /// The first `length` tokens with the first `salts` salts. `None` if the block that is then open is not held.
     pub(super) fn truncated(mut self, size: usize, length: usize, salts: usize) -> Option<Self> {
         let dropped = self.length.checked_sub(length)?;
-        if size > 0 {
+        if let Some(blocks) = length.checked_div(size) {
             self.recent.truncate(self.recent.len().checked_sub(dropped)?);
-            self.keys.truncate(length / size);
+            self.keys.truncate(blocks);
         }
         self.salts.truncate(salts);
         Some(Self { length, ..self })

@@ -15,10 +15,10 @@ pub const DIGEST: &[u8; 32] = include_bytes!(concat!(env!("OUT_DIR"), "/o200k.di
 fn tokens() -> impl Iterator<Item = (&'static [u8], [u32; 2])> {
     let mut rest = TABLE;
     std::iter::from_fn(move || {
-        let (&[length, a, b, c, d, e, f], tail) = rest.split_first_chunk()?;
+        let (&[length, ref ids @ ..], tail) = rest.split_first_chunk::<7>()?;
         let token;
         (token, rest) = tail.split_at(usize::from(length));
-        Some((token, [[a, b, c, 0], [d, e, f, 0]].map(u32::from_le_bytes)))
+        Some((token, [0, 3].map(|at| u32::from_le_bytes([ids[at], ids[at + 1], ids[at + 2], 0]))))
     })
 }
 
