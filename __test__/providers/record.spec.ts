@@ -48,7 +48,7 @@ test('the command passes both SDKs through, prints each call, and leaves a log',
   }
   const openai = new OpenAI({ baseURL: `${baseURL}/v1`, apiKey: 'key' })
   t.is((await openai.responses.create({ model: 'gpt\u001b[2J', input: 'Hi' })).output_text, WORDS)
-  while (!printed.includes('no price  ')) await sleep(10)
+  while (printed.match(/ in, /g)?.length !== 3) await sleep(10)
   child.kill('SIGTERM')
   const [status] = await once(child, 'close')
 
