@@ -81,7 +81,8 @@ test.serial(
     await call(1, budgeted.secret)
     engine.script = endless
     const before = await openStream(nodes[0].url, budgeted.secret)
-    await sleep(1200)
+    // Two heartbeats, so that every gateway has counted the one that the test before restarted.
+    await sleep(4500)
     await postgres.kill()
     const during = await openStream(nodes[0].url, rated.secret)
     engine.script = obedient

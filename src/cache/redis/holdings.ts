@@ -40,7 +40,7 @@ export class Holdings {
     this.#link = link
   }
 
-  /** Notes a commit whose first `known` keys were there. Now and then it gives the names to remove before the commit. */
+  /** Notes a commit whose first `known` keys were there. Now and then it gives the names to remove. */
   add({ scope, keys, ttlSeconds, at }: Commit, known: number): Promise<string[]> | undefined {
     const start = known * KEY_BYTES
     if (start >= keys.length) return undefined

@@ -65,7 +65,9 @@ export class RedisStore implements Store {
     this.#own.commit(digested)
     if (!this.link.up) return false
     const room = this.#holdings.add(digested, known)?.then((names) => this.#remove(names))
-    return (room ? room.then(() => this.#share(scope, commit)) : this.#share(scope, commit)).then(
+    // Room is made well before Redis is full, so the commit need not wait a round for it.
+    const sharing = this.#share(scope, commit)
+    return (room ? Promise.all([room, sharing]) : sharing).then(
       () => true,
       () => false,
     )
