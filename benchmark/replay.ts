@@ -12,7 +12,7 @@ import { pipeline } from 'node:stream/promises'
 import { fileURLToPath } from 'node:url'
 import { parseArgs } from 'node:util'
 import { createGzip } from 'node:zlib'
-import { replay } from '../dist/src/analysis/replay/replay.js'
+import { replay } from '../dist/src/replay/replay.js'
 import { print } from '../src/cli/output.ts'
 import {
   benchmarkArguments,

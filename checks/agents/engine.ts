@@ -96,9 +96,9 @@ export async function startScriptedEngine(play: Play) {
       const ids = await counter.tokenize({ text: render(body) })
       const limit = `This model's maximum context length is ${CONTEXT_TOKENS} tokens`
       if (ids.length >= CONTEXT_TOKENS) {
-overlong.push(ids.length)
+        overlong.push(ids.length)
         return refuse(`${limit}. However, your prompt contains ${ids.length} input tokens.`)
-}
+      }
       if (ids.length + (body.max_tokens ?? 0) > CONTEXT_TOKENS)
         return refuse(`${limit} and your request has ${ids.length} input tokens.`)
       const shared = Math.max(0, ...prompts.map((earlier) => sharedWith(ids, earlier)))
