@@ -50,7 +50,7 @@ test('it imports every dependency, and nothing else', (t) => {
     /(?:^(?:import|export)\b[^\n]*? from |^import |\b(?:import|require)\(|import\.meta\.url\)\()['"]([@\w][^'"]*)['"]/gm
   const code = main.files
     .filter((name) => name.endsWith('.js'))
-    .map((name) => `${main.read(name)}`.replace(/^\s*\*.*/gm, ''))
+    .map((name) => `${main.read(name)}`.replace(/^\s*\*.*|\/\* \w+Ignore: true \*\/ /gm, ''))
   const imported = code
     .flatMap((text) => [...text.matchAll(IMPORT)].map(([, name]) => name))
     .filter((name) => !isBuiltin(name))

@@ -20,8 +20,8 @@ for (const model of ['embedded', 'loaded']) {
   const ids = await meter.tokenize({ model, text })
   const body = { model, system: text, messages: [{ role: 'user', content: 'Hello' }] }
   // The plan is no public API, but its keys are what the nodes of a fleet must agree on.
-  const { plan } = (await meter.begin({ endpoint: 'messages', body, tenant: 'acme' })).context
-  const [blockKeys, prefixKeys] = [plan.blockKeys, plan.prefixKeys([0, 1])].map(digest)
-  models[model] = { tokens: ids.length, ids: digest(ids), blocks: plan.blockKeys.length / 16, blockKeys, prefixKeys }
+  const { measured, cacheKeys } = (await meter.begin({ endpoint: 'messages', body, tenant: 'acme' })).context
+  const [blockKeys, prefixKeys] = [cacheKeys.keys, measured.plan.prefixKeys([0, 1])].map(digest)
+  models[model] = { tokens: ids.length, ids: digest(ids), blocks: cacheKeys.keys.length / 16, blockKeys, prefixKeys }
 }
 console.log(JSON.stringify({ platform: `${process.platform}-${process.arch}`, models }))
