@@ -69,9 +69,7 @@ export function measure(services: Services, models: Models, request: MeasureRequ
       turn.watchGrowth(conversations.keep(found, transcript, turn))
     }
     const sent = fromBytes && model.tariffFor ? (transcript as ByteTranscript) : undefined
-    const measured = measuredOf(conversation, turn, prompt, refused ? rendered : rendered?.rendering, sent)
-    measured.unelided = unelided
-    return measured
+    return measuredOf(conversation, turn, refused ? rendered : rendered?.rendering, sent, unelided)
   }
   if (!(rendering instanceof Promise)) return andThen(started.plan, (plan) => finish(plan, rendering))
   return Promise.all([started.plan, rendering]).then(([plan, rendered]) => finish(plan, rendered))
@@ -81,9 +79,9 @@ export function measure(services: Services, models: Models, request: MeasureRequ
 function measuredOf(
   conversation: Conversation,
   turn: Turn,
-  prompt: Measured['prompt'],
   rendering: Measured['rendering'],
   sent: ByteTranscript | undefined,
+  unelided: Measured['unelided'],
 ): Measured {
   const { endpoint, body } = conversation
   const request = (): JsonObject => (sent ? { ...body.value, ...sent.parse(LIST_KEYS[endpoint]) } : body.value)
@@ -91,12 +89,12 @@ function measuredOf(
   return {
     conversation,
     model: turn.model,
-    prompt,
+    prompt: turn.prompt,
     plan: turn.plan as Plan,
     rendering,
     enginePrompt,
     request,
-    unelided: undefined,
+    unelided,
   }
 }
 
