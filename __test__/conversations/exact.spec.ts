@@ -2,7 +2,7 @@ import { fileURLToPath } from 'node:url'
 import test from 'ava'
 import fc from 'fast-check'
 import { native } from '../../src/native/index.ts'
-import { itemTexts } from '../../src/prompt/json-spans.ts'
+import { childrenOf } from '../../src/prompt/json-spans.ts'
 import { readAsWhole } from './properties.ts'
 import { openTwins } from './twins.ts'
 
@@ -53,7 +53,7 @@ test('the scanner finds the values that JSON.parse does', (t) => {
   const property = fc.property(fc.array(value), value, fc.constantFrom('', ' ', '\r\n\t'), (input, other, space) => {
     const json = JSON.stringify({ before: other, input, after: other }, null, space)
     t.deepEqual(
-      itemTexts(Buffer.from(json), 'input')?.map((text) => JSON.parse(text)),
+      [...childrenOf(childrenOf(Buffer.from(json)).get('input')).values()].map((item) => JSON.parse(`${item}`)),
       JSON.parse(json).input,
     )
     t.is(native.valueEnd(Buffer.from(`${json}]`), 0), Buffer.byteLength(json))

@@ -27,6 +27,9 @@ export interface GatewayChoices {
   ledger?: string | undefined
   /** The folder that `tsc` wrote. Left out: `dist`. */
   build?: string | undefined
+  /** For `keys create`, and for Node. */
+  keyFlags?: readonly string[]
+  nodeFlags?: readonly string[]
 }
 
 const here = (path: string): string => fileURLToPath(new URL(path, import.meta.url))
@@ -45,7 +48,7 @@ const START_MS = 180_000
 /** `cachemeter serve` as it is shipped, with a key of a new tenant, a price and the ledger on. */
 export async function startGateway(
   upstream: string,
-  { store, ledger, build }: GatewayChoices = {},
+  { store, ledger, build, keyFlags = [], nodeFlags = [] }: GatewayChoices = {},
 ): Promise<Contender> {
   const main = join(build ?? here('../../dist'), 'src/cli/main.js')
   const port = await freePort()
@@ -65,13 +68,13 @@ export async function startGateway(
   const env = { CACHEMETER_LEDGER: '', CACHEMETER_STORE: '' }
   const service = await startService({
     program: process.execPath,
-    args: [main, 'serve', '--config', config],
+    args: [...nodeFlags, main, 'serve', '--config', config],
     env,
     ready: (output) => output.includes('"listening"'),
     stopSignal: 'SIGTERM',
     timeoutMs: START_MS,
   })
-  const create = [main, 'keys', 'create', '--tenant', randomUUID(), '--config', config]
+  const create = [main, 'keys', 'create', '--tenant', randomUUID(), '--config', config, ...keyFlags]
   const key = execFileSync(process.execPath, create, { env: { ...process.env, ...env }, stdio: 'pipe' })
   return { service, port, headers: { authorization: `Bearer ${key.toString().trim()}` } }
 }

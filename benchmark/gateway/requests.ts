@@ -8,20 +8,30 @@ const GROWTH = 0.25
 const CLOSING = Buffer.from(']}')
 const sample = new SampleText(7)
 const TEXTS = Array.from({ length: 4096 }, () => sample.text(TEXT_BYTES).slice(0, TEXT_BYTES))
+const START = Date.UTC(2026, 0)
 let asked = 0
 
 /** A conversation that gains a short exchange, which no request has had, on every turn. */
 export class Growing {
   readonly #opening: Buffer
+  /** Where a time stands that changes on every turn, or 0. */
+  readonly #timeAt: number
   #added = ''
 
-  constructor(json: string) {
+  constructor(json: string, timeAt = 0) {
+    this.#timeAt = timeAt
     this.#opening = Buffer.from(json).subarray(0, -CLOSING.length)
   }
 
   /** Another conversation of the same size. */
   renamed(name: number): Growing {
     return new Growing(`${this.#opening}${CLOSING}`.replace('"content":"', `"content":"${name} `))
+  }
+
+  /** The same conversation with the time at the top of its system prompt, so that every turn misses. */
+  timed(): Growing {
+    const json = `${this.#opening}${CLOSING}`.replace('"content":"', '"content":"Now: \\n')
+    return new Growing(json, Buffer.from(json).indexOf('Now: ') + 'Now: '.length)
   }
 
   /** The next request's body, in pieces. */
@@ -31,7 +41,9 @@ export class Growing {
       asked++
       this.#added += `,${JSON.stringify({ role, content: `${asked}: ${TEXTS[asked % TEXTS.length]}` })}`
     }
-    return [this.#opening, Buffer.from(this.#added), CLOSING]
+    const time = this.#timeAt && Buffer.from(new Date(START + asked * 1000).toISOString())
+    const opening = time ? [this.#opening.subarray(0, this.#timeAt), time, this.#opening.subarray(this.#timeAt)] : [this.#opening]
+    return [...opening, Buffer.from(this.#added), CLOSING]
   }
 }
 

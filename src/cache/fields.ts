@@ -1,4 +1,5 @@
-import { hash } from 'node:crypto'
+import { createHash, hash } from 'node:crypto'
+import { atOnce, SLICE_LENGTH, type Sliced, slicesOf } from '../native/time-slices.ts'
 import type { MediaKind, MediaSource, Role } from '../prompt/conversation.ts'
 import type { PromptPart, PromptRules } from '../prompt/prompt.ts'
 
@@ -31,6 +32,8 @@ export interface Fields {
 }
 
 export const LABEL_DESCRIPTOR: number = TEXT
+/** For each piece of a long field but its last. */
+export const PIECE_DESCRIPTOR = 7
 
 export function toFields(part: PromptPart, rules: PromptRules, mediaTokens: MediaTokens): Fields {
   switch (part.kind) {
@@ -85,10 +88,31 @@ function digestOf(weight: number): number {
   return DIGEST | (weight << WEIGHT_SHIFT)
 }
 
+/** The digests of long media, which are made ahead with pauses. */
+const digests = new WeakMap<MediaSource, string>()
+
 /** Megabytes of media are hashed here, so that they never enter the store of tokenized text. */
-function identify({ type, data }: MediaSource): string {
-  if (type !== 'base64') return `${type} ${hash('sha256', data)}`
-  const unwrapped = data.includes('\n') ? data.replace(/\s+/g, '') : data
-  const padding = unwrapped.endsWith('==') ? 2 : unwrapped.endsWith('=') ? 1 : 0
-  return hash('sha256', unwrapped.slice(0, unwrapped.length - padding))
+function identify(source: MediaSource): string {
+  if (source.data.length > SLICE_LENGTH) return atOnce(identifyLong(source))
+  return `${source.type} ${hash('sha256', significant(source.type, source.data))}`
+}
+
+export function* identifyLong(source: MediaSource): Sliced<string> {
+  const known = digests.get(source)
+  if (known) return known
+  const digest = createHash('sha256')
+  for (const slice of slicesOf(source.data)) {
+    digest.update(significant(source.type, slice))
+    yield
+  }
+  const identity = `${source.type} ${digest.digest('hex')}`
+  digests.set(source, identity)
+  return identity
+}
+
+/** Base64 means the same with line breaks and padding as without. */
+function significant(type: MediaSource['type'], data: string): string {
+  if (type !== 'base64') return data
+  const unwrapped = data.includes('\n') || data.endsWith('\r') ? data.replace(/\s+/g, '') : data
+  return unwrapped.slice(0, unwrapped.endsWith('==') ? -2 : unwrapped.endsWith('=') ? -1 : undefined)
 }

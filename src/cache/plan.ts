@@ -23,6 +23,7 @@ export abstract class Tokenized {
   readonly words: Uint32Array
   readonly promptTokens: number
   readonly #blocksAt: number
+  #bytes: Buffer | undefined
 
   constructor(words: Uint32Array, wordsPerItem: number) {
     this.words = words
@@ -39,7 +40,8 @@ export abstract class Tokenized {
   }
 
   protected keyAt(word: number): string {
-    return String.fromCharCode(...this.bytesAt(word, KEY_BYTES))
+    this.#bytes ??= Buffer.from(this.words.buffer, this.words.byteOffset, this.words.byteLength)
+    return this.#bytes.toString('latin1', 4 * word, 4 * word + KEY_BYTES)
   }
 }
 

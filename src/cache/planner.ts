@@ -1,6 +1,8 @@
 import type { ChatTemplate, Planner as NativePlanner, PendingWords, Tokenizer } from '#binding'
 import { callNative, native } from '../native/index.ts'
-import { onThreadPool, type Soon } from '../native/thread-pool.ts'
+import { andThen, onThreadPool, type Soon } from '../native/thread-pool.ts'
+import { inSlices } from '../native/time-slices.ts'
+import { addParts, isLong } from './long-prompt.ts'
 import type { Prompt, PromptPart } from '../prompt/prompt.ts'
 import { LABEL_DESCRIPTOR, type MediaTokens, sameFields, toFields } from './fields.ts'
 import { Plan, Rendering } from './plan.ts'
@@ -94,6 +96,13 @@ export class Planner {
     keepFrom: number,
   ): Soon<Plan> | undefined {
     const { policy, tokenizer, keySpace, mediaTokens } = model
+    const size = blockTokensOf(policy)
+    if (isLong(parts, shared)) {
+      const draft = callNative(() => this.#native.openDraft(tokenizer.native, keySpace, tenant, size, earlier, shared))
+      if (!draft) return undefined
+      const added = inSlices(addParts(draft, parts.slice(shared), model))
+      return andThen(added, () => finish(draft.close(keepFrom), toPlan, tenant))
+    }
     const most = MAX_FIELDS_A_PART * (parts.length - shared)
     const descriptors = most <= DESCRIPTORS.length ? DESCRIPTORS : new Uint32Array(most)
     const texts: string[] = []
@@ -104,7 +113,6 @@ export class Planner {
     }
     const plan = this.#plans.get(tokenizer.native) ?? this.#native.bindPlan(tokenizer.native)
     this.#plans.set(tokenizer.native, plan)
-    const size = blockTokensOf(policy)
     const words = callNative(() => plan(keySpace, tenant, size, texts, descriptors, earlier, shared, keepFrom))
     return words && finish(words, toPlan, tenant)
   }

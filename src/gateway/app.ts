@@ -1,6 +1,7 @@
 import { type Context, Hono } from 'hono'
 import { CachemeterError } from '../errors.ts'
 import { inTurns } from '../ledger/turns.ts'
+import { inSlices } from '../native/time-slices.ts'
 import { RequestBody } from '../prompt/body.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { stringify } from '../prompt/json.ts'
@@ -70,11 +71,11 @@ function countingRoutes({ auth, meter, engines, history, uploads }: CallServices
   const counting = new Counting(meter, engines)
   const countBody = async (tenant: string, bytes: Buffer, named: Endpoint | undefined): Promise<Count> => {
     if (named === 'messages') return counting.request(named, bytes, tenant)
-    const body = RequestBody.from(bytes)
+    const body = await inSlices(RequestBody.read(bytes))
     const endpoint = named ?? (isWholeRequest(body) ? inferEndpoint(body.value) : undefined)
     if (!endpoint) return counting.text(body)
     const expanded = endpoint === 'responses' ? (await history.expand(tenant, bytes)).body : undefined
-    return counting.request(endpoint, RequestBody.from(expanded ?? body), tenant)
+    return counting.request(endpoint, expanded ? await inSlices(RequestBody.read(expanded)) : body, tenant)
   }
   const count = async <T>(
     c: Context,

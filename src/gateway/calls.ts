@@ -113,7 +113,7 @@ export class Calls {
       if (!ledger.healthy) throw new CachemeterError('unavailable', 'the usage log cannot be written at the moment')
       const received = performance.now()
       const { signal } = client
-      const begin = (body: Buffer | string): Promise<MeteredCall> =>
+      const begin = (body: Buffer): Promise<MeteredCall> =>
         uploads.inTurn(tenant, body, () =>
           signal.aborted ? Promise.reject(clientLeft()) : meter.begin({ endpoint, body, tenant }),
         )

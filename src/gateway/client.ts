@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { CachemeterError } from '../errors.ts'
-import { bodyTooLarge, MAX_BODY_BYTES } from '../prompt/limits.ts'
+import { SLICE_LENGTH } from '../native/time-slices.ts'
+import { bodyTooLarge, LARGE_BODY_BYTES, MAX_BODY_BYTES } from '../prompt/limits.ts'
 import { AbortFlag } from '../upstream/abort-flag.ts'
 import { clientLeft } from '../upstream/relay/transport.ts'
 import { type Decoder, decoderFor, decompress } from './decompress.ts'
@@ -37,33 +38,48 @@ export function headersOf({ headers }: Request): HasHeaders {
 class Collector {
   readonly #intake: Intake
   readonly #chunks: Uint8Array[] = []
+  /** For a large body of a known length. Joining its chunks at the end would hold the event loop, and twice the memory. */
+  #whole: Buffer | undefined
   #length = 0
 
-  constructor(intake: Intake) {
+  constructor(intake: Intake, announced = 0) {
     this.#intake = intake
+    if (announced > LARGE_BODY_BYTES) this.#whole = Buffer.allocUnsafeSlow(announced)
+  }
+
+  get isLarge(): boolean {
+    return this.#length > LARGE_BODY_BYTES
   }
 
   add(chunk: Uint8Array): void {
+    const start = this.#length
     this.#length += chunk.length
     if (this.#length > this.#intake.maxBytes) throw bodyTooLarge('body', this.#intake.maxBytes)
     this.#intake.grow(this.#length)
-    this.#chunks.push(chunk)
+    if (this.#whole && this.#length <= this.#whole.length) this.#whole.set(chunk, start)
+    else this.#chunks.push(...this.#takeWhole(start), chunk)
   }
 
   join(): Buffer {
-    const chunks = this.#chunks.splice(0)
+    const chunks = [...this.#takeWhole(this.#length), ...this.#chunks.splice(0)]
     return chunks.length === 1 && chunks[0] instanceof Buffer ? chunks[0] : Buffer.concat(chunks, this.#length)
+  }
+
+  #takeWhole(length: number): Buffer[] {
+    const whole = this.#whole
+    this.#whole = undefined
+    return whole ? [whole.subarray(0, length)] : []
   }
 }
 
 /** Refuses a body by its headers, before any of it is read. Otherwise it calls `receive` once there is room. */
-async function readBody(client: Client, intake: Intake, receive: () => Promise<Buffer>): Promise<Buffer> {
+async function readBody(client: Client, intake: Intake, receive: (collector: Collector) => Promise<Buffer>): Promise<Buffer> {
   const length = Number(client.header('content-length')) || 0
   if (length > intake.maxBytes) throw bodyTooLarge('body', intake.maxBytes)
   const decoder = decoderFor(client.header('content-encoding'))
   const waiting = intake.expect(Math.max(0, length), client.signal)
   if (waiting) await waiting
-  const body = await receive()
+  const body = await receive(new Collector(intake, length))
   return decoder ? expand(decoder, body, intake) : body
 }
 
@@ -100,11 +116,10 @@ export class FetchClient implements Client {
   }
 
   body(intake: Intake = UNSHARED): Promise<Buffer> {
-    return readBody(this, intake, () => this.#receive(intake))
+    return readBody(this, intake, (collector) => this.#receive(intake, collector))
   }
 
-  async #receive(intake: Intake): Promise<Buffer> {
-    const collector = new Collector(intake)
+  async #receive(intake: Intake, collector: Collector): Promise<Buffer> {
     const reader = this.#request.body?.getReader()
     let late: Error | undefined
     // Letting go fails the read that waits. Cancelling would close the connection that the refusal has to go out on.
@@ -142,20 +157,26 @@ export class NodeClient implements Client {
   }
 
   body(intake: Intake = UNSHARED): Promise<Buffer> {
-    return readBody(this, intake, () => this.#receive(intake))
+    return readBody(this, intake, (collector) => this.#receive(intake, collector))
   }
 
-  #receive(intake: Intake): Promise<Buffer> {
+  #receive(intake: Intake, collector: Collector): Promise<Buffer> {
     const request = this.#request
     return new Promise((resolve, reject) => {
       if (request.readableEnded) {
         throw new CachemeterError('invalid_config', 'the body was read already: mount the gateway before body parsers')
       }
       if (request.destroyed) throw clientLeft()
-      const collector = new Collector(intake)
+      let unpaused = 0
       const onData = (chunk: Uint8Array): void => {
         try {
           collector.add(chunk)
+          unpaused += chunk.length
+          if (unpaused < SLICE_LENGTH || !collector.isLarge) return
+          // Node would read megabytes from each socket in one turn of the event loop.
+          unpaused = 0
+          request.pause()
+          setImmediate(() => request.resume())
         } catch (error) {
           finish(error as Error)
         }

@@ -1,4 +1,5 @@
-import { checkValueCount, RequestBody } from '../prompt/body.ts'
+import { inSlices } from '../native/time-slices.ts'
+import { RequestBody } from '../prompt/body.ts'
 import { isObject, stringify } from '../prompt/json.ts'
 import { TRIGGER } from '../protocols/responses/compaction.ts'
 import type { RawReply } from '../upstream/relay/index.ts'
@@ -16,13 +17,12 @@ class CompactingClient extends FetchClient {
 
   override async body(...options: Parameters<FetchClient['body']>): Promise<Buffer> {
     const bytes = await super.body(...options)
-    checkValueCount(bytes)
-    const sent = RequestBody.from(bytes)
+    const sent = await inSlices(RequestBody.read(bytes))
     const input = inputOf(sent.value)
     const items = input.map((item, index) => sent.json(item, ['input', index]))
     this.kept = keptItems(input)
     const plain = sent.edited({ ...sent.value, stream: false, store: false })
-    return Buffer.from(withInput(plain, [...items, stringify({ type: TRIGGER })]))
+    return withInput(plain, [...items, stringify({ type: TRIGGER })])
   }
 }
 

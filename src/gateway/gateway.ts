@@ -3,7 +3,7 @@ import type { Receipt } from '../billing/receipt.ts'
 import type { Ledger } from '../ledger/index.ts'
 import { openSqlLedger, type SqlLedger } from '../ledger/ledger.ts'
 import type { LedgerNode } from '../ledger/node.ts'
-import { CacheMeter, type Meter } from '../meter/meter.ts'
+import { CacheMeter, defaultThreads, type Meter } from '../meter/meter.ts'
 import { checkSettings } from '../meter/schema.ts'
 import { neverThrowing } from '../upstream/log.ts'
 import { adminRoutes } from './admin-routes.ts'
@@ -48,6 +48,8 @@ const DEFAULT_HISTORY_BYTES = 128 * 1024 * 1024
 export const DEFAULT_DRAIN_SECONDS = 30
 /** The time for a cut stream's error event to reach a client that is still reading. */
 const FAREWELL_MS = 1000
+/** More than any provider takes in one request. Each costs the event loop some time, however small it is. */
+const MAX_MEDIA = 4096
 const REQUEST_FIELDS = ['method', 'headers', 'body', 'signal']
 
 /**
@@ -62,11 +64,14 @@ const REQUEST_FIELDS = ['method', 'headers', 'body', 'signal']
  */
 export async function createGateway(options: GatewayOptions): Promise<Gateway> {
   checkSettings(optionsSchema, options)
-  const { models, upstream, store, maxMemoryBytes, maxThreads, spool, keyGraceSeconds, retentionDays } = options
+  const { models, upstream, store, maxMemoryBytes, spool, keyGraceSeconds, retentionDays } = options
+  // One core is left to the event loop.
+  const maxThreads = options.maxThreads ?? defaultThreads(1)
   const log = neverThrowing(options.log ?? createLog('warn', STANDARD_ERROR), ['debug', 'info', 'warn', 'error'])
   let gateway: OpenGateway
   const onReceipt = (receipt: Receipt): Promise<void> => gateway.calls.record(receipt)
   const meter = await CacheMeter.open({ models: {}, store, maxMemoryBytes, maxThreads, onReceipt })
+  meter.services.maxMedia = MAX_MEDIA
   const engines = new Engines(meter, log)
   let ledger: SqlLedger | undefined
   try {

@@ -1,6 +1,5 @@
 import { FairQueue } from '../native/fair-queue.ts'
-import { checkValueCount } from '../prompt/body.ts'
-import { MAX_BODY_BYTES } from '../prompt/limits.ts'
+import { LARGE_BODY_BYTES, MAX_BODY_BYTES } from '../prompt/limits.ts'
 import { WireError } from '../protocols/errors.ts'
 import type { AbortFlag } from '../upstream/abort-flag.ts'
 import { clientLeft } from '../upstream/relay/transport.ts'
@@ -9,8 +8,6 @@ import type { Client, Intake } from './client.ts'
 export const DEFAULT_INFLIGHT_BYTES: number = 8 * MAX_BODY_BYTES
 const DEFAULT_UPLOAD_SECONDS = 60
 const WAIT_MS = 10_000
-/** Reading a body takes several times its size, so those above this are read two at a time, and one for each tenant. */
-const LARGE_BODY_BYTES = 1024 * 1024
 
 /**
  * Bounds the bytes of the request bodies in progress. A tenant may hold half of what the others leave, so however many
@@ -21,6 +18,7 @@ export class Uploads {
   readonly #maxBytes: number
   readonly #held = new Map<string, number>()
   readonly #waiting = new Set<() => void>()
+  /** Reading a body takes several times its size, so large ones are read two at a time, and one for each tenant. */
   readonly #large = new FairQueue(2, 1)
   bytes = 0
 
@@ -41,8 +39,7 @@ export class Uploads {
   }
 
   /** Runs the parsing and tokenizing of a body, a large one when it is its tenant's turn. */
-  inTurn<T>(tenant: string, body: Buffer | string, work: () => Promise<T>): Promise<T> {
-    if (typeof body !== 'string') checkValueCount(body)
+  inTurn<T>(tenant: string, body: Buffer, work: () => Promise<T>): Promise<T> {
     return body.length > LARGE_BODY_BYTES ? this.#large.run(tenant, work) : work()
   }
 

@@ -23,6 +23,8 @@ export interface Services {
   readonly secret: string
   secretsOf: (tenant: string) => TenantSecrets
   readonly onReceipt: MeterOptions['onReceipt']
+  /** Set by the gateway. */
+  maxMedia?: number
   closed: boolean
 }
 

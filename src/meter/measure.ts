@@ -1,13 +1,16 @@
 import type { Found } from '../cache/conversations/conversation-cache.ts'
 import type { ByteTranscript } from '../cache/conversations/incoming-bytes.ts'
-import type { Transcript } from '../cache/conversations/transcript.ts'
+import type { Abridged, Transcript } from '../cache/conversations/transcript.ts'
 import type { Plan } from '../cache/plan.ts'
 import type { Planned } from '../cache/planner.ts'
 import { CachemeterError } from '../errors.ts'
 import { andThen, type Soon } from '../native/thread-pool.ts'
+import { atOnce, inSlices, type Sliced } from '../native/time-slices.ts'
+import { isLarge, RequestBody } from '../prompt/body.ts'
 import { type Conversation, ENDPOINTS, type Endpoint } from '../prompt/conversation.ts'
 import type { JsonObject } from '../prompt/json.ts'
 import { LIST_KEYS, readRequest } from '../protocols/read.ts'
+import type { AlreadyRead, ReadOptions } from '../protocols/reader.ts'
 import { render } from '../upstream/template/render.ts'
 import { type Checkpoint, START } from './checkpoints.ts'
 import type { Services } from './context.ts'
@@ -32,13 +35,20 @@ interface Started {
   readonly plan: Soon<Plan>
   readonly earlier?: Turn | undefined
   readonly found?: Found<Turn>
-  readonly transcript?: Transcript | undefined
+  readonly transcribe?: Abridged<Transcript>['transcribe']
 }
 
 /** Parses, normalizes, tokenizes and renders what is new in a request. A short job takes no wait. */
 export function measure(services: Services, models: Models, request: MeasureRequest): Soon<Measured> {
-  const started = followUp(services, models, request) ?? readWhole(services, models, request)
-  const { conversation, turn, earlier, found, transcript } = started
+  const work = measuring(services, models, request)
+  return isLarge(request.body) ? inSlices(work) : atOnce(work)
+}
+
+function* measuring(services: Services, models: Models, request: MeasureRequest): Sliced<Soon<Measured>> {
+  const started = (yield* followUp(services, models, request)) ?? (yield* readWhole(services, models, request))
+  // It may fail during a pause, before anything waits for it.
+  if (started.plan instanceof Promise) started.plan.catch(() => {})
+  const { conversation, turn, earlier, found } = started
   const { model, prompt } = turn
   const { template } = model
   const { planner, conversations } = services
@@ -47,7 +57,13 @@ export function measure(services: Services, models: Models, request: MeasureRequ
   const elides = fromBytes && model.policy.servedBy === 'engine'
   const first = turn.keptParts
   const unelided = elides ? { first, parts: prompt.parts.slice(first), body: request.body } : undefined
+  if (elides || template || isLarge(request.body)) yield* turn.write()
   if (elides) turn.elide()
+  yield
+  // What is kept of a body is its bytes twice over, as it was sent and as the engine gets it.
+  const tooLarge = isLarge(request.body) && !conversations.takes(2 * request.body.length)
+  const transcript = tooLarge && !model.tariffFor ? undefined : started.transcribe?.(turn.openingItems)
+  yield
   if (fromBytes) conversation.body.value[LIST_KEYS[conversation.endpoint]] = undefined
   const { tenant, at } = request
   const rendering =
@@ -98,28 +114,33 @@ function measuredOf(
   }
 }
 
-function sealFor(services: Services, { endpoint, tenant }: MeasureRequest): Conversation['seal'] {
-  return endpoint === 'responses' ? services.secretsOf(tenant).seal : undefined
+function readOptions(services: Services, { endpoint, tenant }: MeasureRequest, known?: AlreadyRead): ReadOptions {
+  const seal = endpoint === 'responses' ? services.secretsOf(tenant).seal : undefined
+  return { known, seal, maxMedia: services.maxMedia }
 }
 
-function readWhole(services: Services, models: Models, request: MeasureRequest): Started {
+function* readWhole(services: Services, models: Models, request: MeasureRequest): Sliced<Started> {
   const { endpoint, body, tenant } = request
-  const read = readRequest(endpoint, body, undefined, sealFor(services, request))
+  const parsed = ENDPOINTS.includes(endpoint) ? yield* RequestBody.read(body) : body
+  yield
+  const read = readRequest(endpoint, parsed, readOptions(services, request))
   const model = models.get(read.model)
   const conversation = forModel(read, model)
+  yield
   const turn = new Turn(conversation, model)
+  yield
   return { conversation, turn, plan: services.planner.plan(turn.prompt, turn.model, tenant) }
 }
 
 /** Undefined on any doubt. A faulty request is read whole, so that its error does not depend on what was kept. */
-function followUp(services: Services, models: Models, request: MeasureRequest): Started | undefined {
+function* followUp(services: Services, models: Models, request: MeasureRequest): Sliced<Started | undefined> {
   if (!ENDPOINTS.includes(request.endpoint)) return undefined
   try {
     const found = services.conversations.find(request.tenant, request.endpoint, request.body)
     if (!found) return undefined
     const from = found.earlier?.value.made.checkpointFor(found.equalItems) ?? START
-    const started = readFrom(from, found, services, models, request)
-    return started || (from === START ? undefined : readFrom(START, found, services, models, request))
+    const started = yield* readFrom(from, found, services, models, request)
+    return started || (from === START ? undefined : yield* readFrom(START, found, services, models, request))
   } catch (error) {
     if (error instanceof CachemeterError) return undefined
     throw error
@@ -127,26 +148,29 @@ function followUp(services: Services, models: Models, request: MeasureRequest): 
 }
 
 /** Undefined where the checkpoint cannot be used after all, as when the tools before it have changed. */
-function readFrom(
+function* readFrom(
   from: Checkpoint,
   found: Found<Turn>,
   services: Services,
   models: Models,
   request: MeasureRequest,
-): Started | undefined {
+): Sliced<Started | undefined> {
   const { planner } = services
   const { endpoint, tenant } = request
   const { made: earlier, transcript: sent } = found.earlier?.value ?? {}
-  const abridged = found.incoming.abridge(sent, from.items)
+  const abridged = yield* found.incoming.abridge(sent, from.items)
+  yield
   if (!abridged || (!abridged.sameTools && from !== START && earlier?.refersToTools)) return undefined
   const known = earlier?.alreadyRead(from, abridged.sameTools)
-  const read = readRequest(endpoint, abridged.body, known, sealFor(services, request))
+  const read = readRequest(endpoint, abridged.body, readOptions(services, request, known))
   const model: Model = models.get(read.model)
   const conversation = forModel(read, model)
   const sameModel = earlier?.model === model
   if (!sameModel && from.parts > 0) return undefined
 
+  yield
   const turn = new Turn(conversation, model, earlier, from)
+  yield
   const needed = earlier?.elided ? turn.keptParts : 0
   if (needed > 0 && turn.firstMessagePart !== earlier?.firstMessagePart) return undefined
   const { prompt, firstOpenPart } = turn
@@ -155,5 +179,5 @@ function readFrom(
     : undefined
   if (!resumed && needed > 0) return undefined
   const plan = resumed ?? planner.plan(prompt, model, tenant, firstOpenPart)
-  return { conversation, turn, plan, earlier, found, transcript: abridged.transcribe(turn.openingItems) }
+  return { conversation, turn, plan, earlier, found, transcribe: abridged.transcribe }
 }

@@ -81,6 +81,10 @@ export function createMeter(options: MeterOptions = {}): Promise<Meter> {
   return CacheMeter.open(options)
 }
 
+export function defaultThreads(sparedCores: number): number {
+  return Math.max(1, Math.min(availableParallelism() - sparedCores, MAX_DEFAULT_THREADS))
+}
+
 /** The meter, with what the gateway and the analysis need beyond the public interface. */
 export class CacheMeter implements Meter {
   readonly services: Services
@@ -99,7 +103,7 @@ export class CacheMeter implements Meter {
     const { maxMemoryBytes = DEFAULT_MEMORY_BYTES, onReceipt } = options
     const models = await Models.load(options)
     const { store, secret, secretLasts } = await openStore(options.store, maxMemoryBytes * INDEX_SHARE)
-    const threads = options.maxThreads ?? Math.min(availableParallelism(), MAX_DEFAULT_THREADS)
+    const threads = options.maxThreads ?? defaultThreads(0)
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
     const recent = new RecentRequests(maxMemoryBytes * FINGERPRINT_SHARE)
     const mediaCounts = new BoundedMap<string, number>(maxMemoryBytes * MEDIA_SHARE)

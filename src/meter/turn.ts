@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util'
 import type { Made } from '../cache/conversations/conversation-cache.ts'
 import type { Shared } from '../cache/conversations/transcript.ts'
 import type { Plan } from '../cache/plan.ts'
+import { atOnce, type Sliced } from '../native/time-slices.ts'
 import type { Conversation, Part, Setting, SettingName } from '../prompt/conversation.ts'
 import { bytesOfParts, elide } from '../prompt/elide.ts'
 import { engineParts } from '../prompt/engine-parts.ts'
@@ -142,17 +143,20 @@ export class Turn implements Made {
   }
 
   enginePrompt(): EnginePrompt {
-    if (this.#unwritten) {
-      const { earlier, added } = this.#unwritten
-      const kept = earlier ? this.#from.messages : 0
-      const messages = kept === this.#from.messages ? added : engineMessages(this.messages, this.model)
-      const head = { system: this.shared.parts, tools: this.#engineTools }
-      this.#written = writePrompt(head, messages, earlier, kept)
-      this.#unwritten = undefined
-      this.#onGrowth?.()
-      this.#onGrowth = undefined
-    }
-    return this.#written as EnginePrompt
+    return this.#written ?? atOnce(this.write())
+  }
+
+  *write(): Sliced<EnginePrompt> {
+    if (!this.#unwritten) return this.#written as EnginePrompt
+    const { earlier, added } = this.#unwritten
+    const kept = earlier ? this.#from.messages : 0
+    const messages = kept === this.#from.messages ? added : engineMessages(this.messages, this.model)
+    const head = { system: this.shared.parts, tools: this.#engineTools }
+    this.#written = yield* writePrompt(head, messages, earlier, kept)
+    this.#unwritten = undefined
+    this.#onGrowth?.()
+    this.#onGrowth = undefined
+    return this.#written
   }
 
   /** Calls `listener` if it comes to hold more memory, which it does once, when it is first written for the engine. */

@@ -1,3 +1,4 @@
+import { extend } from '../prompt/extend.ts'
 import { isObject } from '../prompt/json.ts'
 import { formatPath, type Path } from '../prompt/path.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
@@ -86,12 +87,12 @@ export function* partDifferences(
         }
         const cause = change.kind === 'other' ? CHANGE_OF[section] : change.kind
         const size = change.kind === 'key_order' ? 0 : Math.ceil((change.after[1] - change.at[1]) * tokensPerUnit)
-        yield { ...common, cause, position, size, texts, change }
+        yield extend(common, { cause, position, size, texts, change })
       }
       passed += text.length
     }
   }
-  if (!found) yield { ...common, cause: CHANGE_OF[section], position: start, size: tokens, texts: [gist(a), gist(b)] }
+  if (!found) yield extend(common, { cause: CHANGE_OF[section], position: start, size: tokens, texts: [gist(a), gist(b)] })
 }
 
 /** A date or an id that runs into a passage that differs anyway is part of that passage. */

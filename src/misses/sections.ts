@@ -1,3 +1,4 @@
+import { extend } from '../prompt/extend.ts'
 import type { SettingName } from '../prompt/conversation.ts'
 import { canonicalJson } from '../prompt/json.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
@@ -80,13 +81,13 @@ export function listDifferences(
   )
   const place = placeOf(before, a, after, b, first, section)
   const texts = [gist(before.prompt.parts[a[first] ?? -1]), gist(after.prompt.parts[b[first] ?? -1])] as const
-  if (section !== 'messages') return [{ ...place, cause: CHANGE_OF[section], size, texts }]
+  if (section !== 'messages') return [extend(place, { cause: CHANGE_OF[section], size, texts })]
 
   const spoken = (seen: Outline, parts: number[]): number =>
     parts.filter((at) => seen.part(at).kind !== 'reasoning').length
   const cause = spoken(before, a) > spoken(after, b) ? 'history_trimmed' : 'history_edited'
   const detail = spoken(before, a) === spoken(after, b) && a.length > b.length ? 'reasoning' : undefined
-  return [{ ...place, path: place.path.slice(0, 2), inList: true, cause, size, texts, detail }]
+  return [extend(place, { path: place.path.slice(0, 2), inList: true, cause, size, texts, detail })]
 }
 
 /** Parts that come in another order from these two on. */
@@ -99,7 +100,7 @@ export function reordering(
 ): Difference {
   const texts = [gist(before.part(beforePart)), gist(after.part(part))] as const
   const place = { section, part, beforePart, path: after.part(part).path, position: after.plan.end(part - 1) }
-  return { ...place, cause: 'content_reordered', size: 0, texts }
+  return extend(place, { cause: 'content_reordered', size: 0, texts })
 }
 
 function pairDifferences(before: Outline, after: Outline, pairs: [number, number][], section: Section): Difference[] {

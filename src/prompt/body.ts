@@ -1,9 +1,12 @@
 import type { JsonSource } from '#binding'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { callNative, native } from '../native/index.ts'
+import { atOnce, SLICE_LENGTH, type Sliced } from '../native/time-slices.ts'
+import { childrenOf } from './json-spans.ts'
+import { parseInSlices } from './sliced-json.ts'
 import { checkLimits } from './check-limits.ts'
 import { isObject, type JsonObject, stringify } from './json.ts'
-import { bodyTooLarge, MAX_BODY_BYTES, MAX_DEPTH, MAX_VALUES, tooDeep, tooManyValues, WIDEST_UNIT } from './limits.ts'
+import { bodyTooLarge, LARGE_BODY_BYTES, MAX_BODY_BYTES, MAX_DEPTH, MAX_VALUES, tooDeep, tooManyValues, WIDEST_UNIT } from './limits.ts'
 import { invalid, type Path } from './path.ts'
 
 /** A request body: a parsed object, JSON text, or its UTF-8 bytes. It is never modified. */
@@ -14,26 +17,49 @@ const SCAN_FIRST_LENGTH = 2 * MAX_VALUES
 
 const utf8 = new TextDecoder('utf-8', { fatal: true })
 
-/** Refuses JSON with too many values, without parsing it. */
-export function checkValueCount(json: Uint8Array): void {
-  if (json.length > SCAN_FIRST_LENGTH && native.holdsMoreValues(json, MAX_VALUES)) throw tooManyValues()
+/** Refuses JSON that is too long, too deep or of too many values, without parsing it. */
+export function* checkStructure(json: Uint8Array): Sliced<void> {
+  if (json.length > MAX_BODY_BYTES) throw bodyTooLarge()
+  if (json.length <= SCAN_FIRST_LENGTH) return
+  const census = new native.JsonCensus()
+  for (let ended = false; !ended; yield) {
+    ended = census.advance(json, SLICE_LENGTH)
+    if (census.maxDepth > MAX_DEPTH) throw tooDeep('body')
+    if (census.values >= MAX_VALUES) throw tooManyValues()
+  }
 }
 
 /** The text that a body was parsed from, read again only where `JSON.parse` lost something. */
 class Source {
-  readonly #text: string
+  readonly #json: string | Buffer
   #exact: JsonSource | undefined
+  /** Of a large text, only the members that are asked for are read. */
+  #children: Map<string, Source> | undefined
 
-  constructor(text: string) {
-    this.#text = text
+  constructor(json: string | Buffer) {
+    this.#json = json
   }
 
   at(path: Path): string | null {
+    const json = this.#json
+    if (typeof json !== 'string' && json.length > SLICE_LENGTH && path.length > 0) {
+      this.#children ??= new Map([...(childrenOf(json) ?? [])].map(([key, bytes]) => [key, new Source(bytes)]))
+      const child = this.#children.get(String(path[0]))
+      if (child) return child.at(path.slice(1))
+    }
     return callNative(() => {
-      this.#exact ??= new native.JsonSource(this.#text)
+      this.#exact ??= new native.JsonSource(typeof json === 'string' ? json : utf8.decode(json))
       return this.#exact.at(path.map(String))
     })
   }
+}
+
+function invalidJson(cause: unknown): CachemeterError {
+  return new CachemeterError('invalid_json', `body is not valid JSON: ${messageOf(cause)}`, { param: 'body', cause })
+}
+
+export function isLarge(input: unknown): input is Uint8Array {
+  return input instanceof Uint8Array && input.length > LARGE_BODY_BYTES
 }
 
 /** A body within the limits, which can give any value in it with the digits and key order that were sent. */
@@ -65,9 +91,24 @@ export class RequestBody {
     return new RequestBody(value)
   }
 
+  /** `from`, with pauses within a large body. */
+  static *read(input: unknown): Sliced<RequestBody> {
+    if (!isLarge(input)) return RequestBody.from(input)
+    const json = Buffer.from(input.buffer, input.byteOffset, input.length)
+    yield* checkStructure(json)
+    let value: unknown
+    try {
+      value = yield* parseInSlices(json)
+    } catch (cause) {
+      throw invalidJson(cause)
+    }
+    yield
+    return RequestBody.#parsed(value, json)
+  }
+
   /** A body whose list `listKey` lacks its first `skipped` items. Paths still count them. */
-  static abridged(json: Uint8Array, listKey: string, skipped: number): RequestBody {
-    const body = RequestBody.#parse(json, json.length)
+  static *abridged(json: Uint8Array, listKey: string, skipped: number): Sliced<RequestBody> {
+    const body = yield* RequestBody.read(json)
     body.#listKey = listKey
     body.skipped = skipped
     return body
@@ -77,9 +118,7 @@ export class RequestBody {
     if (bytes > MAX_BODY_BYTES) throw bodyTooLarge()
     if (bytes > SCAN_FIRST_LENGTH) {
       const encoded = typeof input === 'string' ? Buffer.from(input) : input
-      const json = encoded instanceof Uint8Array ? encoded : new Uint8Array(encoded)
-      if (native.nestsDeeper(json, MAX_DEPTH)) throw tooDeep('body')
-      checkValueCount(json)
+      atOnce(checkStructure(encoded instanceof Uint8Array ? encoded : new Uint8Array(encoded)))
     }
     let text: string
     let value: unknown
@@ -87,10 +126,14 @@ export class RequestBody {
       text = typeof input === 'string' ? input.replace(/^\ufeff/, '') : utf8.decode(input)
       value = JSON.parse(text)
     } catch (cause) {
-      throw new CachemeterError('invalid_json', `body is not valid JSON: ${messageOf(cause)}`, { param: 'body', cause })
+      throw invalidJson(cause)
     }
+    return RequestBody.#parsed(value, text)
+  }
+
+  static #parsed(value: unknown, json: string | Buffer): RequestBody {
     if (!isObject(value)) throw invalid(['body'], 'must be a JSON object')
-    return new RequestBody(value, checkLimits(value).lossy ? new Source(text) : undefined)
+    return new RequestBody(value, checkLimits(value).lossy ? new Source(json) : undefined)
   }
 
   /** Whether `value` differs from the text that it came from, so that only `json` gives it exactly. */

@@ -1,6 +1,8 @@
 // A conversation's history is kept as bytes. Of its parts, only what the rules for markers and media look at is kept.
+import { extend } from './extend.ts'
 import { isMedia, type Part, type TextPart } from './conversation.ts'
 import type { Path } from './path.ts'
+import type { PromptPart } from './prompt.ts'
 
 const NO_PATH: Path = []
 /** A part's object, its path and its strings' headers. */
@@ -15,10 +17,10 @@ export function elide(part: Part): Part {
     // The gateway checks where a link leads on every turn. The start of other data shows that it is no link.
     const { type, data } = part.source
     const kept = type === 'url' ? data : structuredClone(data.slice(0, 16))
-    return { ...part, source: { type, mediaType: '', data: kept }, elided: true }
+    return extend(part, { source: { type, mediaType: '', data: kept }, elided: true })
   }
   // A new call's id is compared with those of the history.
-  if (part.kind === 'tool_call') return { ...part, name: '', arguments: '', elided: true }
+  if (part.kind === 'tool_call') return extend(part, { name: '', arguments: '', elided: true })
   const { kind, role, nested, marker } = part
   const text = 'text' in part && part.text === '' ? '' : '…'
   let stub = stubs.find(
@@ -28,7 +30,7 @@ export function elide(part: Part): Part {
     stub = { kind, role, nested, text, path: NO_PATH, elided: true } as Part
     stubs.push(stub)
   }
-  return marker ? { ...stub, marker } : stub
+  return marker ? extend(stub, { marker }) : stub
 }
 
 /** The most memory that these parts can hold. */
@@ -41,8 +43,10 @@ export function bytesOfParts(parts: readonly Part[]): number {
   return bytes
 }
 
-function charactersOf(part: Part): number {
+export function charactersOf(part: PromptPart): number {
   switch (part.kind) {
+    case 'setting':
+      return part.json.length
     case 'text':
       return part.text.length
     case 'reasoning':

@@ -1,5 +1,6 @@
 // The parts of a prompt that an engine serves. They are made from its messages, so that what is not forwarded weighs
 // nothing, and equal engine requests are equal prompts.
+import { extend } from './extend.ts'
 import type { Part, ReasoningPart } from './conversation.ts'
 import { type EngineMessage, isText, textOf } from './messages.ts'
 
@@ -10,7 +11,7 @@ export function engineParts(messages: readonly EngineMessage[], joinsText: boole
     const { role, first, reasoning, calls } = message
     const start = parts.length
     const add = (part: Part): void => {
-      if (parts.length > start) parts.push({ ...part, role, continues: true })
+      if (parts.length > start) parts.push(extend(part, { role, continues: true }))
       else parts.push(part.role === role ? part : { ...part, role })
     }
     if (reasoning.length > 1) add({ ...(reasoning[0] as ReasoningPart), text: textOf(reasoning) })
@@ -28,5 +29,5 @@ function contentOf({ first, content }: EngineMessage, joinsText: boolean): reado
   const blocks = first.kind === 'tool_result' && content[0] !== first ? [first, ...content] : content
   const [opening] = blocks
   if (!joinsText || blocks.length < 2 || !opening || !isText(opening) || !content.every(isText)) return blocks
-  return [{ ...opening, text: textOf(content), blocks }]
+  return [extend(opening, { text: textOf(content), blocks })]
 }

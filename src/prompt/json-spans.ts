@@ -9,13 +9,21 @@ export interface Member {
   readonly start: number
 }
 
-const [OPEN_OBJECT, CLOSE_OBJECT, QUOTE, BACKSLASH, COMMA, COLON] = Buffer.from('{}"\\,:')
+export const OPEN_OBJECT = 0x7b
+export const CLOSE_OBJECT = 0x7d
 export const OPEN_ARRAY = 0x5b
+export const CLOSE_ARRAY = 0x5d
+export const QUOTE = 0x22
+const BACKSLASH = 0x5c
+export const COMMA = 0x2c
+export const COLON = 0x3a
 const MAX_KEY_BYTES = 128
+/** An object with more is left to the parser. */
+export const MAX_MEMBERS = 256
 
 let ends: Uint32Array | undefined
 
-function skipSpace(json: Buffer, from: number): number {
+export function skipSpace(json: Buffer, from: number): number {
   let at = from
   while (json[at] === 0x20 || json[at] === 0x0a || json[at] === 0x0d || json[at] === 0x09) at++
   return at
@@ -48,19 +56,23 @@ export function itemEnds(json: Buffer, from: number): Uint32Array | undefined {
   return count === null ? undefined : ends.subarray(0, count + 1)
 }
 
-/** The text of each item in the array `key` of an object that is known to be valid JSON. Undefined on any doubt. */
-export function itemTexts(json: Buffer, key: string): string[] | undefined {
-  let texts: string[] | undefined
-  let member = nextMember(json, 0)
-  while (member) {
-    const { start } = member
-    if (member.key === key) {
-      const ends = json[start] === OPEN_ARRAY ? itemEnds(json, start + 1) : undefined
-      if (!ends) return undefined
-      const startOf = (item: number): number => (item === 0 ? start : json.indexOf(',', ends[item - 1])) + 1
-      texts = Array.from(ends.subarray(0, -1), (end, item) => json.toString('utf8', startOf(item), end))
+/** The bytes of each item of an array, or of each member of an object, that is known to be valid JSON. Undefined on any doubt. */
+export function childrenOf(json: Buffer): Map<string, Buffer> | undefined {
+  const children = new Map<string, Buffer>()
+  const open = skipSpace(json, 0)
+  if (json[open] === OPEN_ARRAY) {
+    const ends = itemEnds(json, open + 1)
+    for (let item = 0; ends && item < ends.length - 1; item++) {
+      const separator = item === 0 ? open : skipSpace(json, ends[item - 1] as number)
+      children.set(String(item), json.subarray(separator + 1, ends[item]))
     }
-    member = nextMember(json, native.valueEnd(json, start) ?? json.length)
+    return ends && children
   }
-  return member === null ? texts : undefined
+  let member = nextMember(json, 0)
+  for (let count = 0; member && count < MAX_MEMBERS; count++) {
+    const end = native.valueEnd(json, member.start) ?? json.length
+    children.set(member.key, json.subarray(member.start, end))
+    member = nextMember(json, end)
+  }
+  return member === null ? children : undefined
 }

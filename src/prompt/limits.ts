@@ -1,6 +1,8 @@
 import { CachemeterError } from '../errors.ts'
 
 export const MAX_BODY_BYTES: number = 32 * 1024 * 1024
+/** A larger body is read a slice at a time. */
+export const LARGE_BODY_BYTES: number = 1024 * 1024
 export const MAX_DEPTH = 128
 /** Parsing takes time and memory for each value, however short. */
 export const MAX_VALUES = 500_000
@@ -18,6 +20,11 @@ export function tooDeep(param: string): CachemeterError {
 
 export function tooManyParts(param: string): CachemeterError {
   return new CachemeterError('limit_exceeded', `${param} takes the prompt past the limit of 100,000 parts`, { param })
+}
+
+export function tooManyMedia(param: string, limit: number): CachemeterError {
+  const problem = `${param} holds more than the limit of ${limit.toLocaleString('en-US')} images, sounds and files`
+  return new CachemeterError('limit_exceeded', problem, { param })
 }
 
 export function tooManyValues(): CachemeterError {

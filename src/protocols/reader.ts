@@ -1,3 +1,4 @@
+import { extend } from '../prompt/extend.ts'
 import type { RequestBody } from '../prompt/body.ts'
 import type {
   Conversation,
@@ -13,8 +14,9 @@ import type {
   SummarySeal,
   ToolPart,
 } from '../prompt/conversation.ts'
+import { isMedia } from '../prompt/conversation.ts'
 import { isObject, type JsonObject, jsonObject, stringify } from '../prompt/json.ts'
-import { MAX_PARTS, tooManyParts } from '../prompt/limits.ts'
+import { MAX_PARTS, tooManyMedia, tooManyParts } from '../prompt/limits.ts'
 import { invalid, type Path } from '../prompt/path.ts'
 import { engineCallId } from './call-ids.ts'
 import { toolChoice } from './engine-fields.ts'
@@ -39,6 +41,13 @@ export interface AlreadyRead {
   readonly settings: Conversation['settings']
 }
 
+export interface ReadOptions {
+  readonly known?: AlreadyRead | undefined
+  readonly seal?: SummarySeal | undefined
+  /** The most images, sounds and files that a request may hold. */
+  readonly maxMedia?: number | undefined
+}
+
 /** Collects the parts that an endpoint finds in a request, and applies the rules that all three share. */
 export class Reader {
   readonly body: RequestBody
@@ -48,6 +57,8 @@ export class Reader {
   readonly #known: AlreadyRead | undefined
   readonly #tools: (ToolPart | OtherPart)[]
   #toolsByName: Map<string, ToolPart> | undefined
+  readonly #maxMedia: number
+  #media = 0
   /** How many tools the items define or load. */
   #itemTools = 0
   /** System and messages together: `finish` parts them. */
@@ -56,7 +67,8 @@ export class Reader {
   #firstListed = Infinity
   #settings: Partial<Record<SettingName, Setting>> = {}
 
-  constructor(body: RequestBody, readBlock: BlockReader, known?: AlreadyRead, seal?: SummarySeal) {
+  constructor(body: RequestBody, readBlock: BlockReader, { known, seal, maxMedia = Infinity }: ReadOptions) {
+    this.#maxMedia = maxMedia
     this.seal = seal
     this.#known = known
     this.#tools = known?.tools?.slice() ?? []
@@ -119,10 +131,12 @@ export class Reader {
     const result: Part = { kind: 'tool_result', role: 'tool', callId, text: opening?.text ?? '', path }
     if (opening?.marker) result.marker = opening.marker
     this.add(result)
-    for (const block of opening ? blocks.slice(1) : blocks) this.add({ ...block, nested: true })
+    for (const block of opening ? blocks.slice(1) : blocks) this.add(extend(block, { nested: true }))
   }
 
   media(kind: MediaKind, role: Role, source: MediaSource, block: JsonObject, path: Path): void {
+    if (this.#media++ === 0) this.#media += this.#known?.parts.filter(isMedia).length ?? 0
+    if (this.#media > this.#maxMedia) throw tooManyMedia(String(path[0]), this.#maxMedia)
     if (kind === 'image') this.turnOn('images', path)
     const { detail } = isObject(block.image_url) ? block.image_url : block
     this.add({ kind, role, source, detail: detail === 'low' || detail === 'high' ? detail : undefined, path })
@@ -157,7 +171,7 @@ export class Reader {
     if (typeof content === 'string') this.text(role, content, childOf(path, key))
     else if (Array.isArray(content)) {
       for (let index = 0; index < content.length; index++) {
-        const blockPath = [...path, key, index]
+        const blockPath = path.length === 2 ? [path[0] as string, path[1] as number, key, index] : [...path, key, index]
         const block = asObject(content[index], blockPath)
         const start = this.#parts.length
         this.#readBlock(this, role, block, blockPath)

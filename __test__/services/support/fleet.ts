@@ -9,13 +9,13 @@ const ROOT = fileURLToPath(new URL('../../..', import.meta.url))
 const PATHS = { chat: '/v1/chat/completions', responses: '/v1/responses', messages: '/v1/messages' }
 
 /** `cachemeter serve` in a process of its own. It keeps its port and its spool across restarts. */
-export async function startGatewayProcess(settings: object) {
+export async function startGatewayProcess(settings: object, nodeFlags: string[] = []) {
   const [folder, port] = [tempFolder('gateway'), await freePort()]
   const config = join(folder, 'cachemeter.json')
   writeFileSync(config, JSON.stringify(settings))
   const service = await startService({
     program: process.execPath,
-    args: ['dist/src/cli/main.js', 'serve', '--config', config, '--port', `${port}`],
+    args: [...nodeFlags, 'dist/src/cli/main.js', 'serve', '--config', config, '--port', `${port}`],
     cwd: ROOT,
     env: {
       CACHEMETER_SECRET: 'shared by every node',

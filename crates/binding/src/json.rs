@@ -5,6 +5,7 @@ use napi::bindgen_prelude::{Result, Uint32ArraySlice};
 use napi_derive::napi;
 
 use crate::guard::guard;
+use crate::number;
 
 /// The one spelling of a JSON value, or null for text that is not JSON.
 #[napi]
@@ -12,14 +13,41 @@ pub fn canonical_json(text: String) -> Result<Option<String>> {
     guard(|| Ok(Json::parse(&text).ok().map(|json| json.canonical())))
 }
 
+/// Counts the values within a JSON text and how deep they nest, without parsing it.
 #[napi]
-pub fn nests_deeper(json: &[u8], limit: u32) -> Result<bool> {
-    guard(|| Ok(json::nests_deeper(json, limit as usize)))
+#[derive(Default)]
+pub struct JsonCensus {
+    inner: json::Census,
 }
 
 #[napi]
-pub fn holds_more_values(json: &[u8], limit: u32) -> Result<bool> {
-    guard(|| Ok(json::holds_more_values(json, limit as usize)))
+impl JsonCensus {
+    #[napi(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads about `bytes` more, and says whether that was the end.
+    #[napi]
+    pub fn advance(&mut self, json: &[u8], bytes: u32) -> Result<bool> {
+        guard(|| Ok(self.inner.advance(json, bytes as usize)))
+    }
+
+    #[napi(getter)]
+    pub fn values(&self) -> f64 {
+        number(self.inner.values)
+    }
+
+    #[napi(getter)]
+    pub fn max_depth(&self) -> f64 {
+        number(self.inner.max_depth)
+    }
+}
+
+/// From `start` within a string: its closing quote, or else a place some `bytes` on that is within no escape or character.
+#[napi]
+pub fn string_slice_end(json: &[u8], start: u32, bytes: u32) -> Result<f64> {
+    guard(|| Ok(number(json::string_slice_end(json, start as usize, bytes as usize))))
 }
 
 /// How many bytes of `sent` from `start` on equal the first `length` of `kept`.
@@ -33,6 +61,12 @@ pub fn common_prefix(sent: &[u8], start: u32, kept: &[u8], length: u32) -> u32 {
 #[napi]
 pub fn value_end(json: &[u8], start: u32) -> Result<Option<u32>> {
     guard(|| Ok(json::value_end(json, start as usize).and_then(|end| end.try_into().ok())))
+}
+
+/// The offset of the comma or the closing bracket after as many items or members as fit in `maxBytes`, or null if none does.
+#[napi]
+pub fn run_end(json: &[u8], start: u32, max_bytes: u32) -> Result<Option<u32>> {
+    guard(|| Ok(json::run_end(json, start as usize, max_bytes as usize).and_then(|end| end.try_into().ok())))
 }
 
 /// Reads a JSON array on from just after its `[` or one of its items. It writes the offset after each item and then that

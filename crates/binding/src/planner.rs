@@ -70,12 +70,7 @@ impl Planner {
                 };
                 let mut draft = Draft::new(&planner, planner.root(&tokenizer, &space, &tenant, block_tokens), start);
                 scratch.record.clear();
-                for (index, descriptor) in (0..texts.len()).zip(descriptors.iter().copied().map(Descriptor)) {
-                    strings::read_field(*env, &texts, index, descriptor, &mut scratch.record)?;
-                    if descriptor.ends_part() {
-                        draft.add(&mut scratch.record);
-                    }
-                }
+                add_fields(*env, &mut draft, &mut scratch.record, &texts, descriptors)?;
                 Ok(Some(draft))
             });
             scratch.record.trim();
@@ -84,11 +79,28 @@ impl Planner {
                     let plan = guard(|| draft.plan(keep_from))?;
                     scratch.answer(env, |words| plan.write(words))
                 }
-                Some(draft) => {
-                    PendingWords::of(move |words| draft.plan(keep_from).map(|plan| plan.write(words))).into_unknown(env)
-                }
+                Some(draft) => PendingWords::planning(draft, keep_from).into_unknown(env),
                 None => ().into_unknown(env),
             }
+        })
+    }
+
+    /// For a prompt that is too long to hand over in one call. The arguments are those of `bindPlan`'s function.
+    #[napi]
+    pub fn open_draft(
+        &self,
+        tokenizer: &Tokenizer,
+        space: String,
+        tenant: String,
+        block_tokens: u32,
+        earlier_plan: &[u32],
+        earlier_parts: u32,
+    ) -> Result<Option<OpenDraft>> {
+        guard(|| {
+            let root = self.inner.root(&tokenizer.inner, &space, &tenant, block_tokens as usize);
+            let start = Plan::start_of(earlier_plan, earlier_parts as usize, block_tokens as usize)?;
+            Ok(start
+                .map(|start| OpenDraft { open: Some((Draft::new(&self.inner, root, start), RecordBuffer::default())) }))
         })
     }
 
@@ -153,6 +165,46 @@ impl Planner {
     }
 }
 
+fn add_fields(
+    env: Env,
+    draft: &mut Draft,
+    record: &mut RecordBuffer,
+    texts: &Array,
+    descriptors: &[u32],
+) -> cachemeter_core::Result<()> {
+    for (index, descriptor) in (0..texts.len()).zip(descriptors.iter().copied().map(Descriptor)) {
+        strings::read_field(env, texts, index, descriptor, record)?;
+        if descriptor.ends_part() {
+            draft.add(record);
+        }
+    }
+    Ok(())
+}
+
+const CLOSED: Error = Error::InvalidArgument("the draft was closed before");
+
+#[napi]
+pub struct OpenDraft {
+    open: Option<(Draft, RecordBuffer)>,
+}
+
+#[napi]
+impl OpenDraft {
+    #[napi(ts_args_type = "texts: readonly string[], descriptors: Uint32Array")]
+    #[expect(clippy::needless_pass_by_value, reason = "napi hands over arguments by value")]
+    pub fn add(&mut self, env: Env, texts: Array, descriptors: &[u32]) -> Result<()> {
+        guard(|| {
+            let (draft, record) = self.open.as_mut().ok_or(CLOSED)?;
+            add_fields(env, draft, record, &texts, descriptors)
+        })
+    }
+
+    #[napi]
+    pub fn close(&mut self, keep_from: u32) -> Result<PendingWords> {
+        guard(|| Ok(PendingWords::planning(self.open.take().ok_or(CLOSED)?.0, keep_from as usize)))
+    }
+}
+
 type Job = Box<dyn FnOnce(&mut Vec<u32>) -> cachemeter_core::Result<()> + Send>;
 
 /// Work that is too long for the event loop.
@@ -165,6 +217,10 @@ pub struct PendingWords {
 impl PendingWords {
     fn of(job: impl FnOnce(&mut Vec<u32>) -> cachemeter_core::Result<()> + Send + 'static) -> Self {
         Self { job: Some(Box::new(job)) }
+    }
+
+    fn planning(draft: Draft, keep_from: usize) -> Self {
+        Self::of(move |words| draft.plan(keep_from).map(|plan| plan.write(words)))
     }
 
     #[napi(ts_return_type = "Promise<Uint32Array>")]

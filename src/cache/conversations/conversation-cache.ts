@@ -79,13 +79,17 @@ export class ConversationCache<T extends Made> {
     return { incoming, earlier, position, equalItems, key, tenant }
   }
 
+  /** A larger entry would push out most of the others. */
+  takes(bytes: number): boolean {
+    return bytes <= this.#maxBytes / 2
+  }
+
   /** Keeps a request, in place of the one that it follows up. The function that it gives counts the entry again. */
   keep(found: Found<T>, transcript: Transcript, made: T): (() => void) | undefined {
     const { key, tenant, incoming } = found
     const bytes = BYTES_PER_ENTRY + 2 * key.length + transcript.bytes + made.bytes
     const shared = transcript.shared.reduce((sum, { bytes }) => sum + bytes, made.shared.bytes)
-    // It would push out most of the others.
-    if (bytes + shared > this.#maxBytes / 2) return undefined
+    if (!this.takes(bytes + shared)) return undefined
 
     const group = this.#groups.get(key) ?? { key, tenant, tree: new RadixTree(), latest: undefined }
     const nearest = group.tree.nearest(transcript)

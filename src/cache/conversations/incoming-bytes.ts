@@ -1,8 +1,9 @@
 import { native } from '../../native/index.ts'
-import { checkValueCount, RequestBody } from '../../prompt/body.ts'
+import type { Sliced } from '../../native/time-slices.ts'
+import { checkStructure, RequestBody } from '../../prompt/body.ts'
 import { checkLimits } from '../../prompt/check-limits.ts'
 import type { JsonObject } from '../../prompt/json.ts'
-import { itemEnds, type Member, nextMember, OPEN_ARRAY } from '../../prompt/json-spans.ts'
+import { itemEnds, MAX_MEMBERS, type Member, nextMember, OPEN_ARRAY } from '../../prompt/json-spans.ts'
 import { MAX_BODY_BYTES } from '../../prompt/limits.ts'
 import { copyOf, Rope } from './rope.ts'
 import {
@@ -32,7 +33,6 @@ interface Span extends Member {
 const FIELD_KEYS = new Set(['tools', 'system', 'instructions'])
 /** Its bytes, its parsed value, its parts and the engine's bytes for it, as a multiple of the first. */
 const FIELD_WEIGHT = 8
-const MAX_MEMBERS = 256
 /** Stands for what is left out. Nothing that follows it can join it into another value, as `.5` would a number. */
 const PLACEHOLDER = Buffer.from('{}')
 /** A client rewrites its last item, to move a marker. */
@@ -99,7 +99,6 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
   /** `likely` is a request whose fields this one may repeat, which are then compared and not scanned. */
   static open(json: Buffer, listKey: string, likely: ByteTranscript | undefined): IncomingBytes | undefined {
     if (json.length < MIN_KEPT_BYTES || json.length > MAX_BODY_BYTES) return undefined
-    checkValueCount(json)
     const spans: Span[] = []
     const list = scanMembers(json, 0, listKey, likely, spans)
     return list && json[list.start] === OPEN_ARRAY ? new IncomingBytes(json, listKey, list.start + 1, spans) : undefined
@@ -120,11 +119,12 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
   }
 
   /** What is left out was valid JSON before, so the parser accepts the rest if and only if it would accept the whole. */
-  abridge(earlier: ByteTranscript | undefined, kept: number): Abridged<ByteTranscript> | undefined {
+  *abridge(earlier: ByteTranscript | undefined, kept: number): Sliced<Abridged<ByteTranscript> | undefined> {
     const json = this.#json
     const listKey = this.#listKey
     const listStart = this.#listStart
     const keptBytes = earlier?.ends[kept - 1] ?? 0
+    yield* checkStructure(json)
     const found = itemEnds(json, listStart + keptBytes)
     if (!found) return undefined
     const ends = earlier?.ends.slice(0, kept) ?? []
@@ -132,6 +132,7 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
     const spans = [...this.#spansBefore, { key: listKey, start: listStart, end: listStart + keptBytes }]
     if (scanMembers(json, found.at(-1) as number, listKey, earlier, spans) !== null) return undefined
 
+    yield
     const fields = new Map<string, Field>()
     const pieces: Buffer[] = []
     let from = 0
@@ -143,7 +144,7 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
       from = end
     }
     const abridged = from === 0 ? json : Buffer.concat([...pieces, json.subarray(from)])
-    const body = RequestBody.abridged(abridged, listKey, Math.max(0, kept - 1))
+    const body = yield* RequestBody.abridged(abridged, listKey, Math.max(0, kept - 1))
     for (const [key, { value }] of fields) body.value[key] = value
 
     const transcribe = (openingItems: number): ByteTranscript => {

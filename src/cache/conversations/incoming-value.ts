@@ -1,3 +1,4 @@
+import type { Sliced } from '../../native/time-slices.ts'
 import { RequestBody } from '../../prompt/body.ts'
 import { checkLimits, LimitWalk } from '../../prompt/check-limits.ts'
 import type { JsonObject } from '../../prompt/json.ts'
@@ -106,7 +107,8 @@ export class IncomingValue implements Incoming<ValueTranscript> {
     return { position: item * PLACES * OFFSETS + within, equalItems: item }
   }
 
-  abridge(earlier: ValueTranscript | undefined, kept: number): Abridged<ValueTranscript> {
+  // biome-ignore lint/correctness/useYield: a parsed body leaves nothing long to do.
+  *abridge(earlier: ValueTranscript | undefined, kept: number): Sliced<Abridged<ValueTranscript>> {
     const value = this.#value
     const list = this.#list
     const knownTools =

@@ -28,6 +28,11 @@ export class Rope {
     this.open = open
   }
 
+  /** Takes over bytes that nothing else will change. */
+  static of(bytes: Buffer): Rope {
+    return new Rope({ bytes, used: bytes.length }, bytes, NOTHING)
+  }
+
   get length(): number {
     return this.settled.length + this.open.length
   }

@@ -1,3 +1,4 @@
+import type { Sliced } from '../../native/time-slices.ts'
 import type { RequestBody } from '../../prompt/body.ts'
 import type { Sequence } from './radix-tree.ts'
 
@@ -36,7 +37,7 @@ export interface Incoming<T extends Transcript = Transcript> extends Sequence {
   readonly parsed: boolean
   compare(earlier: T): Comparison
   /** Leaves out the first `kept` items, which equal those of `earlier`. Undefined on any doubt. */
-  abridge(earlier: T | undefined, kept: number): Abridged<T> | undefined
+  abridge(earlier: T | undefined, kept: number): Sliced<Abridged<T> | undefined>
 }
 
 /** A shorter request is read again as quickly as it is looked up. */

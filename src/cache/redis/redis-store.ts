@@ -1,3 +1,4 @@
+import { extend } from '../../prompt/extend.ts'
 import { MemoryStore } from '../memory-store.ts'
 import type { Commit, Lookup, Match, Scope, Store } from '../store.ts'
 import type { RedisAddress } from './address.ts'
@@ -61,7 +62,7 @@ export class RedisStore implements Store {
   commit(commit: Commit): boolean | Promise<boolean> {
     const scope = this.digests.ofScope(commit.scope)
     const digested = { ...commit, scope }
-    const known = this.#own.lookup({ ...digested, rule: 'run' }).depth
+    const known = this.#own.lookup(extend(digested, { rule: 'run' })).depth
     this.#own.commit(digested)
     if (!this.link.up) return false
     const room = this.#holdings.add(digested, known)?.then((names) => this.#remove(names))

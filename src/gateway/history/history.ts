@@ -1,8 +1,9 @@
 import { CachemeterError } from '../../errors.ts'
+import { inSlices, type Sliced } from '../../native/time-slices.ts'
 import { RequestBody } from '../../prompt/body.ts'
 import type { Conversation, Part } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject, jsonObject, stringify } from '../../prompt/json.ts'
-import { itemTexts } from '../../prompt/json-spans.ts'
+import { childrenOf, OPEN_ARRAY, QUOTE } from '../../prompt/json-spans.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, MAX_PARTS, tooManyParts } from '../../prompt/limits.ts'
 import { invalid } from '../../prompt/path.ts'
 import { unknownHistory } from '../../protocols/errors.ts'
@@ -11,7 +12,7 @@ import type { HistoryEntry, HistoryStore } from './store.ts'
 /** A Responses request with all that it refers to written out. */
 export interface Expanded {
   /** Absent where it refers to nothing. */
-  readonly body: string | undefined
+  readonly body: Buffer | undefined
   readonly previousId: string | undefined
   /** How many items of earlier turns now stand before the request's own. */
   readonly earlierItems: number
@@ -42,8 +43,8 @@ const turnKey = (id: string): string => `turn:${id}`
 const itemKey = (id: string): string => `item:${id}`
 const responseKey = (id: string): string => `response:${id}`
 
-/** JSON without spacing holds no line break. */
-const writeTurn = ({ items, ...head }: Turn): string => [stringify(head), ...items].join('\n')
+/** JSON without spacing holds no line break. V8 adds strings without the copy that `join` makes. */
+const writeTurn = ({ items, ...head }: Turn): string => items.reduce((text, item) => `${text}\n${item}`, stringify(head))
 
 function readTurn(text: string): Turn {
   const [head = '', ...items] = text.split('\n')
@@ -62,11 +63,20 @@ function refersToHistory({ body, messages }: Conversation): boolean {
 }
 
 /** The JSON of each item of a request's input. A line break within JSON can only be spacing. */
-function inputTexts(bytes: Buffer): string[] {
-  const texts = itemTexts(bytes, 'input')
-  if (texts) return texts.map((text) => text.replaceAll('\n', ' '))
-  const sent = RequestBody.from(bytes)
-  return inputOf(sent.value).map((item, index) => sent.json(item, ['input', index]))
+function* inputTexts(bytes: Buffer): Sliced<string[]> {
+  const input = childrenOf(bytes)?.get('input')
+  if (input?.[0] === QUOTE) return [`{"role":"user","content":${input}}`]
+  const items = input?.[0] === OPEN_ARRAY ? childrenOf(input) : undefined
+  if (!items) {
+    const sent = yield* RequestBody.read(bytes)
+    return inputOf(sent.value).map((item, index) => sent.json(item, ['input', index]))
+  }
+  const texts: string[] = []
+  for (const item of items.values()) {
+    yield
+    texts.push(item.toString().replaceAll('\n', ' '))
+  }
+  return texts
 }
 
 /** What `previous_response_id` and `item_reference` stand for, by tenant. */
@@ -81,7 +91,7 @@ export class History {
   async expand(tenant: string, bytes: Buffer, read?: Conversation): Promise<Expanded> {
     if (read && !refersToHistory(read)) {
       const remember = async (response: StoredResponse): Promise<void> =>
-        this.#remember(tenant, response, [], inputTexts(bytes))
+        this.#remember(tenant, response, [], await inSlices(inputTexts(bytes)))
       return {
         body: undefined,
         previousId: undefined,
@@ -89,7 +99,7 @@ export class History {
         remember: read.body.value.store === false ? undefined : remember,
       }
     }
-    return this.#expand(tenant, RequestBody.from(bytes))
+    return this.#expand(tenant, await inSlices(RequestBody.read(bytes)))
   }
 
   async #expand(tenant: string, sent: RequestBody): Promise<Expanded> {
@@ -194,12 +204,12 @@ export function inputOf({ input }: JsonObject): readonly unknown[] {
   return input ?? []
 }
 
-export function withInput(sent: RequestBody, items: readonly string[]): string {
+export function withInput(sent: RequestBody, items: readonly string[]): Buffer {
   // A short request can refer to one long item many times.
   if (items.reduce((length, item) => length + item.length, 0) > MAX_BODY_BYTES) throw bodyTooLarge('input')
   const rest = Object.entries(sent.value).filter(([key, value]) => key !== 'input' && value !== undefined)
   const members = Object.fromEntries(rest.map(([key, value]) => [key, sent.json(value, [key])]))
-  return jsonObject({ ...members, input: `[${items.join(',')}]` })
+  return Buffer.from(jsonObject({ ...members, input: `[${items.join(',')}]` }))
 }
 
 /** An error about the expanded input, with the index that the caller gave the item. */

@@ -4,7 +4,7 @@ import { isObject, type JsonObject } from '../../prompt/json.ts'
 import type { Path } from '../../prompt/path.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
-import { type AlreadyRead, Reader, requireMessages, roleOf } from '../reader.ts'
+import { type ReadOptions, Reader, requireMessages, roleOf } from '../reader.ts'
 import { customArguments, customTool, functionTool } from '../tools.ts'
 
 const FUNCTION_ARGUMENTS: Path = ['function', 'arguments']
@@ -15,9 +15,9 @@ const RENDERED_FIELDS = new Set(
   max_dynamic_patch min_dynamic_patch use_audio_in_video doc_split_options`.split(/\s+/),
 )
 
-export function readChat(body: RequestBody, known?: AlreadyRead): Conversation {
+export function readChat(body: RequestBody, options: ReadOptions): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, known)
+  const reader = new Reader(body, readBlock, options)
   requireMessages(request)
   reader.each('tools', readTool)
   reader.each('functions', readBareFunction)
@@ -127,7 +127,8 @@ function readBlock(reader: Reader, role: Role, block: JsonObject, path: Path): v
   if (type === 'text' || type === 'refusal') reader.text(role, textAt(block, type, path), path)
   else if (type === 'image_url' || type === 'audio_url') {
     const sent = block[type]
-    const url = typeof sent === 'string' ? sent : stringAt(objectAt(block, type, path), 'url', [...path, type])
+    const found = isObject(sent) ? sent.url : sent
+    const url = typeof found === 'string' ? found : stringAt(objectAt(block, type, path), 'url', [...path, type])
     reader.media(type === 'image_url' ? 'image' : 'audio', role, urlSource(url), block, path)
   } else if (type === 'input_audio') {
     reader.media('audio', role, audioSource(objectAt(block, type, path), [...path, type]), block, path)

@@ -5,14 +5,14 @@ import type { Path } from '../../prompt/path.ts'
 import { messagesClientTool } from '../client-tools.ts'
 import { objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { urlSource } from '../media.ts'
-import { type AlreadyRead, Reader, requireMessages, roleOf } from '../reader.ts'
+import { type ReadOptions, Reader, requireMessages, roleOf } from '../reader.ts'
 import { availableText, deferralOf, functionTool } from '../tools.ts'
 
 const INPUT: Path = ['input']
 
-export function readMessages(body: RequestBody, known?: AlreadyRead): Conversation {
+export function readMessages(body: RequestBody, options: ReadOptions): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, known)
+  const reader = new Reader(body, readBlock, options)
   requireMessages(request)
   if (isObject(request.thread) && request.thread.previous_message_id != null) reader.history('thread')
   reader.each('tools', readTool)

@@ -1,11 +1,11 @@
 import type { RequestBody } from '../../prompt/body.ts'
-import type { Conversation, OtherPart, Role, SummarySeal, ToolPart } from '../../prompt/conversation.ts'
+import type { Conversation, OtherPart, Role, ToolPart } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { invalid, type Path } from '../../prompt/path.ts'
 import { isBuiltinTool, responsesClientTool } from '../client-tools.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
-import { type AlreadyRead, Reader, roleOf } from '../reader.ts'
+import { type ReadOptions, Reader, roleOf } from '../reader.ts'
 import { availableText, customArguments, customTool, functionTool, namespacedName } from '../tools.ts'
 import { builtinOutput, readBuiltinCall } from './builtin-calls.ts'
 import { readCompactionItem, TRIGGER } from './compaction.ts'
@@ -18,9 +18,9 @@ const BUILTIN_ITEM = /^(shell|local_shell|apply_patch|tool_search)_(call|call_ou
 type Tool = ToolPart | OtherPart
 type AddTool = (tool: Tool, sent: JsonObject) => unknown
 
-export function readResponses(body: RequestBody, known?: AlreadyRead, seal?: SummarySeal): Conversation {
+export function readResponses(body: RequestBody, options: ReadOptions): Conversation {
   const request = body.value
-  const reader = new Reader(body, readBlock, known, seal)
+  const reader = new Reader(body, readBlock, options)
   for (const key of HISTORY_KEYS) reader.history(key)
   reader.each('tools', (_, tool, path) => readTool(reader, tool, path, (part, sent) => reader.addTool(part, sent)))
   reader.text('system', textAt(request, 'instructions', []), ['instructions'])

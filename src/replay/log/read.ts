@@ -1,3 +1,4 @@
+import { extend } from '../../prompt/extend.ts'
 import { CachemeterError } from '../../errors.ts'
 import { type EntryOptions, type LogEntry, readCall, readEntry, type UsageEntry } from './entry.ts'
 import { LogFile } from './file.ts'
@@ -76,7 +77,7 @@ export function* itemsOf(
     return yield { file, line, problem: error.message }
   }
   if (!('body' in call)) return yield Object.assign(call, { file, line })
-  for (const turn of options.turns ? turnsOf(call) : [call]) yield { ...turn, file, line, bytes: bytes.length }
+  for (const turn of options.turns ? turnsOf(call) : [call]) yield extend(turn, { file, line, bytes: bytes.length })
 }
 
 /** The requests of a file that must hold from one to `most` of them, with no bad line. */

@@ -1,6 +1,8 @@
-import { Rope } from '../../cache/conversations/rope.ts'
+import { copyOf, Rope } from '../../cache/conversations/rope.ts'
 import type { Conversation, Part } from '../../prompt/conversation.ts'
-import { WIDEST_UNIT } from '../../prompt/limits.ts'
+import type { Sliced } from '../../native/time-slices.ts'
+import { JsonWriter, type Quote } from './json-writer.ts'
+import { LARGE_BODY_BYTES } from '../../prompt/limits.ts'
 import { type EngineMessage, systemMessage } from '../../prompt/messages.ts'
 import { messageJson, toolsJson } from './messages.ts'
 
@@ -20,52 +22,50 @@ export interface EnginePrompt {
 }
 
 const NOTHING = Buffer.alloc(0)
-const COMMA = 0x2c
 /** Anything shorter is written again as quickly as it is looked up. */
 const MIN_SHARED_BYTES = 512
-const SCRATCH_BYTES = 1 << 20
 
 /** Conversations that share their system prompt or their tools hold one list of parts, and so one copy of its JSON. */
 const written = new WeakMap<readonly Part[], Buffer>()
-let scratch: Buffer | undefined
 
 /** Writes `added` after the first `kept` messages of an earlier turn. */
-export function writePrompt(
-  { system, tools }: Pick<Conversation, 'system' | 'tools'>,
+export function* writePrompt(
+  head: Pick<Conversation, 'system' | 'tools'>,
   added: readonly EngineMessage[],
   earlier?: EnginePrompt,
   kept = 0,
-): EnginePrompt {
+): Sliced<EnginePrompt> {
   const ends = earlier?.ends.slice(0, kept) ?? []
   const start = ends.at(-1) ?? 0
-  const texts = added.map(messageJson)
-  const room = texts.reduce((sum, text) => sum + text.length * WIDEST_UNIT + 1, 0)
-  // Measuring the text first would take as long as encoding it.
-  scratch ??= Buffer.allocUnsafeSlow(SCRATCH_BYTES)
-  const buffer = room <= SCRATCH_BYTES ? scratch : Buffer.allocUnsafeSlow(room)
-  let length = 0
-  for (const text of texts) {
-    length += buffer.write(text, length)
-    buffer[length++] = COMMA
-    ends.push(start + length)
+  const writer = new JsonWriter()
+  for (const message of added) {
+    yield* writer.write(`${messageJson(message, writer.quote)},`)
+    ends.push(start + writer.length)
   }
-  const messages = (earlier?.messages ?? Rope.EMPTY).replace(start, buffer.subarray(0, length))
+  const bytes = writer.end()
+  // Megabytes are not copied again.
+  const isOwn = start === 0 && bytes.length > LARGE_BODY_BYTES && !writer.borrowed
+  const messages = isOwn ? Rope.of(bytes) : (earlier?.messages ?? Rope.EMPTY).replace(start, bytes)
   const letters = added.map(({ role, calls }) => (calls.length > 0 ? 'c' : role[0]))
   const roles = (earlier?.roles.slice(0, kept) ?? '') + letters.join('')
-  return { system: once(system, systemJson), messages, ends, roles, tools: once(tools, toolsJson), toolParts: tools }
+  const system = known(head.system) ?? (yield* writeShared(head.system, systemJson))
+  const tools = known(head.tools) ?? (yield* writeShared(head.tools, (parts, quote) => toolsJson(parts, undefined, quote)))
+  return { system, messages, ends, roles, tools, toolParts: head.tools }
 }
 
-function systemJson(parts: readonly Part[]): string {
+function systemJson(parts: readonly Part[], quote: Quote): string {
   const message = systemMessage(parts)
-  return message ? `${messageJson(message)},` : ''
+  return message ? `${messageJson(message, quote)},` : ''
 }
 
-function once<Parts extends readonly Part[]>(parts: Parts, write: (parts: Parts) => string): Buffer {
-  let bytes = parts.length === 0 ? NOTHING : written.get(parts)
-  if (bytes) return bytes
-  const json = write(parts)
-  bytes = Buffer.allocUnsafeSlow(Buffer.byteLength(json))
-  bytes.write(json)
+function known(parts: readonly Part[]): Buffer | undefined {
+  return parts.length === 0 ? NOTHING : written.get(parts)
+}
+
+function* writeShared<Parts extends readonly Part[]>(parts: Parts, json: (parts: Parts, quote: Quote) => string): Sliced<Buffer> {
+  const writer = new JsonWriter()
+  yield* writer.write(json(parts, writer.quote))
+  const bytes = copyOf(writer.end())
   if (bytes.length >= MIN_SHARED_BYTES) written.set(parts, bytes)
   return bytes
 }

@@ -3,45 +3,46 @@ import { canonicalJson, jsonObject, stringify } from '../../prompt/json.ts'
 import { type EngineMessage, isText, textOf } from '../../prompt/messages.ts'
 import { functionTools } from '../../protocols/engine-fields.ts'
 import { sourceUrl } from '../../protocols/media.ts'
+import type { Quote } from './json-writer.ts'
 import type { EngineKind } from '../profile.ts'
 
 /** Markers are the meter's, and vLLM's `uuid` would name an entry in its cache of media, which tenants share. */
 const NOT_CONTENT = new Set(['cache_control', 'prompt_cache_breakpoint', 'uuid'])
 
-export function messageJson({ role, first, content, reasoning, calls }: EngineMessage): string {
+export function messageJson({ role, first, content, reasoning, calls }: EngineMessage, quote: Quote): string {
   let json = `{"role":"${role}"`
   if (first.kind === 'tool_result') json += `,"tool_call_id":${stringify(first.callId)}`
   if (reasoning.length > 0) {
     // llama.cpp and SGLang read the first name, vLLM and Ollama the second.
-    const thought = stringify(textOf(reasoning))
-    json += `,"reasoning_content":${thought},"reasoning":${thought}`
+    const thought = textOf(reasoning)
+    json += `,"reasoning_content":${quote(thought)},"reasoning":${quote(thought)}`
   }
-  json += `,"content":${contentJson(content)}`
-  return calls.length > 0 ? `${json},"tool_calls":[${calls.map(callJson).join(',')}]}` : `${json}}`
+  json += `,"content":${contentJson(content, quote)}`
+  return calls.length > 0 ? `${json},"tool_calls":[${calls.map((call) => callJson(call, quote)).join(',')}]}` : `${json}}`
 }
 
 /** Its arguments have one spelling, so that they compare by value. */
-function callJson({ id, name, arguments: sent }: ToolCallPart): string {
-  const called = `{"name":${stringify(name)},"arguments":${stringify(canonicalJson(sent) ?? sent)}}`
+function callJson({ id, name, arguments: sent }: ToolCallPart, quote: Quote): string {
+  const called = `{"name":${stringify(name)},"arguments":${quote(canonicalJson(sent) ?? sent)}}`
   return `{"id":${stringify(id)},"type":"function","function":${called}}`
 }
 
-function contentJson(content: EngineMessage['content']): string {
-  if (content.every(isText)) return stringify(textOf(content))
+function contentJson(content: EngineMessage['content'], quote: Quote): string {
+  if (content.every(isText)) return quote(textOf(content))
   const blocks = content.map((block) => {
-    if (isText(block)) return `{"type":"text","text":${stringify(block.text)}}`
-    return block.kind === 'other' ? otherJson(block) : mediaJson(block)
+    if (isText(block)) return `{"type":"text","text":${quote(block.text)}}`
+    return block.kind === 'other' ? otherJson(block) : mediaJson(block, quote)
   })
   return `[${blocks.join(',')}]`
 }
 
-function mediaJson({ kind, source, detail }: MediaPart): string {
+function mediaJson({ kind, source, detail }: MediaPart, quote: Quote): string {
   if (kind === 'audio' && source.type === 'base64') {
     const format = source.mediaType.replace(/^audio\//, '').replace(/^mpeg$/, 'mp3')
-    return `{"type":"input_audio","input_audio":{"data":${stringify(source.data)},"format":${stringify(format)}}}`
+    return `{"type":"input_audio","input_audio":{"data":${quote(source.data)},"format":${stringify(format)}}}`
   }
   const setting = detail ? `,"detail":"${detail}"` : ''
-  return `{"type":"${kind}_url","${kind}_url":{"url":${stringify(sourceUrl(source))}${setting}}}`
+  return `{"type":"${kind}_url","${kind}_url":{"url":${quote(sourceUrl(source))}${setting}}}`
 }
 
 function otherJson({ json }: OtherPart): string {
@@ -52,16 +53,16 @@ function otherJson({ json }: OtherPart): string {
 }
 
 /** The function tools, between commas. With a `kind`, as that engine writes them again for its template. */
-export function toolsJson(tools: Conversation['tools'], kind?: EngineKind): string {
+export function toolsJson(tools: Conversation['tools'], kind?: EngineKind, quote: Quote = stringify): string {
   return functionTools(tools)
-    .map((tool) => toolJson(tool, kind))
+    .map((tool) => toolJson(tool, kind, quote))
     .join(',')
 }
 
 const NO_DESCRIPTION: Partial<Record<EngineKind, string>> = { vllm: 'null', 'llama.cpp': '""' }
 
-function toolJson({ name, description, schema, strict }: ToolPart, kind: EngineKind | undefined): string {
-  const described = description ? stringify(description) : kind && NO_DESCRIPTION[kind]
+function toolJson({ name, description, schema, strict }: ToolPart, kind: EngineKind | undefined, quote: Quote): string {
+  const described = description ? quote(description) : kind && NO_DESCRIPTION[kind]
   let json = `"name":${stringify(name)}${described ? `,"description":${described}` : ''},"parameters":${schema}`
   if (strict && kind !== 'llama.cpp') json += ',"strict":true'
   if (!described && kind === 'sglang') json += ',"description":null'

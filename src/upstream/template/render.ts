@@ -1,3 +1,4 @@
+import { extend } from '../../prompt/extend.ts'
 import type { Rendering } from '../../cache/plan.ts'
 import type { PlannedModel, Planner, RenderRequest } from '../../cache/planner.ts'
 import { CachemeterError } from '../../errors.ts'
@@ -60,7 +61,7 @@ export function render(
   const done = andThen(windowed, (rendering) => rendering ?? orRefusal(() => renderWhole(context, inputs)))
   return andThen(done, (rendering) => {
     if (rendering instanceof CachemeterError) return rendering
-    return { ...inputs, rendering, bytes: rendering.words.byteLength + 2 * inputs.variables.length }
+    return extend(inputs, { rendering, bytes: rendering.words.byteLength + 2 * inputs.variables.length })
   })
 }
 

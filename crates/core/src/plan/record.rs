@@ -31,6 +31,8 @@ pub struct Descriptor(pub u32);
 
 impl Descriptor {
     const LAST: u32 = 1 << 3;
+    /// Marks a piece of a long field. The last piece has the field's own descriptor.
+    const PIECE: Self = Self(7);
     pub(super) const RENDERED: Self = Self(Self::LAST | 5);
     pub(super) const SALT: Self = Self(Self::LAST | 4);
 
@@ -61,10 +63,12 @@ impl Descriptor {
 #[derive(Default)]
 pub struct RecordBuffer {
     units: Vec<u16>,
+    /// Where the header of a field stands that has more to come.
+    open_field: Option<usize>,
 }
 
 impl RecordBuffer {
-    /// Appends a field, which `write` puts into room for at least `least` units. The room is not cleared first, since
+    /// Appends a field or a piece of one, which `write` puts into room for at least `least` units. The room is not cleared first, since
     /// that would take a third of the time for which a long prompt holds the event loop.
     ///
     /// # Safety
@@ -73,16 +77,22 @@ impl RecordBuffer {
     #[expect(clippy::cast_possible_truncation, reason = "numbers are split into halves, and no string has 2^32 units")]
     pub unsafe fn write_field(
         &mut self,
-        Descriptor(bits): Descriptor,
+        descriptor @ Descriptor(bits): Descriptor,
         least: usize,
         write: impl FnOnce(&mut [MaybeUninit<u16>]) -> Result<usize>,
     ) -> Result<()> {
         self.units.reserve(HEADER_UNITS + least);
-        let (header, room) = self.units.spare_capacity_mut().split_at_mut(HEADER_UNITS);
-        let length = write(room)?;
-        header.write_copy_of_slice(&[bits as u16, (bits >> 16) as u16, length as u16, (length >> 16) as u16]);
-        // SAFETY: the header was just written, and the caller answers for the rest.
-        unsafe { self.units.set_len(self.units.len() + HEADER_UNITS + length) };
+        let header = self.open_field.take().unwrap_or_else(|| {
+            self.units.extend([0; HEADER_UNITS]);
+            self.units.len() - HEADER_UNITS
+        });
+        let written = write(self.units.spare_capacity_mut())?;
+        // SAFETY: the caller answers for these units.
+        unsafe { self.units.set_len(self.units.len() + written) };
+        let length = self.units.len() - header - HEADER_UNITS;
+        let words = [bits as u16, (bits >> 16) as u16, length as u16, (length >> 16) as u16];
+        self.units[header..header + HEADER_UNITS].copy_from_slice(&words);
+        self.open_field = (descriptor == Descriptor::PIECE).then_some(header);
         Ok(())
     }
 
@@ -108,6 +118,7 @@ impl RecordBuffer {
 
     pub fn clear(&mut self) {
         self.units.clear();
+        self.open_field = None;
     }
 
     /// Gives back the memory that a large part took.

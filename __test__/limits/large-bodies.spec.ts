@@ -1,0 +1,86 @@
+import test from 'ava'
+import fc from 'fast-check'
+import { createMeter } from '../../index.ts'
+import { atOnce, SLICE_LENGTH } from '../../src/native/time-slices.ts'
+import { parseInSlices } from '../../src/prompt/sliced-json.ts'
+import { PATHS } from '../gateway/support.ts'
+import { openLimited, times } from './support.ts'
+
+const image = (data) => ({ type: 'image_url', image_url: { url: `data:image/png;base64,${data}` } })
+
+function outcome(parse) {
+  try {
+    return JSON.stringify(parse())
+  } catch (error) {
+    return error.name
+  }
+}
+
+test('JSON that is parsed in slices is taken and refused as by JSON.parse', (t) => {
+  const stringUnit = fc.constantFrom(...'"\\[]{},: a1é缓😀\ufeff\u0001\n', '__proto__', '\ud83d', 'u0041', '\\"'.repeat(20))
+  const damage = fc.option(fc.tuple(fc.nat(), fc.nat(2), fc.constantFrom('', ...'"\\[]{},: 1')))
+  const spacing = fc.constantFrom('', ' ', '\r\n')
+  const property = fc.property(fc.jsonValue({ stringUnit }), spacing, damage, fc.integer({ min: 1, max: 90 }), (value, space, edit, size) => {
+    const characters = [...JSON.stringify(value, null, space)]
+    if (edit) characters.splice(edit[0] % characters.length, edit[1], edit[2])
+    const json = characters.join('')
+    if (json.startsWith('\ufeff')) return
+    t.is(outcome(() => atOnce(parseInSlices(Buffer.from(json), size))), outcome(() => JSON.parse(json)), json)
+  })
+  fc.assert(property, { seed: 3, numRuns: 4000 })
+  for (const json of ['[1,]', '[,1]', '[1,,2]', '{"a":1,}', '{"a":1]', '[1] 2', '"a', '{"a" 1}', '{"a":1,"a":[ ]}', '']) {
+    for (const size of [1, 3, 99]) t.is(outcome(() => atOnce(parseInSlices(Buffer.from(json), size))), outcome(() => JSON.parse(json)), json)
+  }
+})
+
+test('a large body gives the keys, the counts and the engine’s request that it does in small turns', async (t) => {
+  const meter = await createMeter({ models: { '*': { cache: { blockTokens: 1 } } } })
+  t.teardown(() => meter.close())
+  // A pair of surrogates stands across the end of the first slice.
+  const text = (n) => `${`${n} "a" `.repeat(SLICE_LENGTH).slice(0, SLICE_LENGTH - 1)}😀 缓存\n${'more '.repeat(9000)}`
+  const messages = [
+    { role: 'system', content: text(0) },
+    { role: 'user', content: [{ type: 'text', text: text(1) }, image('QUJD'.repeat(SLICE_LENGTH / 2))] },
+    { role: 'assistant', content: text(2) },
+    { role: 'user', content: text(3) },
+  ]
+  const schema = '{"maximum":18446744073709551615}'
+  const tools = `"tools":[{"type":"function","function":{"name":"f","parameters":${schema}}}]`
+  const upTo = (count) => `{"model":"m",${tools},"messages":${JSON.stringify(messages.slice(0, count))}}`
+  let last
+  for (const count of [1, 2, 3, 4]) last = await meter.record({ endpoint: 'chat', tenant: 'a', body: upTo(count) })
+  await meter.configure({ models: { '*': { cache: { blockTokens: 1 } } } })
+
+  for (const mark of ['', '\ufeff']) {
+    const call = await meter.begin({ endpoint: 'chat', tenant: 'a', body: Buffer.from(mark + upTo(4)) })
+    t.like(call, { promptTokens: last.promptTokens, matchedTokens: last.promptTokens })
+    const sent = Buffer.from(call.engineBody({ cacheSalt: true })).toString()
+    t.true(sent.includes(schema))
+    t.true(JSON.stringify(JSON.parse(sent).messages) === JSON.stringify(messages))
+  }
+  const broken = Buffer.from(upTo(4).replace('😀', '\n'))
+  await t.throwsAsync(meter.begin({ endpoint: 'chat', tenant: 'a', body: broken }), { code: 'invalid_json' })
+})
+
+test("another tenant's call is answered while a large body is being read", async (t) => {
+  const { limitedKey, call, send } = await openLimited(t)
+  const [quiet, loud] = [await limitedKey(null, 'quiet'), await limitedKey(null, 'loud')]
+  const spaces = send('/v1/tokenize', { model: 'model', text: ' '.repeat(9_000_000) }, { key: loud })
+  t.is((await spaces).status, 413)
+  // It is refused only at its end, so all of its time goes into parsing.
+  const body = `{"model":"model","x":${JSON.stringify(times(20_000, () => 'word '.repeat(280)))},}`
+  const order = []
+  const large = send(PATHS.chat, body, { key: loud }).then(({ status }) => order.push(status))
+  await Promise.all([large, call(quiet).then(({ status }) => order.push(status))])
+  t.deepEqual(order, [200, 400])
+})
+
+test('the gateway takes 4,096 images in a request and no more, however many it has seen before', async (t) => {
+  const { call, key } = await openLimited(t)
+  const turn = (count) => [{ role: 'user', content: times(count, () => image('QUJD')) }, { role: 'assistant', content: 'Yes.' }]
+  const history = [...turn(4000), ...turn(96), { role: 'user', content: 'More?' }]
+  t.is((await call(key, { messages: history })).status, 200)
+  const refused = await call(key, { messages: [...history, ...turn(1)] })
+  t.is(refused.status, 400)
+  t.regex(refused.text, /limit of 4,096 images/)
+})

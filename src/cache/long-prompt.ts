@@ -1,0 +1,50 @@
+// Hands a long prompt to Rust a slice at a time.
+import type { OpenDraft } from '#binding'
+import { callNative } from '../native/index.ts'
+import { SLICE_LENGTH, type Sliced, slicesOf } from '../native/time-slices.ts'
+import { isMedia } from '../prompt/conversation.ts'
+import { charactersOf } from '../prompt/elide.ts'
+import { LARGE_BODY_BYTES } from '../prompt/limits.ts'
+import type { PromptPart, PromptRules } from '../prompt/prompt.ts'
+import { identifyLong, LABEL_DESCRIPTOR, type MediaTokens, PIECE_DESCRIPTOR, toFields } from './fields.ts'
+
+/** A part takes as long to hand over as this many characters do. */
+const PART_LENGTH = 512
+
+/** Whether the parts from `start` on would hold the event loop for more than a few milliseconds. */
+export function isLong(parts: readonly PromptPart[], start: number): boolean {
+  let length = 0
+  for (let index = start; index < parts.length; index++) length += PART_LENGTH + charactersOf(parts[index] as PromptPart)
+  return length > LARGE_BODY_BYTES
+}
+
+export function* addParts(
+  draft: OpenDraft,
+  parts: readonly PromptPart[],
+  { policy, mediaTokens }: { readonly policy: PromptRules; readonly mediaTokens: MediaTokens },
+): Sliced<void> {
+  const texts: string[] = []
+  const descriptors: number[] = []
+  let length = 0
+  const flush = (): void => {
+    callNative(() => draft.add(texts.splice(0), Uint32Array.from(descriptors.splice(0))))
+    length = 0
+  }
+  function* add(field: string, descriptor: number): Sliced<void> {
+    const pieces = field.length > SLICE_LENGTH ? [...slicesOf(field)] : [field]
+    for (const [index, piece] of pieces.entries()) {
+      texts.push(piece)
+      descriptors.push(index === pieces.length - 1 ? descriptor : PIECE_DESCRIPTOR)
+      length += PART_LENGTH + piece.length
+      if (length > SLICE_LENGTH) yield flush()
+    }
+  }
+  for (const part of parts) {
+    if (isMedia(part) && part.source.data.length > SLICE_LENGTH) yield* identifyLong(part.source)
+    else if (isMedia(part)) length += part.source.data.length
+    const { labels, text, descriptor } = toFields(part, policy, mediaTokens)
+    for (const label of labels) yield* add(label, LABEL_DESCRIPTOR)
+    yield* add(text, descriptor)
+  }
+  flush()
+}
