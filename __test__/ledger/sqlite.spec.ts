@@ -1,28 +1,15 @@
 import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { gunzipSync } from 'node:zlib'
 import test from 'ava'
 import { openLedger } from '../../src/ledger/index.ts'
 import { scratchFile, scratchFolder } from '../support/cli.ts'
 import { everything, expectedTotals, open, receipt, scratchLedger, startWriter } from './support.ts'
+import { opensWhole, unzipped } from './version-1.ts'
 
-const fixture = (name) => readFileSync(new URL(`fixtures/${name}`, import.meta.url))
-
-// The fixture was written by the first release. Never make it again: add one for each new version.
 test('a version 1 file opens whole', async (t) => {
   const path = scratchLedger(t)
-  writeFileSync(path, gunzipSync(fixture('version-1.db.gz')))
-  const { keys, entries } = JSON.parse(fixture('version-1.json').toString())
-  const ledger = await open(t, path)
-  t.like(await everything(ledger), entries)
-  t.like(await ledger.totals(), expectedTotals(entries))
-  t.like(
-    await ledger.listKeys(),
-    keys.map(({ secret: _, ...key }) => key),
-  )
-  for (const { secret, id, revoked } of keys) t.is((await ledger.authenticate(secret))?.id, revoked ? undefined : id)
-  await ledger.append(receipt())
-  t.is((await ledger.totals()).calls, entries.length + 1)
+  writeFileSync(path, unzipped('version-1.db.gz'))
+  await opensWhole(t, path)
 })
 
 test('kill -9 of two processes on one file loses no confirmed receipt', async (t) => {

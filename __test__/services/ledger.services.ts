@@ -1,4 +1,4 @@
-import { readdirSync, statSync } from 'node:fs'
+import { readdirSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import test from 'ava'
 import pg from 'pg'
@@ -16,6 +16,7 @@ import {
   scratchLedger,
   startWriter,
 } from '../ledger/support.ts'
+import { killMigration, opensWhole, unzipped } from '../ledger/version-1.ts'
 import { runCli, scratchFile, scratchFolder } from '../support/cli.ts'
 import { query, startPostgres } from './support/postgres.ts'
 
@@ -65,6 +66,16 @@ for (const [fault, begin, end] of [
     t.is(await ledger.authenticate(revoked.secret), undefined)
   })
 }
+
+test.serial('a version 1 ledger opens whole after its migration was killed, in SQLite and in PostgreSQL', async (t) => {
+  const [path, url] = [scratchLedger(t), await postgres.createDatabase()]
+  writeFileSync(path, unzipped('version-1.db.gz'))
+  await query(url, unzipped('version-1.sql.gz').toString())
+  for (const location of [path, url]) {
+    for (const afterVersion of [2, 3]) await killMigration(t, location, afterVersion)
+    await opensWhole(t, location)
+  }
+})
 
 test.serial('past the grace period no key works, and a node does not start', async (t) => {
   const url = await postgres.createDatabase()

@@ -37,7 +37,7 @@ export interface Grant {
 
 export const MINUTE_MS = 60_000n
 /** A node takes at most this many times what it needs. */
-export const MAX_AHEAD = 512n
+export const MAX_AHEAD = 4096n
 const MONEY_DECIMALS = 40
 const POWERS_OF_TEN = Array.from({ length: MONEY_DECIMALS + 1 }, (_, power) => 10n ** BigInt(power))
 const LEASE_COLUMNS: Columns = { quota: 'text', node: 'text', amount: 'text' }

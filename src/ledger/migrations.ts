@@ -8,7 +8,7 @@ import type { LedgerRow } from './tables.ts'
 export type Migration = (db: Db, kind: Database['kind']) => Promise<void>
 
 /** Version N is the result of the first N. A released migration never changes: add another. */
-const MIGRATIONS: readonly Migration[] = [createTables, addLimits, addMissColumns]
+export const MIGRATIONS: readonly Migration[] = [createTables, addLimits, addMissColumns]
 
 /** Brings the schema up to date in one transaction. Any number of nodes may do so at once. */
 export async function migrate(database: Database, create: boolean, migrations = MIGRATIONS): Promise<LedgerRow> {

@@ -4,9 +4,9 @@ export function isPattern(name: string): boolean {
 }
 
 export function matchesPattern(pattern: string, name: string): boolean {
+  if (!isPattern(pattern)) return name === pattern
   const [first = '', ...pieces] = pattern.split('*')
-  const last = pieces.pop()
-  if (last === undefined) return name === first
+  const last = pieces.pop() as string
   if (!name.startsWith(first)) return false
   let at = first.length
   for (const piece of pieces) {

@@ -163,7 +163,7 @@ function walkOpenings(before: Outline, after: Outline): Walk {
     }
     // Two replies that differ are two conversations.
     if (after.part(later).role === 'assistant' && varying > 0) break
-    const found = [...partDifferences(before, earlier, after, later, 'messages')]
+    const found = partDifferences(before, earlier, after, later, 'messages')
     differences.push(...found.map((one): Difference => (isMechanical(one) ? one : { ...one, cause: 'varying_prefix' })))
     if (!found.every(isMechanical)) varying++
   }

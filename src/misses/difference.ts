@@ -1,4 +1,3 @@
-import { extend } from '../prompt/extend.ts'
 import { isObject } from '../prompt/json.ts'
 import { formatPath, type Path } from '../prompt/path.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
@@ -49,50 +48,46 @@ export function isMechanical({ cause }: Difference): boolean {
 }
 
 /** The differences within two parts that stand in the same place. There is at least one. */
-export function* partDifferences(
+export function partDifferences(
   before: Outline,
   beforePart: number,
   after: Outline,
   part: number,
   section: Section,
-): Generator<Difference> {
-  const [a, b] = [before.part(beforePart), after.part(part)]
-  const [start, tokens] = [after.plan.end(part - 1), after.plan.length(part)]
-  const common = { section, part, beforePart, path: b.path }
-  let found = false
+): Difference[] {
+  const a = before.part(beforePart)
+  const b = after.part(part)
+  const start = after.plan.end(part - 1)
+  const tokens = after.plan.length(part)
+  const found: Difference[] = []
+  const add = (cause: Cause, position: number, size: number, texts: Difference['texts'], change?: TextChange): number =>
+    found.push({ cause, section, part, beforePart, path: b.path, position, size, texts, change })
   if (a.kind === b.kind && a.role === b.role && hasText(a) && hasText(b)) {
-    const [earlier, later] = [textsOf(a), textsOf(b)]
+    const earlier = textsOf(a)
+    const later = textsOf(b)
     const tokensPerUnit = tokens / (later.reduce((sum, text) => sum + text.length, 0) || 1)
     const byValue = b.kind === 'tool_call' && after.model.policy.arguments === 'value'
     let passed = 0
-    for (const [field, text] of later.entries()) {
+    later.forEach((text, field) => {
       const texts = [earlier[field] as string, text] as const
-      let first = true
-      for (const change of withoutChanceValues([...textChanges(...texts)])) {
-        if (change.kind === 'key_order' && byValue) continue
-        found = true
+      const foundBefore = found.length
+      for (const change of withoutChanceValues(textChanges(...texts))) {
+        const reordersKeys = change.kind === 'key_order'
+        if (reordersKeys && byValue) continue
         const position = start + Math.floor((passed + change.at[1]) * tokensPerUnit)
-        const fresh = first && change.kind !== 'key_order' ? newUnitsIfReordered(...texts, change.at[1]) : undefined
-        first = false
+        const fresh = found.length === foundBefore && !reordersKeys ? newUnitsIfReordered(...texts, change.at[1]) : undefined
         if (fresh !== undefined) {
-          yield {
-            ...common,
-            cause: 'content_reordered',
-            position,
-            size: Math.ceil(fresh * tokensPerUnit),
-            texts,
-            change,
-          }
+          add('content_reordered', position, Math.ceil(fresh * tokensPerUnit), texts, change)
           break
         }
-        const cause = change.kind === 'other' ? CHANGE_OF[section] : change.kind
-        const size = change.kind === 'key_order' ? 0 : Math.ceil((change.after[1] - change.at[1]) * tokensPerUnit)
-        yield extend(common, { cause, position, size, texts, change })
+        const size = reordersKeys ? 0 : Math.ceil((change.after[1] - change.at[1]) * tokensPerUnit)
+        add(change.kind === 'other' ? CHANGE_OF[section] : change.kind, position, size, texts, change)
       }
       passed += text.length
-    }
+    })
   }
-  if (!found) yield extend(common, { cause: CHANGE_OF[section], position: start, size: tokens, texts: [gist(a), gist(b)] })
+  if (found.length === 0) add(CHANGE_OF[section], start, tokens, [gist(a), gist(b)])
+  return found
 }
 
 /** A date or an id that runs into a passage that differs anyway is part of that passage. */

@@ -94,12 +94,10 @@ export class RequestPairs {
   sketch(of: { system: boolean; opening: boolean }): number[] {
     const outline = this.#after()
     const { tenant, model } = this.#now
-    const lists = [of.system ? outline.partsOf('system') : [], of.opening ? openingOf(outline) : []]
     const seed = hashText(hashText(0, tenant), model)
-    return lists.flatMap((parts, kind) => {
-      const texts = parts.map((index) => outline.part(index)).map((part) => (part.kind === 'text' ? part.text : ''))
-      return lineSketch(texts, seed + kind)
-    })
+    const sketchOf = (parts: number[], kind: number): number[] =>
+      lineSketch(parts.map((index) => outline.part(index)).map((part) => (part.kind === 'text' ? part.text : '')), seed + kind)
+    return (of.system ? sketchOf(outline.partsOf('system'), 0) : []).concat(of.opening ? sketchOf(openingOf(outline), 1) : [])
   }
 
   /** So that the next request can be told where it differs from this one. */

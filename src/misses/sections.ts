@@ -1,5 +1,4 @@
 import { extend } from '../prompt/extend.ts'
-import type { SettingName } from '../prompt/conversation.ts'
 import { canonicalJson } from '../prompt/json.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
 import { CHANGE_OF, type Difference, gist, partDifferences } from './difference.ts'
@@ -10,16 +9,19 @@ import { reorderedParts } from './reordering.ts'
 const MAX_PARTS_READ = 32
 
 export function settingDifferences(before: Outline, after: Outline, tier: 'start' | Section): Difference[] {
-  const part = tier === 'start' ? 0 : after.prompt.sections[tier][0]
-  const beforePart = tier === 'start' ? 0 : before.prompt.sections[tier][0]
-  return (after.model.policy.settings[tier] ?? []).flatMap((name: SettingName) => {
-    const [a, b] = [before.conversation.settings[name], after.conversation.settings[name]]
+  const differences: Difference[] = []
+  for (const name of after.model.policy.settings[tier] ?? []) {
+    const a = before.conversation.settings[name]
+    const b = after.conversation.settings[name]
     const path = (b ?? a)?.path
-    if (!path || a?.json === b?.json || (a && b && canonicalJson(a.json) === canonicalJson(b.json))) return []
+    if (!path || a?.json === b?.json || (a && b && canonicalJson(a.json) === canonicalJson(b.json))) continue
+    const part = tier === 'start' ? 0 : after.prompt.sections[tier][0]
+    const beforePart = tier === 'start' ? 0 : before.prompt.sections[tier][0]
     const texts = [a?.json ?? '(not set)', b?.json ?? '(not set)'] as const
     const position = after.plan.end(part - 1)
-    return { cause: 'setting_changed', part, beforePart, path, position, size: 0, texts, detail: name }
-  })
+    differences.push({ cause: 'setting_changed', part, beforePart, path, position, size: 0, texts, detail: name })
+  }
+  return differences
 }
 
 export function toolName(part: PromptPart): string {
@@ -104,11 +106,15 @@ export function reordering(
 }
 
 function pairDifferences(before: Outline, after: Outline, pairs: [number, number][], section: Section): Difference[] {
-  const unlike = pairs.filter(([twin, index]) => !before.samePart(twin, after, index))
-  const found = unlike.slice(0, MAX_PARTS_READ).flatMap(([a, b]) => [...partDifferences(before, a, after, b, section)])
-  const unread = unlike.slice(MAX_PARTS_READ).map(([, index]) => index)
-  const last = found.pop()
-  return last ? [...found, { ...last, size: last.size + (last.size && tokensOf(after, unread)) }] : []
+  const found: Difference[] = []
+  let [read, unreadTokens] = [0, 0]
+  for (const [twin, index] of pairs) {
+    if (before.samePart(twin, after, index)) continue
+    if (read++ < MAX_PARTS_READ) found.push(...partDifferences(before, twin, after, index, section))
+    else unreadTokens += after.plan.length(index)
+  }
+  const last = found.at(-1)
+  return last?.size && unreadTokens ? found.with(-1, { ...last, size: last.size + unreadTokens }) : found
 }
 
 export function commonStart(before: Outline, a: readonly number[], after: Outline, b: readonly number[]): number {

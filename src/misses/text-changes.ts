@@ -20,21 +20,22 @@ const SHORT_EDIT = 4 * ANCHOR_LENGTH
 const FAR_ANCHOR_LENGTH = 128
 const MAX_STEP = 4096
 
-/** The changes from one text to another, first to last. Each is found only when it is asked for. */
-export function* textChanges(before: string, after: string): Generator<TextChange> {
+/** The changes from one text to another, first to last. */
+export function textChanges(before: string, after: string): TextChange[] {
+  const changes: TextChange[] = []
   let [i, j, crowded] = [0, 0, 0]
   for (let count = 1; ; count++) {
     const same = commonLength(before, i, after, j)
     i += same
     j += same
-    if (i === before.length && j === after.length) return
+    if (i === before.length && j === after.length) return changes
     crowded = same < ANCHOR_LENGTH ? crowded + 1 : 0
     // Many changes in a row are two texts that differ, so only a long stretch that they share ends them.
     const fine = crowded <= MAX_CROWDED && count <= MAX_FINE_CHANGES
     const named = fine ? (volatileChange(before, i, after, j) ?? reordering(before, i, after, j)) : undefined
     const change =
       named ?? edit(before, i, after, j, count >= MAX_CHANGES ? Infinity : fine ? ANCHOR_LENGTH : 2 * SHORT_EDIT)
-    yield change
+    changes.push(change)
     i = change.before[1]
     j = change.after[1]
   }

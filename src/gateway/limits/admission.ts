@@ -24,7 +24,11 @@ const OUTAGE_WAIT_MS = 2000
 const RETRY_MS = 1000
 
 export function mayUse({ limits, tenantLimits }: Pick<Identity, 'limits' | 'tenantLimits'>, model: string): boolean {
-  return [limits, tenantLimits].every((one) => one?.models?.some((name) => matchesPattern(name, model)) ?? true)
+  return allows(limits, model) && allows(tenantLimits, model)
+}
+
+function allows(limits: Identity['limits'], model: string): boolean {
+  return limits?.models?.some((name) => matchesPattern(name, model)) ?? true
 }
 
 /** In the words for a model that does not exist, so that a caller learns nothing of the others. */
@@ -69,10 +73,8 @@ export class Admission {
         if (await worst.tighten(unspent as bigint)) continue
         throw await this.#outOfCredit(budgets, unspent as bigint)
       }
-      const needs = pools.map((pool) =>
-        pool.kind === 'spend' ? cost : pool.kind === 'tokens' ? BigInt(worst.tokens(Number(pool.limit))) : 1n,
-      )
-      const need = (pool: Pool): bigint => needs[pools.indexOf(pool)] as bigint
+      const need = (pool: Pool): bigint =>
+        pool.kind === 'spend' ? cost : pool.kind === 'tokens' ? BigInt(worst.tokens(Number(pool.limit))) : 1n
       const short = pools.filter((pool) => pool.spare < need(pool) || (pool.kind === 'spend' && !node.inTouch))
       if (short.length === 0) {
         const chunks = worst.chunks()

@@ -18,6 +18,7 @@ export interface Hold {
 const IDLE_MS = 1000
 const PLENTY_IDLE_MS = 60_000
 const RECHECK_MS = 50
+const MINUTE = Number(MINUTE_MS)
 
 /** This node's part of one limit. Calls reserve from `spare`, which the ledger refills. */
 export class Pool {
@@ -70,14 +71,19 @@ export class Pool {
 
   /** All that is left to any node, as far as this one knows. */
   available(now: number): bigint {
-    if (!isRate(this.kind)) return this.spare + this.free
-    const refill = (BigInt(Math.max(0, now - this.answeredAt)) * this.limit) / MINUTE_MS
-    return lesser(this.limit, this.spare + lesser(this.limit, this.free + refill))
+    return isRate(this.kind) ? BigInt(this.rateLeft(now)) : this.spare + this.free
+  }
+
+  /** `available` for a rate, which every reply's headers show. Its counts are small enough for plain numbers. */
+  rateLeft(now: number): number {
+    const limit = Number(this.limit)
+    const refill = Math.floor((Math.max(0, now - this.answeredAt) * limit) / MINUTE)
+    return Math.min(limit, Number(this.spare) + Math.min(limit, Number(this.free) + refill))
   }
 
   /** How long until a rate has refilled to `amount`. */
   msUntil(amount: bigint, now: number): number {
-    return Math.max(0, Math.ceil((Number(amount - this.available(now)) * Number(MINUTE_MS)) / Number(this.limit)))
+    return Math.max(0, Math.ceil(((Number(amount) - this.rateLeft(now)) * MINUTE) / Number(this.limit)))
   }
 
   take(amount: bigint, now: number): Hold {

@@ -41,11 +41,12 @@ export function addRateHeaders(headers: Record<string, string>, pools: readonly 
   for (const pool of pools) {
     const { kind, limit } = pool
     if (!isRate(kind)) continue
-    const left = Math.max(0, Number(pool.available(now)))
+    const left = Math.max(0, pool.rateLeft(now))
     const names = HEADER_NAMES[kind === 'tokens' ? kind : 'requests'][Number(anthropic)] as HeaderNames
-    if (Number(headers[names.remaining]) <= left) continue
+    const shown = headers[names.remaining]
+    if (shown !== undefined && Number(shown) <= left) continue
     const fullInMs = pool.msUntil(limit, now)
-    headers[names.limit] = String(limit)
+    headers[names.limit] = String(Number(limit))
     headers[names.remaining] = String(left)
     headers[names.reset] = anthropic ? new Date(now + fullInMs).toISOString() : `${fullInMs / 1000}s`
   }

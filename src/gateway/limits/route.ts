@@ -13,7 +13,7 @@ export function limitsRoute({ ledger, auth, pools }: { ledger: Ledger; auth: Aut
     if (rates.length > 0) await pools.refill(rates)
     const left = (wanted: string): number | undefined => {
       const pool = rates.find(({ kind }) => kind === wanted)
-      return pool && Math.max(0, Number(pool.available(Date.now())))
+      return pool && Math.max(0, pool.rateLeft(Date.now()))
     }
     const balance = await ledger.balance({ tenant, keyId }, limits)
     return { limits, ...balance, remainingRequests: left('requests'), remainingTokens: left('tokens') }

@@ -41,6 +41,7 @@ export class WorstCase {
   readonly #choices: number
   #chunks: Buffer[] | undefined
   #input: number | undefined
+  #expectedInput: number | undefined
   #countable: boolean
 
   constructor(call: MeteredCall, engine: Upstream) {
@@ -85,7 +86,8 @@ export class WorstCase {
 
   /** The billed tokens to set aside of a minute's `limit`. Output that could never fit is charged when it is known. */
   tokens(limit: number): number {
-    const input = this.#call.expectedInput
+    this.#expectedInput ??= this.#call.expectedInput
+    const input = this.#expectedInput
     const asked = this.#asked === undefined ? Infinity : (this.#call.maxOutputTokens ?? this.#asked) * this.#choices
     if (input + asked <= limit) return input + asked
     return Math.max(input, Math.min(limit, input + Math.min(MIN_UNNAMED, Math.floor(limit / 4))))

@@ -50,7 +50,7 @@ export function chatFields(conversation: Conversation): EngineFields {
 }
 
 export function choicesAsked({ endpoint, body }: Conversation): number {
-  return endpoint === 'chat' ? Math.max(...CHOICE_COUNTS.map((key) => Number(body.value[key]) || 1)) : 1
+  return endpoint === 'chat' ? CHOICE_COUNTS.reduce((most, key) => Math.max(most, Number(body.value[key]) || 1), 1) : 1
 }
 
 /** vLLM's switch. The reasoning is billed all the same, so it is asked for and kept from the client here. */

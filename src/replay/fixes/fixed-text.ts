@@ -42,7 +42,7 @@ export class FixedText {
   learn(text: string): void {
     if (this.split(text)) return
     const reference = this.#reference
-    const found = [...textChanges(reference, text)].map(({ before }) => wholeLines(reference, before))
+    const found = textChanges(reference, text).map(({ before }) => wholeLines(reference, before))
     const cuts: Range[] = []
     for (const [start, end] of [...this.#cuts, ...found].sort(([a], [b]) => a - b)) {
       const last = cuts.at(-1)
