@@ -23,6 +23,25 @@ export function toUnits(amount: Amount, scale: number): bigint {
   return BigInt(amount.replace('.', '') + '0'.repeat(scale - decimalsOf(amount)))
 }
 
+/** A running total of amounts that are not negative, which is several times as quick as adding them one by one. */
+export class AmountSum {
+  #units = 0n
+  #scale = 0
+
+  add(amount: Amount): void {
+    const decimals = decimalsOf(amount)
+    if (decimals > this.#scale) {
+      this.#units *= 10n ** BigInt(decimals - this.#scale)
+      this.#scale = decimals
+    }
+    this.#units += toUnits(amount, this.#scale)
+  }
+
+  get total(): Amount {
+    return formatUnits(this.#units, this.#scale)
+  }
+}
+
 export function addAmounts(a: Amount, b: Amount): Amount {
   return new Big(a).plus(b).toFixed()
 }

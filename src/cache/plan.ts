@@ -75,12 +75,17 @@ export class Plan extends Tokenized {
 
   /** The keys of the prefixes that end with these parts. */
   prefixKeys(parts: readonly number[]): Uint8Array {
-    const keys = new Uint32Array(parts.length * KEY_WORDS)
-    for (let word = 0; word < keys.length; word++) {
-      const part = parts[Math.floor(word / KEY_WORDS)] as number
-      keys[word] = this.words[PREFIX + part * PART_WORDS + (word % KEY_WORDS)] as number
+    // From Node's pool, since memory of their own would cost these few bytes a microsecond.
+    const keys = Buffer.allocUnsafe(parts.length * KEY_BYTES)
+    for (let word = 0; word < parts.length * KEY_WORDS; word++) {
+      keys.writeUInt32LE(this.prefixWord(parts[Math.floor(word / KEY_WORDS)] as number, word % KEY_WORDS), 4 * word)
     }
-    return new Uint8Array(keys.buffer)
+    return keys
+  }
+
+  /** One of the four words of the key of the prefix that ends with a part. */
+  prefixWord(part: number, word: number): number {
+    return this.words[PREFIX + part * PART_WORDS + word] as number
   }
 
   span(part: number): MediaSpan {

@@ -23,6 +23,8 @@ export interface Services {
   readonly secret: string
   secretsOf: (tenant: string) => TenantSecrets
   readonly onReceipt: MeterOptions['onReceipt']
+  /** Set by a caller that explains misses itself: the models whose calls are still compared with earlier ones. */
+  comparesRequests?: (model: Model) => boolean
   /** Set by the gateway. */
   maxMedia?: number
   closed: boolean

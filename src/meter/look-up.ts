@@ -11,7 +11,7 @@ const NO_BREAKPOINTS: readonly Breakpoint[] = []
 
 /** Looks a measured request's prefix up. With the memory store that takes no wait. */
 export function lookUp(
-  { store, recent }: Services,
+  { store, recent, comparesRequests }: Services,
   measured: Measured,
   { tenant, at, labels }: Pick<CallContext, 'tenant' | 'at' | 'labels'>,
 ): CallContext | Promise<CallContext> {
@@ -54,7 +54,7 @@ export function lookUp(
       fingerprint,
       prompt,
       breakpoints,
-      previous: missed
+      previous: missed && comparesRequests?.(model) !== false
         ? recent.findPrevious(fingerprint, { policy, prompt, plan, unelided: partsAsRead(measured, unelided) })
         : undefined,
     }

@@ -164,7 +164,7 @@ export function valueAt(body: unknown, path: Path): unknown {
  */
 function findText(body: unknown, path: Path, text: string): { path: Path; shift?: number } | undefined {
   const block = valueAt(body, path)
-  if (typeof block === 'string') return block.endsWith(text) ? { path, shift: block.length - text.length } : undefined
+  if (typeof block === 'string') return block.slice(block.length - text.length) === text ? { path, shift: block.length - text.length } : undefined
   if (!isObject(block)) return undefined
   if (typeof block.text === 'string') return findText(body, [...path, 'text'], text)
   const within = pathTo(block, text, 3)

@@ -36,7 +36,8 @@ const MAX_CANDIDATES = 8
 const MAX_TURNS_BACK = 32
 const BYTES_PER_SIGNATURE = 1024
 const BYTES_PER_PART = 400
-const BYTES_PER_REQUEST = 4096
+/** With its receipt, and the garbage that V8 lets pile up in proportion. */
+const BYTES_PER_REQUEST = 12_288
 /** Without a turn in common to go by, the messages must be nearly the same. */
 const MIN_LIKENESS = 0.9
 

@@ -27,7 +27,7 @@ export function hashText(seed: number, text: string, from = 0, to: number = text
 
 /** Of the prefix that ends with a part. It covers the tenant, the model and the settings. */
 export function prefixSignature(seen: Seen, part: number): number {
-  return new Uint32Array(seen.plan.prefixKeys([part]).buffer).reduce(mix, 0)
+  return mix(mix(0, seen.plan.prefixWord(part, 0)), seen.plan.prefixWord(part, 1))
 }
 
 /** Of the tenant, the model, the tools, the system prompt and the settings. */

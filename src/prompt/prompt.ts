@@ -89,30 +89,26 @@ export function assemblePrompt(
     tools = tools.filter((tool) => !isWebTool(tool))
   }
 
-  let parts = withSettings(conversation.history, conversation, rules.settings.start)
+  const parts: PromptPart[] = conversation.history.slice()
+  addSettings(parts, conversation, rules.settings.start)
   const sections = { system: NOWHERE, tools: NOWHERE, messages: NOWHERE }
   for (const section of rules.order) {
     const start = parts.length
-    parts = withSettings(parts, conversation, rules.settings[section])
+    addSettings(parts, conversation, rules.settings[section])
     const list = section === 'system' ? system : section === 'tools' ? tools : messages
-    if (list.length > 0) parts = parts.concat(list)
+    for (const part of list) parts.push(part)
     sections[section] = [start, parts.length]
   }
   return { parts, sections }
 }
 
-function withSettings(
-  parts: readonly PromptPart[],
-  conversation: Conversation,
-  names: readonly SettingName[] | undefined,
-): readonly PromptPart[] {
-  if (names === undefined) return parts
-  let all = parts
+function addSettings(parts: PromptPart[], { settings }: Conversation, names: readonly SettingName[] | undefined): void {
+  // Most requests have none, and looking each name up takes longer than seeing that.
+  if (names === undefined || Object.keys(settings).length === 0) return
   for (const name of names) {
-    const setting = conversation.settings[name]
-    if (setting) all = [...all, { kind: 'setting', role: 'system', name, json: setting.json, path: setting.path }]
+    const setting = settings[name]
+    if (setting) parts.push({ kind: 'setting', role: 'system', name, json: setting.json, path: setting.path })
   }
-  return all
 }
 
 /** The prompt with each text block as it was sent, for saying where two differ. The same object if none was joined. */

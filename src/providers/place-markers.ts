@@ -80,8 +80,9 @@ function checkStrategy(strategy: Placement | MarkerStrategy): MarkerStrategy {
 }
 
 export function withoutMarkers(owner: JsonObject): JsonObject {
-  for (const key of MARKER_KEYS) delete owner[key]
-  for (const key of MARKABLE_KEYS) {
+  for (const key in owner) {
+    if (MARKER_KEYS.includes(key)) delete owner[key]
+    if (!MARKABLE_KEYS.includes(key)) continue
     const held = key === 'source' ? [owner[key]] : owner[key]
     if (Array.isArray(held) && !(key === 'input' && 'type' in owner)) held.filter(isObject).forEach(withoutMarkers)
   }

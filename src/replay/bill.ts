@@ -10,7 +10,7 @@ import type { Clock } from './clock.ts'
 import type { Log } from './log/log.ts'
 import type { LoggedUsage } from './log/read.ts'
 import type { Report, Totals } from './report/report.ts'
-import { addTotals, entryOf, noTotals, totalsOf } from './tally.ts'
+import { entryOf, ReceiptSum } from './tally.ts'
 import { Timeline } from './timeline.ts'
 import { UsageFindings } from './usage-findings.ts'
 
@@ -22,7 +22,7 @@ const MAX_NOTES = 50
 
 /** What a log cost, by model and over time. */
 export class Bill {
-  readonly #models = new Map<string, Totals>()
+  readonly #models = new Map<string, ReceiptSum>()
   readonly #byClock = new Timeline()
   /** For the requests before the first that has a time. */
   readonly #fromStart = new Timeline()
@@ -69,10 +69,9 @@ export class Bill {
   }
 
   #add(receipt: Receipt): void {
-    const totals = totalsOf(receipt)
-    addTotals(entryOf(this.#models, receipt.model, noTotals), totals)
-    if (this.#clock.isSet) this.#byClock.add(receipt.time, totals)
-    else this.#fromStart.add(receipt.time - this.#clock.start, totals)
+    entryOf(this.#models, receipt.model, () => new ReceiptSum()).add(receipt)
+    if (this.#clock.isSet) this.#byClock.add(receipt.time, receipt.tokens)
+    else this.#fromStart.add(receipt.time - this.#clock.start, receipt.tokens)
     if (receipt.cachedFrom !== 'index')
       this.#counts[receipt.reported.cacheRead === null ? 'uncounted' : 'providerBilled']++
     if (!receipt.cost) this.#counts.unpriced++
@@ -87,9 +86,9 @@ export class Bill {
 
   finish(): Pick<Report, 'summary' | 'models' | 'timeline' | 'assumptions'> {
     const all = [...this.#models]
-      .map(([model, totals]) => ({ model, totals, cost: new Big(totals.cost ?? 0) }))
+      .map(([model, { totals }]) => ({ model, totals, cost: new Big(totals.cost ?? 0) }))
       .sort((a, b) => b.cost.cmp(a.cost) || b.totals.input - a.totals.input || (a.model < b.model ? -1 : 1))
-    const sumOf = (rows: typeof all): Totals => rows.reduce((sum, { totals }) => addTotals(sum, totals), noTotals())
+    const sumOf = (rows: typeof all): Totals => ReceiptSum.of(rows.map(({ totals }) => totals))
     const models = all.slice(0, MAX_MODELS).map(({ model, totals }) => {
       const { policy, rulesAssumed } = this.#listed.meter.model(model)
       return { model, policy: rulesAssumed ? `the provider's own` : describePolicy(policy), ...totals }

@@ -131,6 +131,8 @@ class Replay {
     const clock = this.#newClock()
     const bill = new Bill(clock, this.#listed, this.#source)
     const { meter } = this.#listed
+    // The finder has whole requests to compare. Only a receipt can tell of an eviction, or of what a template rewrote.
+    meter.services.comparesRequests = ({ capacityTokens, template }) => (capacityTokens ?? template) !== undefined
     const explain = this.#options.findings === false ? undefined : this.#explainer()
     for (const step of this.#read(clock)) {
       if ('problem' in step) {

@@ -1,7 +1,8 @@
-import { type Amount, addAmounts } from '../billing/money.ts'
+import { type Amount, AmountSum, addAmounts } from '../billing/money.ts'
 import type { Receipt } from '../billing/receipt.ts'
-import type { Tariff } from '../billing/tariff.ts'
+import type { Cost, Tariff } from '../billing/tariff.ts'
 import type { TokenCounts } from '../prompt/counts.ts'
+import { extend } from '../prompt/extend.ts'
 import type { Outcome, Totals } from './report/report.ts'
 
 /** Null is no price, which adds nothing. */
@@ -9,24 +10,45 @@ export function addCosts(a: Amount | null, b: Amount | null | undefined): Amount
   return a === null || b == null ? (a ?? b ?? null) : addAmounts(a, b)
 }
 
-export function noTotals(): Totals {
-  const counts = { requests: 0, input: 0, cacheRead: 0, cacheWrite: 0, output: 0 }
-  return { ...counts, cost: null, costWithoutCache: null, predicted: { cacheRead: 0, cacheWrite: 0 } }
+/** Adds up receipts. */
+export class ReceiptSum {
+  readonly #counts = { requests: 0, input: 0, cacheRead: 0, cacheWrite: 0, output: 0 }
+  readonly #predicted = { cacheRead: 0, cacheWrite: 0 }
+  #costs: { readonly total: AmountSum; readonly withoutCache: AmountSum } | undefined
+
+  add({ tokens, predicted, cost }: Pick<Receipt, 'predicted'> & Summed, requests = 1): void {
+    const counts = this.#counts
+    counts.requests += requests
+    counts.input += tokens.input
+    counts.cacheRead += tokens.cacheRead
+    counts.cacheWrite += tokens.cacheWrite
+    counts.output += tokens.output
+    this.#predicted.cacheRead += predicted.cacheRead
+    this.#predicted.cacheWrite += predicted.cacheWrite
+    if (!cost) return
+    this.#costs ??= { total: new AmountSum(), withoutCache: new AmountSum() }
+    this.#costs.total.add(cost.total)
+    this.#costs.withoutCache.add(cost.withoutCache)
+  }
+
+  static of(all: readonly Totals[]): Totals {
+    const sum = new ReceiptSum()
+    for (const totals of all) {
+      const { cost: total, costWithoutCache: withoutCache, predicted, requests } = totals
+      sum.add({ tokens: totals, predicted, cost: total && withoutCache ? { total, withoutCache } : null }, requests)
+    }
+    return sum.totals
+  }
+
+  get totals(): Totals {
+    const [cost = null, costWithoutCache = null] = [this.#costs?.total.total, this.#costs?.withoutCache.total]
+    return extend(this.#counts, { cost, costWithoutCache, predicted: this.#predicted })
+  }
 }
 
-export function totalsOf({ tokens, cost, predicted }: Receipt): Totals {
-  const { input, cacheRead, cacheWrite, output } = tokens
-  const costs = { cost: cost?.total ?? null, costWithoutCache: cost?.withoutCache ?? null }
-  return { requests: 1, input, cacheRead, cacheWrite, output, ...costs, predicted }
-}
-
-export function addTotals(sum: Totals, more: Totals): Totals {
-  for (const key of ['requests', 'input', 'cacheRead', 'cacheWrite', 'output'] as const) sum[key] += more[key]
-  sum.cost = addCosts(sum.cost, more.cost)
-  sum.costWithoutCache = addCosts(sum.costWithoutCache, more.costWithoutCache)
-  sum.predicted.cacheRead += more.predicted.cacheRead
-  sum.predicted.cacheWrite += more.predicted.cacheWrite
-  return sum
+interface Summed {
+  readonly tokens: Pick<TokenCounts, 'input' | 'cacheRead' | 'cacheWrite' | 'output'>
+  readonly cost: Pick<Cost, 'total' | 'withoutCache'> | null
 }
 
 export function cachedShare({ input, cacheRead }: { input: number; cacheRead: number }): number {
@@ -49,8 +71,8 @@ export class Tally {
     sum.cacheRead += sign * counts.cacheRead
     if (counts.cacheWrite === 0) return
     sum.cacheWrite += sign * counts.cacheWrite
-    for (const [ttl, tokens] of Object.entries(counts.cacheWriteByTtl)) {
-      sum.cacheWriteByTtl[ttl] = (sum.cacheWriteByTtl[ttl] ?? 0) + sign * tokens
+    for (const ttl in counts.cacheWriteByTtl) {
+      sum.cacheWriteByTtl[ttl] = (sum.cacheWriteByTtl[ttl] ?? 0) + sign * (counts.cacheWriteByTtl[ttl] as number)
     }
   }
 

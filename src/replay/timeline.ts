@@ -14,11 +14,11 @@ export class Timeline {
   #earliest = Number.POSITIVE_INFINITY
   #latest = 0
 
-  add(at: number, counts: Counts): void {
+  add(at: number, counts: Omit<Counts, 'requests'>): void {
     this.#earliest = Math.min(this.#earliest, at)
     this.#latest = Math.max(this.#latest, at)
     while (this.#numberOf(this.#latest) - this.#numberOf(this.#earliest) >= MAX_PERIODS) this.#widen()
-    this.#count(at, counts)
+    this.#count(at, counts, 1)
   }
 
   /** From the first request to the last, idle periods included. */
@@ -39,12 +39,15 @@ export class Timeline {
     const [narrow, seconds] = [this.#periods, this.#seconds]
     this.#seconds = WIDTHS.find((width) => width > seconds) ?? seconds * 2
     this.#periods = new Map()
-    for (const [number, counts] of narrow) this.#count(number * seconds * 1000, counts)
+    for (const [number, counts] of narrow) this.#count(number * seconds * 1000, counts, counts.requests)
   }
 
-  #count(at: number, counts: Counts): void {
+  #count(at: number, counts: Omit<Counts, 'requests'>, requests: number): void {
     const sum = entryOf(this.#periods, this.#numberOf(at), noCounts)
-    for (const key of ['requests', 'input', 'cacheRead', 'cacheWrite'] as const) sum[key] += counts[key]
+    sum.requests += requests
+    sum.input += counts.input
+    sum.cacheRead += counts.cacheRead
+    sum.cacheWrite += counts.cacheWrite
   }
 }
 

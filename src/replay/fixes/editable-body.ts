@@ -52,9 +52,9 @@ export class EditableBody {
     if (Array.isArray(value)) return this.#derived(value, value.map(this.#copy, this))
     if (!isObject(value)) return value
     const copy = { ...value }
-    for (const key of COPIED_KEYS) {
+    for (const key in value) {
       const isArguments = key === 'input' && 'type' in value
-      if (typeof copy[key] === 'object' && !isArguments) copy[key] = this.#copy(copy[key])
+      if (typeof value[key] === 'object' && COPIED_KEYS.includes(key) && !isArguments) copy[key] = this.#copy(copy[key])
     }
     return this.#derived(value, copy)
   }

@@ -27,6 +27,12 @@ export function wholeLines(text: string, [start, end]: Range): Range {
   return [from - label.length, to + closing.length]
 }
 
+/** `indexOf`, which would first build tables for all of a long run. */
+function indexOfLong(text: string, run: string, from: number): number {
+  const likely = text.indexOf(run.slice(0, MIN_RUN), from)
+  return likely < 0 || text.slice(likely, likely + run.length) === run ? likely : text.indexOf(run, likely + 1)
+}
+
 /** The stretches of text that all of a family's requests hold, in order. Whatever stands between them varies. */
 export class FixedText {
   readonly #reference: string
@@ -65,7 +71,7 @@ export class FixedText {
     const varying: string[] = []
     let [fixed, done] = ['', 0]
     for (const run of [...this.#runs, '']) {
-      const start = run ? text.indexOf(run, done) : text.length
+      const start = run ? indexOfLong(text, run, done) : text.length
       if (start < 0) return undefined
       const pieces = text.slice(done, start).split(SEPARATOR)
       varying.push(...pieces.map((piece) => piece.replace(/^\n+|\n$/g, '')).filter((piece) => piece.trim()))

@@ -27,8 +27,7 @@ export interface MarkerPlan {
 }
 
 export function noMarkerChanges(): MarkerPlan {
-  const flags = { mark: false, bridge: false, lengthen: false, dropInHead: false, dropInMessages: false }
-  return { ...flags, moved: undefined, openingParts: 0, transient: 0 }
+  return { mark: false, bridge: false, lengthen: false, dropInHead: false, dropInMessages: false, moved: undefined, openingParts: 0, transient: 0 }
 }
 
 const MAX_OPENING = 32
@@ -40,8 +39,8 @@ type Marks = Map<number, number | undefined>
 export function remark(draft: Draft, shape: Shape): void {
   const { request, endpoint, markers: plan, model, sentMarkers } = draft
   const { policy, laterSystem } = model
-  const { moved, openingParts: _, ...changes } = plan
-  const hasWork = Object.values(changes).some(Boolean) || (moved && sentMarkers.length > 0)
+  const { mark, transient, bridge, lengthen, dropInHead, dropInMessages, moved } = plan
+  const hasWork = mark || transient || bridge || lengthen || dropInHead || dropInMessages || (moved && sentMarkers.length > 0)
   if (policy.stores !== 'markers' || !hasWork) return
   const conversation = draft.read()
   const prompt = toPrompt(conversation, policy, laterSystem)
@@ -58,7 +57,8 @@ export function remark(draft: Draft, shape: Shape): void {
   for (const [part, offset] of [...marks].sort(([a], [b]) => b - a).slice(0, policy.maxMarkers)) {
     const sent = sentMarkers.at(part < prompt.sections.messages[0] ? 0 : -1)?.ttl ?? usual
     const ttl = plan.lengthen ? longestLifetime(policy) : sent
-    const marker = { ...(openai ? { mode: 'explicit' } : { type: 'ephemeral' }), ...(ttl !== usual && { ttl }) }
+    const marker: JsonObject = openai ? { mode: 'explicit' } : { type: 'ephemeral' }
+    if (ttl !== usual) marker.ttl = ttl
     const [marked, next] = prompt.parts.slice(part, part + 2) as [PromptPart, PromptPart?]
     const block = blockOf(request, next && 'nested' in next ? asText(request, marked) : marked, endpoint, offset)
     block[openai ? 'prompt_cache_breakpoint' : 'cache_control'] = marker

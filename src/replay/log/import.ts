@@ -1,7 +1,7 @@
 import { CachemeterError } from '../../errors.ts'
 import { RequestBody } from '../../prompt/body.ts'
 import type { ReportedCounts } from '../../prompt/counts.ts'
-import { type JsonObject, jsonObject } from '../../prompt/json.ts'
+import type { JsonObject } from '../../prompt/json.ts'
 import { invalid } from '../../prompt/path.ts'
 import { inferEndpoint } from '../../protocols/infer-endpoint.ts'
 import { readRequest } from '../../protocols/read.ts'
@@ -17,8 +17,8 @@ export interface OwnLine {
   readonly bytes: Buffer
   readonly time: number | undefined
   /** Equal for every copy of one call. Of the copies, the one of the highest `rank` is the most complete. */
-  readonly id?: string
-  readonly rank?: number
+  readonly id?: string | undefined
+  readonly rank?: number | undefined
 }
 
 const LEFT_OUT = /redacted-by-litellm|litellm_truncated|<truncated due to size|@@@langfuseMedia/
@@ -35,9 +35,9 @@ export function toOwnLine(call: ImportedCall, defaultModel: string | undefined, 
   const request = call.request && wholeRequest({ ...call.request, model }, call, counts)
   if (!request && counts.input === null) throw invalid(['usage'], 'is missing, and so is the whole prompt')
   const { endpoint, usage, response = {} } = call
-  const rest = { usage, response, time, session: nameIn(call.session) }
-  const head = jsonObject(request ? { endpoint: JSON.stringify(endpoint), request } : { model: JSON.stringify(model) })
-  const bytes = Buffer.from(`${head.slice(0, -1)},${JSON.stringify(rest).slice(1)}`)
+  const session = nameIn(call.session)
+  const rest = JSON.stringify(request ? { endpoint, usage, response, time, session } : { model, usage, response, time, session })
+  const bytes = Buffer.from(request ? `{"request":${request},${rest.slice(1)}` : rest)
   if (call.span) spans.addCall(call.span, call.id, { input: counts.input ?? 0, output: counts.output ?? 0 })
   // A reply that is logged as it streams has more output on each line.
   return { bytes, time, id: call.id, rank: 2 * (counts.output ?? 0) + (request ? 1 : 0) }

@@ -1,23 +1,14 @@
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import { CachemeterError } from '../../errors.ts'
 import { formatCount } from '../../html/format.ts'
+import { entryOf } from '../tally.ts'
 import { LogFile } from './file.ts'
-import { type Extent, Lines } from './lines.ts'
+import { Lines } from './lines.ts'
 import { filesOf } from './paths.ts'
 import { itemsOf, type LoggedRequest, type LoggedUsage, type LogOptions, type LogProblem } from './read.ts'
 import { type Scanned, Scanner } from './scan.ts'
+import { Slots } from './slots.ts'
 import { SpanTree } from './span-tree.ts'
-
-/** One line, or the problem in its place. */
-interface Slot extends Extent {
-  readonly line: number
-  /** Its own time, or else one just after that of the line before. */
-  at: number
-  readonly timed: boolean
-  /** Negative for a line in our own format, which has no id. */
-  readonly rank: number
-  readonly problem: string | undefined
-}
 
 export interface SortedLogOptions extends LogOptions {
   /** The time from one request to the next, for lines without one. */
@@ -36,7 +27,10 @@ export class Log {
   size = 0
   readonly #options: SortedLogOptions
   readonly #lines = new Lines()
-  #slots: Slot[] = []
+  readonly #slots = new Slots()
+  /** The numbers of the slots that are read, in order. */
+  readonly #order: number[] = []
+  #hasLines = false
   readonly #byId = new Map<string, number>()
   #at = NO_TIME
   readonly #formats = new Set<string>()
@@ -61,7 +55,8 @@ export class Log {
 
   /** Gives the same items in the same order each time. */
   *read(onBytes?: (count: number) => void): Generator<LoggedRequest | LoggedUsage | LogProblem> {
-    for (const slot of this.#slots) {
+    for (const number of this.#order) {
+      const slot = this.#slots.get(number)
       const { file, line, problem, timed, at } = slot
       onBytes?.(slot.length)
       if (problem !== undefined) yield { file, line, problem }
@@ -115,59 +110,47 @@ export class Log {
       if (/\.(?:har|jsonl|ndjson)(?:\.gz)?$/i.test(path)) this.#add({ line: 0, problem: scanner.unknown }, file.name)
       else if (this.#counts.skippedFiles++ === 0) this.#firstSkipped = file.name
     }
-    if (refusal && this.#slots.every(({ problem }) => problem !== undefined)) throw refusal
+    if (refusal && !this.#hasLines) throw refusal
     const wrappers = new Set([...spans.wrappers()].map((id) => this.#byId.get(id)))
-    this.#slots = this.#slots.filter((_, index) => !wrappers.has(index))
     this.#counts.copies += wrappers.size
     this.#byId.clear()
-    this.#sort()
-    this.size = this.#slots.reduce((size, { length }) => size + length, 0)
+    this.#sort(Array.from({ length: this.#slots.count }, (_, number) => number).filter((number) => !wrappers.has(number)))
+    for (const number of this.#order) this.size += this.#slots.get(number).length
   }
 
   #add(scanned: Scanned, file: string): void {
+    const slots = this.#slots
     const { line } = scanned
     if ('problem' in scanned) {
       const { problem } = scanned
-      this.#slots.push({
-        file,
-        spooled: true,
-        offset: 0,
-        length: 0,
-        line,
-        at: this.#at,
-        timed: false,
-        rank: -1,
-        problem,
-      })
+      slots.set(slots.count, { file, spooled: true, offset: 0, length: 0, line, at: this.#at, timed: false, rank: -1, problem })
       return
     }
     const { bytes, time, id, rank = -1 } = scanned
+    this.#hasLines = true
     this.#at = time ?? this.#at + (this.#options.spacingSeconds ?? 1) * 1000
-    const index = (id === undefined ? undefined : this.#byId.get(id)) ?? this.#slots.length
-    const copy = this.#slots[index]
+    const number = (id === undefined ? undefined : this.#byId.get(id)) ?? slots.count
+    const copy = number < slots.count ? slots.get(number) : undefined
+    const at = Math.min(copy?.at ?? Infinity, this.#at)
     if (copy) {
       this.#counts.copies++
-      copy.at = Math.min(copy.at, this.#at)
+      slots.setTime(number, at)
       if ((rank - copy.rank || this.#lines.read(copy).compare(bytes)) <= 0) return
-    } else if (id !== undefined) this.#byId.set(id, index)
+    } else if (id !== undefined) this.#byId.set(id, number)
     const spooled = scanned.offset === undefined
     const offset = scanned.offset ?? this.#lines.spool(bytes)
-    const [at, timed] = [copy?.at ?? this.#at, time !== undefined]
-    this.#slots[index] = { file, spooled, offset, length: bytes.length, line, at, timed, rank, problem: undefined }
+    slots.set(number, { file, spooled, offset, length: bytes.length, line, at, timed: time !== undefined, rank, problem: undefined })
   }
 
   /** The sort is stable, so lines without a time keep their order. */
-  #sort(): void {
-    const slots = this.#slots.sort(
-      (a, b) => a.at - b.at || Number(b.timed) - Number(a.timed) || (a.timed ? a.length - b.length : 0),
-    )
-    this.#slots = []
-    for (let start = 0, end = 1; start < slots.length; start = end++) {
-      const first = slots[start] as Slot
-      while (first.timed && slots[end]?.timed && slots[end]?.at === first.at && slots[end]?.length === first.length)
-        end++
-      if (end === start + 1) this.#slots.push(first)
-      else this.#addTied(slots.slice(start, end))
+  #sort(numbers: number[]): void {
+    const slots = this.#slots
+    numbers.sort(slots.compare)
+    for (let start = 0, end = 1; start < numbers.length; start = end++) {
+      const first = numbers[start] as number
+      while (end < numbers.length && slots.isTimed(first) && slots.compare(first, numbers[end] as number) === 0) end++
+      if (end === start + 1) this.#order.push(first)
+      else this.#addTied(numbers.slice(start, end))
     }
   }
 
@@ -175,28 +158,31 @@ export class Log {
    * Lines of one time and length go by their content, so that their order in the files cannot matter. A line that two files
    * hold is one call. One that a file holds twice, with no id, may be two calls that were sent together.
    */
-  #addTied(tied: Slot[]): void {
-    const groups = new Map<string, Slot[]>()
-    for (const slot of tied) {
-      const digest = createHash('sha256').update(this.#lines.read(slot)).digest('base64')
-      groups.get(digest)?.push(slot) ?? groups.set(digest, [slot])
-    }
+  #addTied(tied: number[]): void {
+    const groups = grouped(tied, (number) => hash('sha256', this.#lines.read(this.#slots.get(number)), 'base64'))
     for (const digest of [...groups.keys()].sort()) {
-      const equal = groups.get(digest) as Slot[]
-      const kept = equal.length === 1 || (equal[0] as Slot).rank >= 0 ? equal : this.#distinct(equal)
+      const equal = groups.get(digest) as number[]
+      const kept = equal.length === 1 ? equal : this.#distinct(equal)
       this.#counts.copies += equal.length - kept.length
-      for (const slot of kept) this.#slots.push(slot)
+      for (const number of kept) this.#order.push(number)
     }
   }
 
-  #distinct(equal: Slot[]): Slot[] {
-    if (hasId(this.#lines.read(equal[0] as Slot))) return equal.slice(0, 1)
-    const byFile = new Map<string, Slot[]>()
-    for (const slot of equal) byFile.get(slot.file)?.push(slot) ?? byFile.set(slot.file, [slot])
+  #distinct(equal: number[]): number[] {
+    const first = this.#slots.get(equal[0] as number)
+    if (first.rank >= 0) return equal
+    if (hasId(this.#lines.read(first))) return equal.slice(0, 1)
+    const byFile = grouped(equal, (number) => this.#slots.get(number).file)
     const most = [...byFile.values()].reduce((a, b) => (b.length > a.length ? b : a))
     this.#counts.twins += most.length - 1
     return most
   }
+}
+
+function grouped(numbers: readonly number[], keyOf: (number: number) => string): Map<string, number[]> {
+  const groups = new Map<string, number[]>()
+  for (const number of numbers) entryOf(groups, keyOf(number), () => []).push(number)
+  return groups
 }
 
 function hasId(line: Buffer): boolean {

@@ -141,7 +141,8 @@ export class Scanner {
     const line = ('line' in call && call.line) || at
     try {
       if (call instanceof Error) throw call
-      this.#found.push(Object.assign(toOwnLine(call, this.#options.model, this.#spans), { line }))
+      const { bytes, time, id, rank } = toOwnLine(call, this.#options.model, this.#spans)
+      this.#found.push({ line, bytes, time, id, rank })
     } catch (error) {
       this.#found.push({ line, problem: problemOf(error) })
     }

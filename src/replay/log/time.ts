@@ -2,6 +2,8 @@ import type { JsonObject } from '../../prompt/json.ts'
 import { invalid } from '../../prompt/path.ts'
 
 const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?$/i
+/** As `Date` writes it, and so reads it at once. */
+const USUAL_TIME = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z$/
 /** As seconds these are the years 2001 to 2286; as milliseconds they would be early in 1970. */
 const EPOCH_SECONDS = [1e9, 1e10] as const
 const YEAR_5000 = 1e14
@@ -26,7 +28,8 @@ export function readTime(time: unknown): number {
 /** A time without a zone is UTC, so that a log reads alike everywhere. */
 export function parseTime(time: unknown): number | undefined {
   let value = typeof time === 'string' && /^\d+(\.\d+)?$/.test(time) ? Number(time) : time
-  if (typeof value === 'string') {
+  if (typeof value === 'string' && USUAL_TIME.test(value)) value = Date.parse(value)
+  else if (typeof value === 'string') {
     const [, date, clock = '00:00', zone = 'Z'] = ISO_TIME.exec(value.trim().replaceAll('/', '-')) ?? []
     const offset = /^[+-]/.test(zone) ? zone.replace(':', '').padEnd(5, '0') : 'Z'
     value = Date.parse(`${date}T${clock.replace(',', '.')}${offset}`)

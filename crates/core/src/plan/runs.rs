@@ -14,6 +14,8 @@ const BOUNDARY_TOKENS: usize = 4;
 const FIELD_SEPARATOR: u32 = RESERVED | 0x100;
 /// Long text is tokenized in stretches of about this many units, each ending at a safe cut.
 pub const STRETCH_UNITS: usize = 4096;
+/// The first is shorter, since a prompt often opens with what varies, such as the time.
+const FIRST_STRETCH_UNITS: usize = 256;
 /// How far to look for a safe cut before trying again a stretch further on.
 const SEARCH_UNITS: usize = 256;
 
@@ -75,17 +77,20 @@ fn add_long_text<'a>(
 ) {
     let [head, tail] = similar.map(|part| reuse::shared_ends(descriptor, field, part)).unwrap_or_default();
     let mut rest = &field[head.units..field.len() - tail.units];
+    let mut at_start = head.units == 0;
     runs.push(Run::Reused(head));
     while !rest.is_empty() {
-        let (units, later) = rest.split_at(next_cut(tokenizer, rest));
+        let (units, later) =
+            rest.split_at(next_cut(tokenizer, rest, if at_start { FIRST_STRETCH_UNITS } else { STRETCH_UNITS }));
+        at_start = false;
         runs.push(Run::Text(Text { units, encoding, marked: true }));
         rest = later;
     }
     runs.push(Run::Reused(tail));
 }
 
-/// The first safe cut found at least a stretch into `text`, or its end.
-fn next_cut(tokenizer: &Tokenizer, text: &[u16]) -> usize {
+/// The first safe cut found at least `least` units into `text`, or its end.
+fn next_cut(tokenizer: &Tokenizer, text: &[u16], least: usize) -> usize {
     let cut_near = |from: usize| {
         let window = to_utf8(&text[from..from + SEARCH_UNITS]);
         // The window may have halved a surrogate pair at either end, so its first and last characters do not count.
@@ -93,5 +98,5 @@ fn next_cut(tokenizer: &Tokenizer, text: &[u16]) -> usize {
         Some(from + window[..cut].encode_utf16().count())
     };
     let last_start = text.len().saturating_sub(SEARCH_UNITS);
-    (STRETCH_UNITS..last_start).step_by(STRETCH_UNITS).find_map(cut_near).unwrap_or(text.len())
+    (least..last_start).step_by(STRETCH_UNITS).find_map(cut_near).unwrap_or(text.len())
 }
