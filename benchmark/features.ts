@@ -31,7 +31,11 @@ const misses = (bytes: number) => (): Growing[] => hits(bytes)().map((conversati
 
 async function row(work: string, pair: Contender[], conversations: () => Growing[]): Promise<Row> {
   const [ours = [], theirs = []] = (await measureThroughput(pair, conversations, rounds)).map(({ cpu }) => cpu)
-  return { work, ours: { name: '', unit: 'µs', samples: ours }, against: { name: 'without', unit: 'µs', samples: theirs } }
+  return {
+    work,
+    ours: { name: '', unit: 'µs', samples: ours },
+    against: { name: 'without', unit: 'µs', samples: theirs },
+  }
 }
 
 printRows('The gateway: CPU for a call, with a feature and without', [

@@ -40,7 +40,8 @@ async function p99Until(quiet, end: Promise<unknown>) {
 for (const name of positionals.length > 0 ? positionals : Object.keys(LOADS)) {
   const location = join(tempFolder('overload'), 'usage.db')
   const ledger = await openLedger(location)
-  if (name === 'reports') await many(40_000, (n) => ledger.append(receipt({ tenant: 'loud', time: MARCH + n * MINUTE })))
+  if (name === 'reports')
+    await many(40_000, (n) => ledger.append(receipt({ tenant: 'loud', time: MARCH + n * MINUTE })))
   const models = { '*': { price: { input: 3.83, output: 19.12 }, tokenizer: values.tokenizer } }
   const { url, service } = await startGatewayProcess({ models, upstream, ledger: location }, [HEAP])
   const [quiet, loud] = await Promise.all(
@@ -51,7 +52,9 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(LOADS)) {
   // In a process of its own, so that making the load does not delay the quiet tenant's clock.
   const statuses = once(fork(new URL('overload/loads.ts', import.meta.url), [name, url, loud.key]), 'message')
   const p99 = await p99Until(quiet, statuses)
-  const peak = Math.round(Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${service.pid}/status`, 'utf8'))[1]) * 1.024e-3)
+  const peak = Math.round(
+    Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${service.pid}/status`, 'utf8'))[1]) * 1.024e-3,
+  )
   const lost = (await ledger.totals({ tenant: 'quiet', missReason: 'evicted' })).calls
   const holds = p99 <= Math.max(3 * alone, alone + 50) && peak < CAP_MB && lost === 0
   console.log(

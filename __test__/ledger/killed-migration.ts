@@ -5,5 +5,10 @@ import { PostgresDatabase } from '../../src/ledger/postgres/database.ts'
 import { SqliteDatabase } from '../../src/ledger/sqlite/database.ts'
 
 const [location, versions] = process.argv.slice(2)
-const database = location.startsWith('postgres') ? new PostgresDatabase(pg, location, location) : new SqliteDatabase(location, false)
-await migrate(database, false, [...MIGRATIONS.slice(0, Number(versions)), async () => void process.kill(process.pid, 'SIGKILL')])
+const database = location.startsWith('postgres')
+  ? new PostgresDatabase(pg, location, location)
+  : new SqliteDatabase(location, false)
+await migrate(database, false, [
+  ...MIGRATIONS.slice(0, Number(versions)),
+  async () => void process.kill(process.pid, 'SIGKILL'),
+])

@@ -11,7 +11,9 @@ export const unzipped = (name) => gunzipSync(read(name))
 
 export async function killMigration(t, location, afterVersion) {
   const script = fileURLToPath(new URL('killed-migration.ts', import.meta.url))
-  const child = spawn(process.execPath, ['--import', '@oxc-node/core/register', script, location, afterVersion], { stdio: 'inherit' })
+  const child = spawn(process.execPath, ['--import', '@oxc-node/core/register', script, location, afterVersion], {
+    stdio: 'inherit',
+  })
   t.deepEqual(await once(child, 'exit'), [null, 'SIGKILL'])
 }
 

@@ -17,19 +17,51 @@ function outcome(parse) {
 }
 
 test('JSON that is parsed in slices is taken and refused as by JSON.parse', (t) => {
-  const stringUnit = fc.constantFrom(...'"\\[]{},: a1é缓😀\ufeff\u0001\n', '__proto__', '\ud83d', 'u0041', '\\"'.repeat(20))
+  const stringUnit = fc.constantFrom(
+    ...'"\\[]{},: a1é缓😀\ufeff\u0001\n',
+    '__proto__',
+    '\ud83d',
+    'u0041',
+    '\\"'.repeat(20),
+  )
   const damage = fc.option(fc.tuple(fc.nat(), fc.nat(2), fc.constantFrom('', ...'"\\[]{},: 1')))
   const spacing = fc.constantFrom('', ' ', '\r\n')
-  const property = fc.property(fc.jsonValue({ stringUnit }), spacing, damage, fc.integer({ min: 1, max: 90 }), (value, space, edit, size) => {
-    const characters = [...JSON.stringify(value, null, space)]
-    if (edit) characters.splice(edit[0] % characters.length, edit[1], edit[2])
-    const json = characters.join('')
-    if (json.startsWith('\ufeff')) return
-    t.is(outcome(() => atOnce(parseInSlices(Buffer.from(json), size))), outcome(() => JSON.parse(json)), json)
-  })
+  const property = fc.property(
+    fc.jsonValue({ stringUnit }),
+    spacing,
+    damage,
+    fc.integer({ min: 1, max: 90 }),
+    (value, space, edit, size) => {
+      const characters = [...JSON.stringify(value, null, space)]
+      if (edit) characters.splice(edit[0] % characters.length, edit[1], edit[2])
+      const json = characters.join('')
+      if (json.startsWith('\ufeff')) return
+      t.is(
+        outcome(() => atOnce(parseInSlices(Buffer.from(json), size))),
+        outcome(() => JSON.parse(json)),
+        json,
+      )
+    },
+  )
   fc.assert(property, { seed: 3, numRuns: 4000 })
-  for (const json of ['[1,]', '[,1]', '[1,,2]', '{"a":1,}', '{"a":1]', '[1] 2', '"a', '{"a" 1}', '{"a":1,"a":[ ]}', '']) {
-    for (const size of [1, 3, 99]) t.is(outcome(() => atOnce(parseInSlices(Buffer.from(json), size))), outcome(() => JSON.parse(json)), json)
+  for (const json of [
+    '[1,]',
+    '[,1]',
+    '[1,,2]',
+    '{"a":1,}',
+    '{"a":1]',
+    '[1] 2',
+    '"a',
+    '{"a" 1}',
+    '{"a":1,"a":[ ]}',
+    '',
+  ]) {
+    for (const size of [1, 3, 99])
+      t.is(
+        outcome(() => atOnce(parseInSlices(Buffer.from(json), size))),
+        outcome(() => JSON.parse(json)),
+        json,
+      )
   }
 })
 
@@ -77,7 +109,10 @@ test("another tenant's call is answered while a large body is being read", async
 
 test('the gateway takes 4,096 images in a request and no more, however many it has seen before', async (t) => {
   const { call, key } = await openLimited(t)
-  const turn = (count) => [{ role: 'user', content: times(count, () => image('QUJD')) }, { role: 'assistant', content: 'Yes.' }]
+  const turn = (count) => [
+    { role: 'user', content: times(count, () => image('QUJD')) },
+    { role: 'assistant', content: 'Yes.' },
+  ]
   const history = [...turn(4000), ...turn(96), { role: 'user', content: 'More?' }]
   t.is((await call(key, { messages: history })).status, 200)
   const refused = await call(key, { messages: [...history, ...turn(1)] })

@@ -16,16 +16,19 @@ function heldBytes() {
 }
 
 for (const [form, write] of Object.entries({ parsed: JSON.parse, bytes: Buffer.from })) {
-  test.serial(`${form}: long attribution lines are not held beyond maxMemoryBytes, by the heap's own count`, async (t) => {
-    const meter = await meterWith({}, { maxMemoryBytes: 16 * MIB })
-    const before = heldBytes()
-    for (let n = 0; n < 100; n++) {
-      const system = `x-anthropic-billing-header: ${n}${'x'.repeat(MIB / 2)}\nThese are the rules of shop ${n}.`
-      const json = JSON.stringify({ model: 'any', system, messages: [{ role: 'user', content: `Question ${n}` }] })
-      await meter.record({ endpoint: 'messages', tenant: 'acme', body: write(json) })
-    }
-    const held = heldBytes() - before
-    t.true(held < 16 * MIB, `${held} bytes`)
-    await meter.close()
-  })
+  test.serial(
+    `${form}: long attribution lines are not held beyond maxMemoryBytes, by the heap's own count`,
+    async (t) => {
+      const meter = await meterWith({}, { maxMemoryBytes: 16 * MIB })
+      const before = heldBytes()
+      for (let n = 0; n < 100; n++) {
+        const system = `x-anthropic-billing-header: ${n}${'x'.repeat(MIB / 2)}\nThese are the rules of shop ${n}.`
+        const json = JSON.stringify({ model: 'any', system, messages: [{ role: 'user', content: `Question ${n}` }] })
+        await meter.record({ endpoint: 'messages', tenant: 'acme', body: write(json) })
+      }
+      const held = heldBytes() - before
+      t.true(held < 16 * MIB, `${held} bytes`)
+      await meter.close()
+    },
+  )
 }

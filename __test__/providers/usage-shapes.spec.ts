@@ -91,6 +91,21 @@ const SHAPES: Record<string, [object, number?]> = {
     { inputTokens: { total: 1000, cacheRead: 600, cacheWrite: 300 }, outputTokens: { total: 250 } },
     300,
   ],
+  'Claude Agent SDK': [
+    { inputTokens: 100, cacheReadInputTokens: 600, cacheCreationInputTokens: 300, outputTokens: 250 },
+    300,
+  ],
+  cursor: [{ inputTokens: 100, cacheReadTokens: 600, cacheWriteTokens: 300, outputTokens: 250 }, 300],
+  'Pydantic AI': [{ input_tokens: 1000, cache_read_tokens: 600, cache_write_tokens: 300, output_tokens: 250 }, 300],
+  "Mistral's SDK": [{ promptTokens: 1000, completionTokens: 250, numCachedTokens: 600 }],
+  "OpenRouter's SDK": [
+    { promptTokens: 1000, completionTokens: 250, promptTokensDetails: { cachedTokens: 600, cacheWriteTokens: 300 } },
+    300,
+  ],
+  "OpenAI's agents": [
+    { inputTokens: 1000, outputTokens: 250, inputTokensDetails: [{ cached_tokens: 200 }, { cached_tokens: 400 }] },
+  ],
+  ollama: [{ prompt_eval_count: 1000, prompt_eval_cached_count: 600, eval_count: 250 }],
   'a whole reply': [
     { model: 'm', usageMetadata: { promptTokenCount: 1000, cachedContentTokenCount: 600, candidatesTokenCount: 250 } },
   ],

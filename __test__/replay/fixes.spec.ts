@@ -175,8 +175,12 @@ test('a fix that would cost money is not offered', async (t) => {
   }))
   const { findings, fixes } = await replay(log)
   t.like(findings[0], { cause: 'expired', actionable: false, saving: null })
-  t.regex(findings[0].fix, /pays as it is/)
-  t.deepEqual(fixes, [])
+  t.regex(findings[0].fix, /^None: fix never_read instead\. Replayed, the usual fix costs \$[\d.]+ more/)
+  t.deepEqual(
+    fixes.map(({ finding }) => findings[finding]?.cause),
+    [undefined, 'never_read'],
+  )
+  t.true(Number(fixes[1].cost) < Number(fixes[0].cost))
 })
 
 test('clearing an old result is said to pay where it does', async (t) => {

@@ -22,15 +22,34 @@ test('on a full disk no call is served without a receipt, /health says so, and b
   const engine = await startEngine()
   t.teardown(() => engine.close())
   const [disk, port] = [scratchFolder(t), await freePort()]
-  const settings = { models: MODELS, upstream: { urls: [engine.url] }, ledger: `${disk}/usage.db`, port, logLevel: 'debug' }
-  const env = { ...process.env, NODE: process.execPath, MAIN, DISK: disk, CONFIG: scratchFile(t, 'config.json', settings) }
-  const shell = spawn('unshare', ['--map-root-user', '--mount', 'sh', '-c', SCRIPT], { env, stdio: ['pipe', 'pipe', 'inherit'] })
+  const settings = {
+    models: MODELS,
+    upstream: { urls: [engine.url] },
+    ledger: `${disk}/usage.db`,
+    port,
+    logLevel: 'debug',
+  }
+  const env = {
+    ...process.env,
+    NODE: process.execPath,
+    MAIN,
+    DISK: disk,
+    CONFIG: scratchFile(t, 'config.json', settings),
+  }
+  const shell = spawn('unshare', ['--map-root-user', '--mount', 'sh', '-c', SCRIPT], {
+    env,
+    stdio: ['pipe', 'pipe', 'inherit'],
+  })
   t.teardown(() => shell.stdin.end())
   const lines = createInterface(shell.stdout)[Symbol.asyncIterator]()
   const nextStep = async () => shell.stdin.write('\n') && (await lines.next()).value
   const headers = { 'x-api-key': (await lines.next()).value }
   const url = `http://${LOOPBACK}:${port}`
-  const health = () => fetch(`${url}/health`).then(({ status }) => status, () => 0)
+  const health = () =>
+    fetch(`${url}/health`).then(
+      ({ status }) => status,
+      () => 0,
+    )
 
   const served = []
   const call = async (stream) => {
@@ -52,5 +71,8 @@ test('on a full disk no call is served without a receipt, /health says so, and b
 
   const { data } = (await (await fetch(`${url}/v1/usage?limit=1000`, { headers })).json()) as any
   const billed = new Set(data.map(({ id }) => id))
-  t.deepEqual(served.filter((id) => !billed.has(id)), [])
+  t.deepEqual(
+    served.filter((id) => !billed.has(id)),
+    [],
+  )
 })

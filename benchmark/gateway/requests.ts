@@ -42,7 +42,9 @@ export class Growing {
       this.#added += `,${JSON.stringify({ role, content: `${asked}: ${TEXTS[asked % TEXTS.length]}` })}`
     }
     const time = this.#timeAt && Buffer.from(new Date(START + asked * 1000).toISOString())
-    const opening = time ? [this.#opening.subarray(0, this.#timeAt), time, this.#opening.subarray(this.#timeAt)] : [this.#opening]
+    const opening = time
+      ? [this.#opening.subarray(0, this.#timeAt), time, this.#opening.subarray(this.#timeAt)]
+      : [this.#opening]
     return [...opening, Buffer.from(this.#added), CLOSING]
   }
 }

@@ -21,10 +21,16 @@ function turnAt(n) {
 }
 
 const question = (n, model, system) => [
-  { time: timeOf(n), request: { model, system, messages: [{ role: 'user', content: `${n}: ${passage(n).slice(0, 200)}` }] } },
+  {
+    time: timeOf(n),
+    request: { model, system, messages: [{ role: 'user', content: `${n}: ${passage(n).slice(0, 200)}` }] },
+  },
 ]
 /** A tool's result, as a transcript or a rollout holds one for each call. */
-const withResult = (write) => (n) => [...write(turnAt(n)), { type: 'user', sessionId: 's', message: { content: passage(n) } }]
+const withResult = (write) => (n) => [
+  ...write(turnAt(n)),
+  { type: 'user', sessionId: 's', message: { content: passage(n) } },
+]
 
 export const SHAPES = {
   ...Object.fromEntries(Object.entries(WITH_PROMPT).map(([name, write]) => [name, (n) => write(turnAt(n))])),
@@ -32,7 +38,10 @@ export const SHAPES = {
   codex: withResult(WITHOUT_PROMPT.codex),
   /** LiteLLM's spend log as it is kept by default, without prompts. */
   bareSpend: (n) =>
-    WITH_PROMPT.spend({ ...turnAt(n), request: { model: 'gpt-4o' } }).map((row) => ({ ...row, api_key: passage(n).slice(0, 500) })),
+    WITH_PROMPT.spend({ ...turnAt(n), request: { model: 'gpt-4o' } }).map((row) => ({
+      ...row,
+      api_key: passage(n).slice(0, 500),
+    })),
   usage: (n) => WITHOUT_PROMPT.own(turnAt(n)),
   misses: (n) => question(n, 'claude-sonnet-4-6', `Now: ${new Date(timeOf(n)).toISOString()}\n${RULES.slice(0, 8000)}`),
   tiny: (n) => question(n, 'claude-sonnet-4-6', 'Be brief.'),

@@ -9,7 +9,10 @@ export const chat = (content, fields = {}) =>
   JSON.stringify({ model: 'model', max_tokens: 50, messages: [{ role: 'user', content }], ...fields })
 export const many = (count, job) => Promise.all(Array.from({ length: count }, (_, n) => job(n)))
 const words = (bytes) => 'some "words"\n'.repeat(bytes / 16)
-const image = (bytes) => ({ type: 'image_url', image_url: { url: `data:image/png;base64,${'QUJD'.repeat(bytes / 4)}` } })
+const image = (bytes) => ({
+  type: 'image_url',
+  image_url: { url: `data:image/png;base64,${'QUJD'.repeat(bytes / 4)}` },
+})
 
 export async function send({ url, key }, path, body?) {
   const reply = await request(url + path, { method: body ? 'POST' : 'GET', headers: { 'x-api-key': key }, body })
@@ -17,10 +20,12 @@ export async function send({ url, key }, path, body?) {
   return reply.statusCode
 }
 
-const together = (count, json: () => string, path = CHAT) => (as) => {
-  const body = Buffer.from(json())
-  return many(count, () => send(as, path, body))
-}
+const together =
+  (count, json: () => string, path = CHAT) =>
+  (as) => {
+    const body = Buffer.from(json())
+    return many(count, () => send(as, path, body))
+  }
 
 async function inTurn(count, job) {
   const statuses = []
@@ -52,7 +57,8 @@ export const LOADS = {
     const tokenize = (size) => send(as, '/v1/tokenize', JSON.stringify({ model: 'model', text: ' '.repeat(size * MB) }))
     return Promise.all([...[31, 8, 8, 8, 8].map(tokenize), send(as, CHAT, chat(' '.repeat(31 * MB)))])
   },
-  images: (as) => inTurn(26, (n) => send(as, CHAT, chat([{ type: 'text', text: `${n}` }, ...Array(60_000).fill(image(0))]))),
+  images: (as) =>
+    inTurn(26, (n) => send(as, CHAT, chat([{ type: 'text', text: `${n}` }, ...Array(60_000).fill(image(0))]))),
   names: async (as) =>
     (await many(8, (lane) => inTurn(11_250, (n) => send(as, CHAT, chat('Hi', { model: `m${lane}-${n}` }))))).flat(),
   attribution: (as) =>

@@ -14,7 +14,8 @@ const PART_LENGTH = 512
 /** Whether the parts from `start` on would hold the event loop for more than a few milliseconds. */
 export function isLong(parts: readonly PromptPart[], start: number): boolean {
   let length = 0
-  for (let index = start; index < parts.length; index++) length += PART_LENGTH + charactersOf(parts[index] as PromptPart)
+  for (let index = start; index < parts.length; index++)
+    length += PART_LENGTH + charactersOf(parts[index] as PromptPart)
   return length > LARGE_BODY_BYTES
 }
 

@@ -2,9 +2,9 @@ import type { ChatTemplate, Planner as NativePlanner, PendingWords, Tokenizer } 
 import { callNative, native } from '../native/index.ts'
 import { andThen, onThreadPool, type Soon } from '../native/thread-pool.ts'
 import { inSlices } from '../native/time-slices.ts'
-import { addParts, isLong } from './long-prompt.ts'
 import type { Prompt, PromptPart } from '../prompt/prompt.ts'
 import { LABEL_DESCRIPTOR, type MediaTokens, sameFields, toFields } from './fields.ts'
+import { addParts, isLong } from './long-prompt.ts'
 import { Plan, Rendering } from './plan.ts'
 import type { Policy } from './policy.ts'
 

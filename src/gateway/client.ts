@@ -73,7 +73,11 @@ class Collector {
 }
 
 /** Refuses a body by its headers, before any of it is read. Otherwise it calls `receive` once there is room. */
-async function readBody(client: Client, intake: Intake, receive: (collector: Collector) => Promise<Buffer>): Promise<Buffer> {
+async function readBody(
+  client: Client,
+  intake: Intake,
+  receive: (collector: Collector) => Promise<Buffer>,
+): Promise<Buffer> {
   const length = Number(client.header('content-length')) || 0
   if (length > intake.maxBytes) throw bodyTooLarge('body', intake.maxBytes)
   const decoder = decoderFor(client.header('content-encoding'))

@@ -1,5 +1,6 @@
 import { cacheKeysFor } from '../cache/cache-keys.ts'
 import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
+import { policyAskedFor } from '../cache/retention.ts'
 import { KEY_BYTES, type Lookup, type Match, NO_MATCH } from '../cache/store.ts'
 import { Fingerprint } from '../misses/fingerprint.ts'
 import { type PromptPart, toPrompt } from '../prompt/prompt.ts'
@@ -21,7 +22,7 @@ export function lookUp(
   const { policy, cacheName } = model
   const breakpoints = policy.stores === 'markers' ? findBreakpoints(conversation, prompt.parts, policy) : NO_BREAKPOINTS
   const tokenized = tokenizedOf(measured)
-  const cacheKeys = cacheKeysFor(policy, plan, prompt.parts, breakpoints, tokenized)
+  const cacheKeys = cacheKeysFor(policyAskedFor(policy, conversation), plan, prompt.parts, breakpoints, tokenized)
   const { keys, rule } = cacheKeys
   const lookup: Lookup = { scope: { model: cacheName, tenant }, keys, rule, at }
 
@@ -54,9 +55,10 @@ export function lookUp(
       fingerprint,
       prompt,
       breakpoints,
-      previous: missed && comparesRequests?.(model) !== false
-        ? recent.findPrevious(fingerprint, { policy, prompt, plan, unelided: partsAsRead(measured, unelided) })
-        : undefined,
+      previous:
+        missed && comparesRequests?.(model) !== false
+          ? recent.findPrevious(fingerprint, { policy, prompt, plan, unelided: partsAsRead(measured, unelided) })
+          : undefined,
     }
   }
 

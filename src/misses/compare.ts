@@ -1,6 +1,6 @@
 import type { Section } from '../prompt/prompt.ts'
 import { type Difference, isMechanical, partDifferences } from './difference.ts'
-import type { Outline } from './outline.ts'
+import { OPENING_PARTS, type Outline } from './outline.ts'
 import { reorderedParts } from './reordering.ts'
 import { commonStart, listDifferences, reordering, settingDifferences, toolDifferences } from './sections.ts'
 
@@ -46,9 +46,8 @@ const MAX_VARYING_PARTS = 4
 const MIN_LIKENESS: Record<Section, number> = { tools: 0.5, system: 0.1, messages: 0 }
 
 export function compare<T extends Outline>(before: T, after: T, assumed: Relation): Comparison<T> {
-  // Examples that are sent as turns look like a conversation.
-  const relation =
-    assumed.turnEnd !== undefined && reordersTurns(before, after) ? { asserted: assumed.asserted } : assumed
+  const { turnEnd, asserted } = assumed
+  const relation = turnEnd !== undefined && holdExamples(before, after, turnEnd) ? { asserted } : assumed
   const { differences, end } =
     before.model.name === after.model.name ? walk(before, after, relation) : modelChange(before, after, relation)
   let shared = end
@@ -73,8 +72,15 @@ function sameTokensOf(differences: readonly Difference[], shared: SharedPrefix):
   return differences.reduce((left, { size }) => left - size, shared.position)
 }
 
-function reordersTurns(before: Outline, after: Outline): boolean {
+/** Examples that are sent as turns look like a conversation, above all where their answers repeat. */
+function holdExamples(before: Outline, after: Outline, turnEnd: number): boolean {
   if (before.last - before.opening !== after.last - after.opening) return false
+  if (turnEnd < after.last && turnEnd - 2 >= after.opening && !before.samePart(before.last, after, turnEnd)) {
+    // Unless a window slid by one turn, which moves the words before the last reply.
+    const asked = before.last - 2
+    const slid = after.turnEnds().next().value === turnEnd && before.samePart(asked, after, turnEnd - 2)
+    if (!slid || before.samePart(asked, after, after.last - 2)) return true
+  }
   const [a, b] = [before.partsOf('messages'), after.partsOf('messages')]
   const same = commonStart(before, a, after, b)
   return reorderedParts(before, a.slice(same), after, b.slice(same)) > 0
@@ -109,22 +115,34 @@ function walk(before: Outline, after: Outline, { turnEnd, asserted }: Relation):
     return { differences: [], end: upTo(after, -1, -1) }
   }
   const differences = settingDifferences(before, after, 'start')
+  /** Where the walk ends if the system prompts are unlike, unless much is shared behind them. */
+  let unlike: Walk | undefined
   for (const section of after.model.policy.order) {
     differences.push(...settingDifferences(before, after, section))
     if (section === 'messages') {
       const rest = turnEnd === undefined ? walkOpenings(before, after) : walkHistory(before, after, turnEnd)
-      return { differences: differences.concat(rest.differences), end: rest.end }
+      const all = { differences: differences.concat(rest.differences), end: rest.end }
+      return unlike && !sharesMessages(after, all) ? unlike : all
     }
     const found =
       section === 'tools'
         ? toolDifferences(before, after)
         : listDifferences(before, before.partsOf(section), after, after.partsOf(section), section)
     if (found[0] && turnEnd === undefined && !asserted && !areAlike(before, after, section, found)) {
-      return { differences, end: endingAt(found[0], after) }
+      unlike ??= { differences: differences.slice(), end: endingAt(found[0], after) }
+      if (section === 'tools') return unlike
     }
     differences.push(...found)
   }
   throw new Error('a policy orders every section')
+}
+
+/** Whether the messages hold enough fixed text to be worth moving all that differs before them. */
+function sharesMessages(after: Outline, { differences, end }: Walk): boolean {
+  const sizeOf = (inMessages: boolean): number =>
+    differences.reduce((sum, { section, size }) => sum + ((section === 'messages') === inMessages ? size : 0), 0)
+  const fixed = end.position - after.plan.end(after.opening - 1) - sizeOf(true)
+  return fixed >= Math.max(MIN_FIXED_TOKENS, MIN_FIXED_SHARE * sizeOf(false))
 }
 
 function areAlike(before: Outline, after: Outline, section: Section, found: readonly Difference[]): boolean {
@@ -190,6 +208,9 @@ function belongs(
   after: Outline,
   { turnEnd, asserted = false }: Relation,
 ): boolean {
+  // A receipt lacks the text of a later turn. Under a marker, any change to the last one is the marker's fault.
+  const hasText = last.part < after.opening + OPENING_PARTS && after.prompt.parts[last.part]?.kind === 'text'
+  if (last.part === turnEnd && !hasText && after.model.policy.stores === 'markers' && turnEnd < after.last) return false
   if (shared.position - last.position - last.size >= WORTH_MENDING) return true
   const addsTurn = turnEnd !== undefined && turnEnd < after.last
   // What rode on the earlier request's newest turn alone is the natural end of what the two share.

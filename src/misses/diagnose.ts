@@ -68,7 +68,7 @@ function diagnoseRequests(comparison: SeenPair, thorough: boolean): Diagnosis[] 
   const isMisplaced = differences.some(({ cause }) => cause === 'varying_prefix')
   const unserved = faults.flatMap(({ cause, path, reach, fix }) => {
     if (isMisplaced && cause === 'marker_on_varying_part') return []
-    const lostTokens = lostBetween(0, reach)
+    const lostTokens = lostBetween(0, reach - newTokens)
     const miss = { cause, ...NOWHERE, path: formatPath(path), ...loss(after, lostTokens), fix }
     return lostTokens > 0 ? { miss, differences: [] } : []
   })
@@ -79,7 +79,8 @@ function diagnoseRequests(comparison: SeenPair, thorough: boolean): Diagnosis[] 
 export function isInText(after: Seen, difference: Difference): boolean {
   if (after.prompt.parts[difference.part]?.kind !== 'text') return false
   if (difference.section === 'system' || difference.cause === 'varying_prefix') return true
-  return difference.part === after.opening && isMechanical(difference)
+  // Items in another order have no one place.
+  return difference.part === after.opening && isMechanical(difference) && difference.change !== undefined
 }
 
 export function loss({ receipt }: Seen, missed: number): Pick<Miss, 'lostTokens' | 'lostCost'> {

@@ -3,7 +3,7 @@ import { formatPath, type Path } from '../prompt/path.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
 import type { Cause, Miss, Range } from './miss.ts'
 import type { Outline } from './outline.ts'
-import { newUnitsIfReordered } from './reordering.ts'
+import { findReordering } from './reordering.ts'
 import { type Seen, textsOf } from './seen.ts'
 import { type TextChange, textChanges } from './text-changes.ts'
 
@@ -75,7 +75,8 @@ export function partDifferences(
         const reordersKeys = change.kind === 'key_order'
         if (reordersKeys && byValue) continue
         const position = start + Math.floor((passed + change.at[1]) * tokensPerUnit)
-        const fresh = found.length === foundBefore && !reordersKeys ? newUnitsIfReordered(...texts, change.at[1]) : undefined
+        const fresh =
+          found.length === foundBefore && !reordersKeys ? findReordering(...texts, change.at[1])?.fresh : undefined
         if (fresh !== undefined) {
           add('content_reordered', position, Math.ceil(fresh * tokensPerUnit), texts, change)
           break
@@ -164,7 +165,8 @@ export function valueAt(body: unknown, path: Path): unknown {
  */
 function findText(body: unknown, path: Path, text: string): { path: Path; shift?: number } | undefined {
   const block = valueAt(body, path)
-  if (typeof block === 'string') return block.slice(block.length - text.length) === text ? { path, shift: block.length - text.length } : undefined
+  if (typeof block === 'string')
+    return block.slice(block.length - text.length) === text ? { path, shift: block.length - text.length } : undefined
   if (!isObject(block)) return undefined
   if (typeof block.text === 'string') return findText(body, [...path, 'text'], text)
   const within = pathTo(block, text, 3)

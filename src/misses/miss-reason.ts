@@ -42,8 +42,10 @@ export function missReasonOf(outcome: Outcome, shortest: number): MissReason {
   const { policy, cacheKeys, match, fingerprint: now, previous } = outcome
   if (policy.stores === 'nothing') return 'cache_off'
   if (match.storedDepth > match.depth) return 'expired'
-  const matched = cacheKeys.position(match.depth)
-  if (matched > 0 && matched < shortest) return 'below_minimum'
+  const found = cacheKeys.position(match.depth)
+  // A change is the cause where it kept a long prefix from reaching the minimum.
+  if (found > 0 && found < shortest && !previous?.change) return 'below_minimum'
+  const matched = found < shortest ? 0 : found
   if (!previous) return matched > 0 ? 'none' : 'first_seen'
 
   const { fingerprint: before, sharedTokens } = previous

@@ -3,6 +3,9 @@ import type { Policy } from '../cache/policy.ts'
 import type { Conversation } from '../prompt/conversation.ts'
 import type { Prompt, PromptPart, Section } from '../prompt/prompt.ts'
 
+/** How many parts of the messages count as a request's opening. */
+export const OPENING_PARTS = 4
+
 /** All that a comparison reads of a request. */
 export interface Outlined {
   readonly conversation: Pick<Conversation, 'settings' | 'history'>

@@ -1,5 +1,6 @@
 import { type Breakpoint, partsInReach } from '../cache/markers.ts'
 import type { BlockPolicy, MarkerPolicy } from '../cache/policy.ts'
+import { EXTENDED_RETENTION, policyAskedFor, withExtendedRetention } from '../cache/retention.ts'
 import type { Path } from '../prompt/path.ts'
 import { formatSeconds } from './advice.ts'
 import { type Comparison, WORTH_MENDING } from './compare.ts'
@@ -44,9 +45,11 @@ function byBlocks(comparison: SeenPair, policy: BlockPolicy): Serving {
   if (reach === 0) {
     return { faults: tooShort(comparison, Math.max(policy.minTokens, policy.blockTokens)), reach, storedWithin }
   }
-  const remedy =
-    policy.preset === 'openai' ? 'Ask for prompt_cache_retention "24h"' : 'Raise ttlSeconds if the engine keeps it'
-  return { faults: expiry(comparison, policy.ttlSeconds, reach, remedy), reach, storedWithin }
+  const stored = policyAskedFor(policy, comparison.before.conversation) as BlockPolicy
+  const asking =
+    withExtendedRetention(stored) && `Ask for prompt_cache_retention "${EXTENDED_RETENTION}" if the model takes it`
+  const remedy = policy.preset === 'openai' ? asking : 'Raise ttlSeconds if the engine keeps it'
+  return { faults: expiry(comparison, stored.ttlSeconds, reach, remedy), reach, storedWithin }
 }
 
 function byMarkers(comparison: SeenPair, policy: MarkerPolicy): Serving {

@@ -9,9 +9,9 @@ import { byCloseness, type Comparison, compare, newTokensOf, sharesHistory } fro
 import { CHANGE_OF, type Difference } from './difference.ts'
 import type { DigestRing } from './digest-ring.ts'
 import type { Fingerprint } from './fingerprint.ts'
-import { Outline } from './outline.ts'
+import { OPENING_PARTS, Outline } from './outline.ts'
 import type { RecentTexts } from './recent-texts.ts'
-import { hashText, lineSketch, OPENING_PARTS } from './signatures.ts'
+import { hashText, lineSketch } from './signatures.ts'
 
 /** A request that is being looked up. */
 export interface Arrival {
@@ -96,8 +96,13 @@ export class RequestPairs {
     const { tenant, model } = this.#now
     const seed = hashText(hashText(0, tenant), model)
     const sketchOf = (parts: number[], kind: number): number[] =>
-      lineSketch(parts.map((index) => outline.part(index)).map((part) => (part.kind === 'text' ? part.text : '')), seed + kind)
-    return (of.system ? sketchOf(outline.partsOf('system'), 0) : []).concat(of.opening ? sketchOf(openingOf(outline), 1) : [])
+      lineSketch(
+        parts.map((index) => outline.part(index)).map((part) => (part.kind === 'text' ? part.text : '')),
+        seed + kind,
+      )
+    return (of.system ? sketchOf(outline.partsOf('system'), 0) : []).concat(
+      of.opening ? sketchOf(openingOf(outline), 1) : [],
+    )
   }
 
   /** So that the next request can be told where it differs from this one. */

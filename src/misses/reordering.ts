@@ -5,28 +5,54 @@ const MIN_PROBE_LENGTH = 8
 /** With less of its lines in common, a text is another one and not the same in another order. */
 const MIN_SHARED = 0.8
 
-/**
- * How many units of `after` are new, if from `at` on it mostly holds the lines of `before` in another order. Undefined
- * if it does not, which two searches usually show.
- */
-export function newUnitsIfReordered(before: string, after: string, at: number): number | undefined {
-  const start = at === 0 ? 0 : after.lastIndexOf('\n', at - 1) + 1
-  if (!comesLater(after, before, start) || !comesLater(before, after, start)) return undefined
-  const counts = new Map<string, number>()
-  for (const line of before.slice(start).split('\n')) counts.set(line, (counts.get(line) ?? 0) + 1)
-  let fresh = 0
-  for (const line of after.slice(start).split('\n')) {
-    const count = counts.get(line)
-    if (count) counts.set(line, count - 1)
-    else fresh += line.length + 1
-  }
-  return fresh <= (1 - MIN_SHARED) * (after.length - start) ? fresh : undefined
+/** What a text is cut at, in the order in which they are tried. Splitting by one keeps the delimiters as pieces. */
+const LINES = /(\n)/
+const PHRASES = /([\n"[\]{}]|[.!?] )/
+/** How far back from a difference the start of its phrase is looked for. */
+const MAX_PHRASE_LENGTH = 256
+
+export interface Reordering {
+  readonly delimiter: RegExp
+  /** How many units of the later text are new. */
+  readonly fresh: number
 }
 
-/** Whether the line of `text` at `start` stands further on in `other`. */
-function comesLater(text: string, other: string, start: number): boolean {
-  const [line = ''] = text.slice(start, start + PROBE_LENGTH).split('\n')
-  return line.length >= MIN_PROBE_LENGTH && other.includes(line, start + 1)
+/**
+ * Set if from `at` on, `after` mostly holds the lines of `before` in another order, or else its sentences and JSON
+ * strings. A few searches usually show that it does not.
+ */
+export function findReordering(before: string, after: string, at: number): Reordering | undefined {
+  const line = at === 0 ? 0 : after.lastIndexOf('\n', at - 1) + 1
+  const byLines = reorderingFrom(before, after, line, LINES)
+  if (byLines) return byLines
+  const lead = after
+    .slice(Math.max(line, at - MAX_PHRASE_LENGTH), at)
+    .split(PHRASES)
+    .at(-1) as string
+  return reorderingFrom(before, after, at - lead.length, PHRASES)
+}
+
+function reorderingFrom(before: string, after: string, start: number, delimiter: RegExp): Reordering | undefined {
+  if (!comesLater(after, before, start, delimiter) || !comesLater(before, after, start, delimiter)) return undefined
+  const counts = new Map<string, number>()
+  for (const piece of before.slice(start).split(delimiter)) counts.set(piece, (counts.get(piece) ?? 0) + 1)
+  let fresh = 0
+  for (const piece of after.slice(start).split(delimiter)) {
+    const count = counts.get(piece)
+    if (count) counts.set(piece, count - 1)
+    else fresh += piece.length
+  }
+  // A phrase that is replaced by one from further on is an edit.
+  const most = delimiter === LINES ? (1 - MIN_SHARED) * (after.length - start) : 0
+  return fresh <= most ? { delimiter, fresh } : undefined
+}
+
+/** Whether the piece of `text` at `start` stands further on in `other`. */
+function comesLater(text: string, other: string, start: number, delimiter: RegExp): boolean {
+  const near = text.slice(start, start + PROBE_LENGTH)
+  const end = near.search(delimiter)
+  const piece = end < 0 ? near : near.slice(0, end)
+  return piece.length >= MIN_PROBE_LENGTH && other.includes(piece, start + 1)
 }
 
 /** How many parts, from the start of two lists that differ there, are the same ones in another order. */

@@ -1,9 +1,8 @@
+import { OPENING_PARTS } from './outline.ts'
 import { type Seen, textsOf } from './seen.ts'
 
 // A signature only proposes a request to compare with, so a collision costs a comparison and never a wrong finding.
 
-/** How many parts of the messages count as a request's opening. */
-export const OPENING_PARTS = 4
 const SAMPLE = 48
 const MAX_SKETCHED = 64 * 1024
 const MIN_SKETCHED = 256

@@ -2,12 +2,21 @@ import type { JsonSource } from '#binding'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { callNative, native } from '../native/index.ts'
 import { atOnce, SLICE_LENGTH, type Sliced } from '../native/time-slices.ts'
-import { childrenOf } from './json-spans.ts'
-import { parseInSlices } from './sliced-json.ts'
 import { checkLimits } from './check-limits.ts'
 import { isObject, type JsonObject, stringify } from './json.ts'
-import { bodyTooLarge, LARGE_BODY_BYTES, MAX_BODY_BYTES, MAX_DEPTH, MAX_VALUES, tooDeep, tooManyValues, WIDEST_UNIT } from './limits.ts'
+import { childrenOf } from './json-spans.ts'
+import {
+  bodyTooLarge,
+  LARGE_BODY_BYTES,
+  MAX_BODY_BYTES,
+  MAX_DEPTH,
+  MAX_VALUES,
+  tooDeep,
+  tooManyValues,
+  WIDEST_UNIT,
+} from './limits.ts'
 import { invalid, type Path } from './path.ts'
+import { parseInSlices } from './sliced-json.ts'
 
 /** A request body: a parsed object, JSON text, or its UTF-8 bytes. It is never modified. */
 export type BodyInput = object | string | Uint8Array | ArrayBuffer

@@ -1,6 +1,7 @@
 // A conversation's history is kept as bytes. Of its parts, only what the rules for markers and media look at is kept.
-import { extend } from './extend.ts'
+
 import { isMedia, type Part, type TextPart } from './conversation.ts'
+import { extend } from './extend.ts'
 import type { Path } from './path.ts'
 import type { PromptPart } from './prompt.ts'
 

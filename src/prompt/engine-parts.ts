@@ -1,7 +1,8 @@
 // The parts of a prompt that an engine serves. They are made from its messages, so that what is not forwarded weighs
 // nothing, and equal engine requests are equal prompts.
-import { extend } from './extend.ts'
+
 import type { Part, ReasoningPart } from './conversation.ts'
+import { extend } from './extend.ts'
 import { type EngineMessage, isText, textOf } from './messages.ts'
 
 /** With `joinsText`, a message's text blocks are the one string that the engine gets. Markers need them apart. */

@@ -1,4 +1,3 @@
-import { extend } from '../prompt/extend.ts'
 import type { RequestBody } from '../prompt/body.ts'
 import type {
   Conversation,
@@ -15,6 +14,7 @@ import type {
   ToolPart,
 } from '../prompt/conversation.ts'
 import { isMedia } from '../prompt/conversation.ts'
+import { extend } from '../prompt/extend.ts'
 import { isObject, type JsonObject, jsonObject, stringify } from '../prompt/json.ts'
 import { MAX_PARTS, tooManyMedia, tooManyParts } from '../prompt/limits.ts'
 import { invalid, type Path } from '../prompt/path.ts'

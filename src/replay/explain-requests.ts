@@ -77,6 +77,8 @@ function findTurnEnd(before: Seen, after: Seen): number | undefined {
   const ends = [later.at(-1) as number, ...after.turnEnds()]
   for (const [kind, signature] of endingSignatures(before, earlier.at(-1) as number).entries()) {
     const found = ends.find((end) => endingSignatures(after, end)[kind] === signature)
+    // The same examples with another question after them are two calls of one application.
+    if (found === later.at(-1) && !before.samePart(before.last, after, after.last)) return undefined
     if (found !== undefined) return found
   }
   // A window that slid past the model's last turn may still open with the words that ended `before`.

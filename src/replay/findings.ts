@@ -1,5 +1,6 @@
 import Big from 'big.js'
 import { type Diagnosis, isInText, isOfCache, NOWHERE } from '../misses/diagnose.ts'
+import { isMechanical } from '../misses/difference.ts'
 import type { Pairing } from '../misses/finder.ts'
 import type { Seen } from '../misses/seen.ts'
 import type { Family } from './families.ts'
@@ -21,6 +22,9 @@ export interface Fixable {
 interface Share {
   readonly finding: Finding
   worst: number
+  /** Whether each miss was between two conversations, and at a value or an order that passages can have by chance. */
+  mayBeChance?: boolean
+  readonly inMessages?: boolean
   readonly remedy: Remedy | undefined
 }
 
@@ -31,6 +35,7 @@ const MAX_REMEDIES = 256
 const MIN_UNREAD_SHARE = 0.9
 /** As a share of its family's input. */
 const MIN_VARYING_LOSS = 0.1
+const MAX_CHANCE_SHARE = 0.15
 const UNMEASURED = { saving: null, savedTokens: null } as const
 const PAYS_AS_IT_IS = 'None: it pays as it is. The shorter history saves more on later turns than the miss costs.'
 
@@ -51,9 +56,16 @@ export class Findings {
         if (remedy?.changesPrompt) this.#remedies++
         const { cause } = miss as Pick<Finding, 'cause'>
         const sums = { requests: 0, lostTokens: 0, lostCost: null, ...UNMEASURED, actionable: !isOfCache(miss.cause) }
-        return { finding: { ...miss, cause, ...sums, models: [family.model], example }, worst: 0, remedy }
+        return {
+          finding: { ...miss, cause, ...sums, models: [family.model], example },
+          worst: 0,
+          remedy,
+          inMessages: diagnosis.differences[0]?.section === 'messages',
+        }
       })
       absorb(share, { ...share.finding, ...(miss as Partial<Finding>), requests: 1, example }, miss.lostTokens)
+      share.mayBeChance =
+        (share.mayBeChance ?? true) && comparison?.continues === false && diagnosis.differences.some(isMechanical)
       if (comparison) share.remedy?.learn?.(diagnosis, comparison)
     }
   }
@@ -62,8 +74,12 @@ export class Findings {
   finish(writes: readonly Writes[]): Fixable[] {
     const explained = new Set<Family>()
     const found = [...this.#groups.values()].flatMap((shares) => {
-      const kept = [...shares].filter(([family, { finding }]) => matters(finding, family))
-      for (const [family] of kept) if (family.opening !== null) explained.add(family)
+      const kept = [...shares].filter(
+        ([family, share]) => matters(share.finding, family) && !this.#isChance(share, family),
+      )
+      // Where the prefix only expires, it may be cheapest not to write it.
+      for (const [family, { finding }] of kept)
+        if (family.opening !== null && finding.cause !== 'expired') explained.add(family)
       const paid = kept.length > 0 && kept.every(([family, { finding }]) => this.#shortenings.payFor(finding, family))
       const merged = merge(kept)
       for (const { finding } of paid ? merged : []) Object.assign(finding, { fix: PAYS_AS_IT_IS, actionable: false })
@@ -79,6 +95,15 @@ export class Findings {
     const all = [...found, ...wasted]
     const priced = all.every(({ finding }) => finding.lostCost !== null)
     return all.sort(({ finding: a }, { finding: b }) => byLoss(a, b, priced))
+  }
+
+  /** Two retrieved passages may differ first at a date. A real fault comes with a good share of the conversations. */
+  #isChance({ mayBeChance, inMessages, finding }: Share, family: Family): boolean {
+    const conversations = family.requests - family.followUps
+    if (!mayBeChance || family.opening === null || finding.requests >= MAX_CHANCE_SHARE * conversations) return false
+    const isVarying = (other: Finding | undefined): boolean =>
+      other?.path === finding.path && other.requests > finding.requests
+    return inMessages || [...this.#groups.values()].some((shares) => isVarying(shares.get(family)?.finding))
   }
 
   #keyOf({ miss, differences: [difference] }: Diagnosis, after: Seen): string {

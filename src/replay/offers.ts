@@ -49,7 +49,7 @@ const gainAt = (trials: Trials, step: number, families: readonly Family[]): Gain
   gainOf(lastOf(trials, step), lastOf(trials, step + 1), families)
 const overlap = (a: Fixable, b: Fixable): boolean => [...a.remedies.keys()].some((family) => b.remedies.has(family))
 
-/** Leaves out each fix that costs money, unless the whole saves as much with it as without. */
+/** Leaves out each fix that costs money, unless the whole saves more with it than without. */
 export async function chooseFixes(
   first: Trials,
   families: readonly Family[],
@@ -67,7 +67,9 @@ export async function chooseFixes(
     const costly = kept[step]
     if (!costly) break
     const without = await retry(trials.fixes.toSpliced(step, 1))
-    if (signOf(gainOf(lastOf(trials, kept.length), lastOf(without, useful(without)), families)) <= 0) needed.add(costly)
+    const gain = signOf(gainOf(lastOf(trials, kept.length), lastOf(without, useful(without)), families))
+    // Two fixes may move the same line, and both faults are real.
+    if (gain < 0 || (gain === 0 && [...costly.remedies.values()].some((one) => one.changesPrompt))) needed.add(costly)
     else {
       refused.set(costly, gainAt(trials, step, families))
       trials = without
@@ -100,7 +102,8 @@ function offer({ finding, remedies }: Fixable, { cost, tokens }: Gain): void {
 function refuse(finding: Finding, gain: Gain, beside: Finding | undefined): void {
   const extra = Number(gain.cost) ? formatDollars(-Number(gain.cost)) : `${formatCount(-gain.tokens)} tokens`
   finding.actionable = false
-  if (signOf(gain) < 0) finding.fix = `None: it pays as it is. Replayed, the usual fix costs ${extra} more.`
+  const instead = beside ? `fix ${beside.cause} instead` : 'it pays as it is'
+  if (signOf(gain) < 0) finding.fix = `None: ${instead}. Replayed, the usual fix costs ${extra} more.`
   else
     finding.fix = beside
       ? `Nothing more, once ${beside.cause} is fixed.`

@@ -92,7 +92,6 @@ class Replay {
     const writes = this.#writes.all()
     const fixables = this.#findings.finish(writes)
     const fromUsage = this.#options.findings === false ? undefined : bill.usageFindings()
-    const findings = [...fixables.map(({ finding }) => finding), ...(fromUsage?.findings ?? [])]
 
     // Each trial has an index of its own. The tokenized text stays.
     await this.#listed.meter.services.store.clear({})
@@ -103,6 +102,9 @@ class Replay {
     const first = await tryOut(fixesToTry(fixables), setups)
     setups.close()
     const offers = await chooseFixes(first, families, tryOut)
+    // Writes that another fix gets read are no finding of their own.
+    const stands = ({ finding }: Fixable): boolean => finding.cause !== 'never_read' || finding.actionable !== false
+    const findings = [...fixables.filter(stands).map(({ finding }) => finding), ...(fromUsage?.findings ?? [])]
     const verdicts = new Verdicts(setups, offers, this.#listed)
     const [ours, theirs] = [unreadOf(writes), fromUsage?.unreadWrites]
 

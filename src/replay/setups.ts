@@ -2,6 +2,7 @@ import { Tariff } from '../billing/tariff.ts'
 import type { Breakpoint } from '../cache/markers.ts'
 import { type BlockPolicy, type Policy, policySignature } from '../cache/policy.ts'
 import { presetFor } from '../cache/presets.ts'
+import { withExtendedRetention } from '../cache/retention.ts'
 import type { Model } from '../meter/models.ts'
 import { formatSeconds } from '../misses/advice.ts'
 import type { Conversation } from '../prompt/conversation.ts'
@@ -18,11 +19,9 @@ export interface TriedSetup extends Setup {
 
 const RIVALS = [presetFor('automatic', ''), presetFor('explicit', ''), presetFor('none', '')]
 const AN_HOUR = 3600
-/** The longest that `prompt_cache_retention` asks for. */
-const A_DAY = 86_400
 
 function longerLived(policy: BlockPolicy): BlockPolicy {
-  return { ...policy, ttlSeconds: Math.max(policy.ttlSeconds, policy.preset === 'openai' ? A_DAY : AN_HOUR) }
+  return withExtendedRetention(policy) ?? { ...policy, ttlSeconds: Math.max(policy.ttlSeconds, AN_HOUR) }
 }
 
 /** A log's text as it is, served under each policy, lifetime and placement of markers. */

@@ -1,6 +1,7 @@
 import type { Tariff } from '../billing/tariff.ts'
 import { findBreakpoints } from '../cache/markers.ts'
 import type { Policy } from '../cache/policy.ts'
+import { policyAskedFor } from '../cache/retention.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import { inputOfPrompt, tariffOf } from '../misses/seen.ts'
 import type { Conversation } from '../prompt/conversation.ts'
@@ -63,7 +64,7 @@ export class Trials {
     const tariff = this.#shared(tariffOf(model, { at, input, request: body.value }), policy)
     const variantOf = (request: Conversation, { prompt, plan }: Pick<Variant, 'prompt' | 'plan'>): Variant => {
       const breakpoints = policy.stores === 'markers' ? findBreakpoints(request, prompt.parts, policy) : []
-      return { policy, tariff, prompt, plan, breakpoints }
+      return { policy: policyAskedFor(policy, request), tariff, prompt, plan, breakpoints }
     }
     let variant = variantOf(sent, planned)
     this.asItIs.serve(call, variant)

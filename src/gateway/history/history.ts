@@ -44,7 +44,8 @@ const itemKey = (id: string): string => `item:${id}`
 const responseKey = (id: string): string => `response:${id}`
 
 /** JSON without spacing holds no line break. V8 adds strings without the copy that `join` makes. */
-const writeTurn = ({ items, ...head }: Turn): string => items.reduce((text, item) => `${text}\n${item}`, stringify(head))
+const writeTurn = ({ items, ...head }: Turn): string =>
+  items.reduce((text, item) => `${text}\n${item}`, stringify(head))
 
 function readTurn(text: string): Turn {
   const [head = '', ...items] = text.split('\n')

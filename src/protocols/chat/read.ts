@@ -4,7 +4,7 @@ import { isObject, type JsonObject } from '../../prompt/json.ts'
 import type { Path } from '../../prompt/path.ts'
 import { asObject, listAt, objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { audioSource, fileSource, urlSource } from '../media.ts'
-import { type ReadOptions, Reader, requireMessages, roleOf } from '../reader.ts'
+import { Reader, type ReadOptions, requireMessages, roleOf } from '../reader.ts'
 import { customArguments, customTool, functionTool } from '../tools.ts'
 
 const FUNCTION_ARGUMENTS: Path = ['function', 'arguments']

@@ -5,7 +5,7 @@ import type { Path } from '../../prompt/path.ts'
 import { messagesClientTool } from '../client-tools.ts'
 import { objectAt, optionalObjectAt, stringAt, textAt } from '../fields.ts'
 import { urlSource } from '../media.ts'
-import { type ReadOptions, Reader, requireMessages, roleOf } from '../reader.ts'
+import { Reader, type ReadOptions, requireMessages, roleOf } from '../reader.ts'
 import { availableText, deferralOf, functionTool } from '../tools.ts'
 
 const INPUT: Path = ['input']

@@ -6,13 +6,17 @@ import { count, largest, objectsIn, sum } from './fields.ts'
 export const BEDROCK_KEYS: readonly string[] = [
   ...['cacheReadInputTokens', 'cacheWriteInputTokens', 'cacheReadInputTokenCount', 'cacheWriteInputTokenCount'],
   ...['inputTokenCount', 'outputTokenCount'],
+  // Cursor, and the Claude Agent SDK.
+  ...['cacheReadTokens', 'cacheWriteTokens', 'cacheCreationInputTokens'],
 ]
 
 /** Converse's usage, and the counts of InvokeModel and of invocation logs. Their input leaves the cache counts out. */
 export function readBedrock(usage: JsonObject): ReportedCounts {
-  const either = (name: string): number | null =>
-    largest(count(usage, `${name}Tokens`), count(usage, `${name}TokenCount`))
-  const [fresh, cacheRead, cacheWrite] = [either('input'), either('cacheReadInput'), either('cacheWriteInput')]
+  const either = (...names: string[]): number | null =>
+    largest(...names.flatMap((name) => [count(usage, `${name}Tokens`), count(usage, `${name}TokenCount`)]))
+  const fresh = either('input')
+  const cacheRead = either('cacheReadInput', 'cacheRead')
+  const cacheWrite = either('cacheWriteInput', 'cacheWrite', 'cacheCreationInput')
   const split = objectsIn(usage.cacheDetails)
     .filter(({ ttl }) => /^\d+[smh]$/.test(String(ttl)))
     .map((one) => [one.ttl, count(one, 'inputTokens', 'cacheDetails.') ?? 0])

@@ -32,6 +32,7 @@ export function readCommon(usage: JsonObject, inner = false): ReportedCounts {
     count(usage, 'num_cached_tokens'), // Mistral
     count(usage, 'cached_prompt_text_tokens'), // xAI
     count(usage, 'cached_input_tokens'), // Codex
+    count(usage, 'cache_read_tokens'), // Pydantic AI
   )
   const cacheWriteByTtl =
     lifetimes(usage.cache_creation, 'cache_creation.') ??
@@ -48,6 +49,7 @@ export function readCommon(usage: JsonObject, inner = false): ReportedCounts {
       typeof details?.cache_creation === 'number' ? detail(usage, inputKey, 'cache_creation') : null, // LangChain
       messagesWrite,
       count(usage, 'cache_write_input_tokens'), // Codex
+      count(usage, 'cache_write_tokens'), // Pydantic AI
     ) ??
     (cacheWriteByTtl && sum(...Object.values(cacheWriteByTtl)))
 

@@ -2,6 +2,7 @@ import type { ReportedCounts } from '../../prompt/counts.ts'
 import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { AI_SDK_KEYS, readAiSdk } from './ai-sdk.ts'
 import { BEDROCK_KEYS, readBedrock } from './bedrock.ts'
+import { isCamelCase, readCamelCase } from './camel-case.ts'
 import { COMMON_KEYS, readCommon } from './common.ts'
 import { count, invalidUsage } from './fields.ts'
 import { GEMINI_KEYS, INTERACTIONS_KEYS, readGemini, readInteractions } from './gemini.ts'
@@ -55,7 +56,7 @@ export function readUsage(usage: unknown): Readonly<ReportedCounts> {
 function readCounts(usage: unknown): Readonly<ReportedCounts> {
   if (usage == null) return NOTHING_REPORTED
   if (!isObject(usage)) throw invalidUsage('usage', 'must be an object')
-  const counts = shapeOf(usage)?.[1](usage)
+  const counts = isCamelCase(usage) ? readCamelCase(usage) : shapeOf(usage)?.[1](usage)
   if (!counts) {
     const keys = Object.keys(usage).slice(0, KEYS_NAMED)
     if (keys.length === 0) return NOTHING_REPORTED
@@ -78,5 +79,11 @@ function readCohere({ billed_units: billed }: JsonObject): ReportedCounts {
 }
 
 function readOllama(usage: JsonObject): ReportedCounts {
-  return { ...NOTHING_REPORTED, input: count(usage, 'prompt_eval_count'), output: count(usage, 'eval_count') }
+  const cacheRead = count(usage, 'prompt_eval_cached_count')
+  return {
+    ...NOTHING_REPORTED,
+    input: count(usage, 'prompt_eval_count'),
+    cacheRead,
+    output: count(usage, 'eval_count'),
+  }
 }

@@ -9,23 +9,36 @@ import { EditableBody } from './editable-body.ts'
 import { type MarkerPlan, noMarkerChanges, remark } from './markers.ts'
 import type { Shape } from './remedy.ts'
 
-/** Where text can be moved from: the tools' descriptions, the system prompt, or the user's text before the first reply. */
+/** Where text can be moved from: the tools' descriptions, the system prompt, or the user's text in the first turns. */
 export type Scope = 'tools' | 'system' | 'opening'
 
 /** Stands between the texts of a scope. No prompt holds it. */
 export const SEPARATOR = '\uffff'
 
-function partsIn({ tools, system, messages }: Conversation, scope: Scope): Part[] {
-  if (scope === 'tools') return tools.filter((part) => part.kind === 'tool' && part.description !== '')
-  const reply = messages.findIndex(({ role }) => role === 'assistant')
-  const parts = scope === 'system' ? system : messages.slice(0, reply < 0 ? undefined : reply)
-  return parts.filter((part) => part.kind === 'text' && part.text !== '')
+/** Stands in for a turn of the user's whose text has all been moved, since a reply must follow something. */
+export const POINTER = 'See the end of the last message.'
+
+/** The parts of the messages before the model's reply to the user's turn number `turns`. */
+function openingOf({ messages }: Conversation, turns: number): Part[] {
+  let replies = 0
+  const end = messages.findIndex(
+    ({ role }, at) => role === 'assistant' && messages[at - 1]?.role !== role && ++replies === turns,
+  )
+  return messages.slice(0, end < 0 ? undefined : end)
+}
+
+const isWritten = (part: Part): boolean => part.kind === 'text' && part.text !== ''
+
+function partsIn(conversation: Conversation, scope: Scope, turns: number): Part[] {
+  if (scope === 'tools') return conversation.tools.filter((part) => part.kind === 'tool' && part.description !== '')
+  const parts = scope === 'system' ? conversation.system : openingOf(conversation, turns)
+  return parts.filter((part) => isWritten(part) && part.role !== 'assistant')
 }
 
 const textOf = (part: Part): string => (part.kind === 'tool' ? part.description : part.kind === 'text' ? part.text : '')
 
-export function textIn(conversation: Conversation, scope: Scope): string {
-  return partsIn(conversation, scope).map(textOf).join(SEPARATOR)
+export function textIn(conversation: Conversation, scope: Scope, turns = 1): string {
+  return partsIn(conversation, scope, turns).map(textOf).join(SEPARATOR)
 }
 
 /** A request on its way through the fixes. Each edits it, or says what is to be done once all have had their turn. */
@@ -40,6 +53,8 @@ export class Draft {
   readonly toOpening: string[] = []
   readonly toEnd: string[] = []
   readonly #emptied = new Set<unknown>()
+  /** How many turns text was moved from. */
+  #turns = 1
 
   constructor({ endpoint, body }: Conversation, model: Model, sentMarkers: readonly Breakpoint[]) {
     this.endpoint = endpoint
@@ -57,8 +72,8 @@ export class Draft {
   }
 
   /** `edit` gets `textIn` the scope, and must keep its separators. It gives undefined to change nothing. */
-  editText(scope: Scope, edit: (text: string) => string | undefined): void {
-    const parts = partsIn(this.read(), scope)
+  editText(scope: Scope, edit: (text: string) => string | undefined, turns = 1): void {
+    const parts = partsIn(this.read(), scope, turns)
     const texts = edit(parts.map(textOf).join(SEPARATOR))?.split(SEPARATOR)
     if (texts?.length !== parts.length) return
     for (const [at, part] of parts.entries()) {
@@ -71,15 +86,36 @@ export class Draft {
       owner[key] = sent.slice(0, sent.length - before.length) + (after.trim() && after)
       if (owner[key] === '') this.#emptied.add(owner)
     }
+    if (scope !== 'opening') return
+    this.#turns = Math.max(this.#turns, turns)
+    if (this.#emptied.size > 0) this.#pointFromEmptyTurns(parts)
   }
 
   finish(shape: Shape): RequestBody {
-    if (this.markers.moved === 'opening') this.markers.openingParts = partsIn(this.read(), 'opening').length
+    if (this.markers.moved === 'opening')
+      this.markers.openingParts = openingOf(this.read(), this.#turns).filter(isWritten).length
     this.#append(this.toOpening, 'opening')
     remark(this, shape)
     this.#append(this.toEnd, 'end')
     if (this.#emptied.size > 0) this.#prune()
     return this.body.toBody()
+  }
+
+  #pointFromEmptyTurns(edited: readonly Part[]): void {
+    let empty: Part | undefined
+    let hasContent = false
+    for (const part of this.read().messages) {
+      if (part.role !== 'assistant') {
+        hasContent ||= part.kind !== 'text' || part.text !== ''
+        empty ??= edited.find(({ path }) => path[1] === part.path[1])
+        continue
+      }
+      if (empty && !hasContent) {
+        const [owner, key] = this.#placeOf(empty)
+        owner[key] = POINTER
+      }
+      ;[empty, hasContent] = [undefined, false]
+    }
   }
 
   #placeOf({ kind, path }: Part): [JsonObject, string] {

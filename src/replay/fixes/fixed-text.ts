@@ -39,6 +39,8 @@ export class FixedText {
   /** What varies in the reference, in order. An empty range is a place where other texts have more. */
   #cuts: Range[] = []
   #runs: string[]
+  /** How many more texts held the fixed text than lacked most of it. */
+  #majority = 0
 
   constructor(reference: string) {
     this.#reference = reference
@@ -46,8 +48,10 @@ export class FixedText {
   }
 
   learn(text: string): void {
-    if (this.split(text)) return
     const reference = this.#reference
+    if (text === reference) return
+    this.#majority++
+    if (this.split(text)) return
     const found = textChanges(reference, text).map(({ before }) => wholeLines(reference, before))
     const cuts: Range[] = []
     for (const [start, end] of [...this.#cuts, ...found].sort(([a], [b]) => a - b)) {
@@ -59,15 +63,18 @@ export class FixedText {
       .map((start, at) => reference.slice(start, cuts[at]?.[0]))
       .filter(Boolean)
     const size = (texts: string[]): number => texts.reduce((sum, { length }) => sum + length, 0)
-    // One request of another kind must not make all of the text count as varying.
-    if (cuts.length > MAX_CUTS || (this.#cuts.length > 0 && size(runs) < size(this.#runs) / 2)) return
+    if (cuts.length > MAX_CUTS) return
+    // A few requests of another kind must not make all of the text count as varying.
+    if (this.#cuts.length > 0 && size(runs) < size(this.#runs) / 2) {
+      this.#majority -= 2
+      if (this.#majority >= 0) return
+    }
     this.#cuts = cuts
     this.#runs = runs
   }
 
   /** A text without what varies, and the pieces that were taken out. Undefined if it lacks some of the fixed text. */
   split(text: string): { fixed: string; varying: string[] } | undefined {
-    if (this.#runs.length === 0) return undefined
     const varying: string[] = []
     let [fixed, done] = ['', 0]
     for (const run of [...this.#runs, '']) {

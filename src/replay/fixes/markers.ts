@@ -27,7 +27,16 @@ export interface MarkerPlan {
 }
 
 export function noMarkerChanges(): MarkerPlan {
-  return { mark: false, bridge: false, lengthen: false, dropInHead: false, dropInMessages: false, moved: undefined, openingParts: 0, transient: 0 }
+  return {
+    mark: false,
+    bridge: false,
+    lengthen: false,
+    dropInHead: false,
+    dropInMessages: false,
+    moved: undefined,
+    openingParts: 0,
+    transient: 0,
+  }
 }
 
 const MAX_OPENING = 32
@@ -40,7 +49,8 @@ export function remark(draft: Draft, shape: Shape): void {
   const { request, endpoint, markers: plan, model, sentMarkers } = draft
   const { policy, laterSystem } = model
   const { mark, transient, bridge, lengthen, dropInHead, dropInMessages, moved } = plan
-  const hasWork = mark || transient || bridge || lengthen || dropInHead || dropInMessages || (moved && sentMarkers.length > 0)
+  const hasWork =
+    mark || transient || bridge || lengthen || dropInHead || dropInMessages || (moved && sentMarkers.length > 0)
   if (policy.stores !== 'markers' || !hasWork) return
   const conversation = draft.read()
   const prompt = toPrompt(conversation, policy, laterSystem)

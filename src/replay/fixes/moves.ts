@@ -1,9 +1,10 @@
 import type { Policy } from '../../cache/policy.ts'
 import type { Difference } from '../../misses/difference.ts'
 import type { Range } from '../../misses/miss.ts'
+import { lastShared } from '../../misses/policy-faults.ts'
 import type { SeenPair } from '../../misses/seen.ts'
 import { labelOf, volatileSpans } from '../../misses/volatile.ts'
-import { type Draft, type Scope, SEPARATOR, textIn } from './draft.ts'
+import { type Draft, POINTER, type Scope, SEPARATOR, textIn } from './draft.ts'
 import { FixedText, wholeLines } from './fixed-text.ts'
 import { noOtherMarker } from './markers.ts'
 import type { Remedy, Shape } from './remedy.ts'
@@ -36,27 +37,39 @@ export function scopeOf({ section, part }: Difference, { after }: SeenPair): Sco
   return answered ? undefined : 'opening'
 }
 
+/** How many of the user's turns the shared prefix reaches into, as it does past examples that are sent as turns. */
+export function turnsShared(pair: SeenPair): number {
+  const ends = [...pair.after.turnEnds()]
+  const answered = ends.filter((end) => end < pair.shared.part).length
+  const reachesNext = answered === ends.length || pair.after.part(lastShared(pair)).role !== 'assistant'
+  return answered === 0 || reachesNext ? answered + 1 : answered
+}
+
 /** Moves whatever varies behind the text that stays the same. */
-export function moveVarying(scope: Scope, { before, after }: SeenPair): Remedy {
-  const text = new FixedText(textIn(before.conversation, scope))
-  const sample = textIn(after.conversation, scope)
+export function moveVarying(scope: Scope, { before, after }: SeenPair, turns = 1): Remedy {
+  const text = new FixedText(textIn(before.conversation, scope, turns))
+  const sample = textIn(after.conversation, scope, turns)
   const marked = markingOf(after)
   let variesByTurn = false
   // What holds for a whole conversation is read by its later turns, if it stays in one place.
-  const staysPut = ({ converses }: Shape): boolean => converses && !variesByTurn
+  const staysPut = ({ converses }: Shape): boolean => converses && !variesByTurn && turns === 1
   return {
     learn(_, pair) {
       variesByTurn ||= pair.continues
-      for (const { conversation } of [pair.before, pair.after]) text.learn(textIn(conversation, scope))
+      for (const { conversation } of [pair.before, pair.after]) text.learn(textIn(conversation, scope, turns))
     },
     apply(draft, shape) {
-      draft.editText(scope, (sent) => {
-        const split = text.split(sent)
-        if (split) noteMove(draft, scope, split.varying, staysPut(shape))
-        return split?.fixed
-      })
+      draft.editText(
+        scope,
+        (sent) => {
+          const split = text.split(sent)
+          if (split) noteMove(draft, scope, split.varying, staysPut(shape))
+          return split?.fixed
+        },
+        turns,
+      )
     },
-    describe: (shape) => describeMove(scope, text.split(sample)?.varying ?? [], staysPut(shape), shape, marked),
+    describe: (shape) => describeMove(scope, text.split(sample)?.varying ?? [], staysPut(shape), shape, marked, turns),
     changesPrompt: true,
   }
 }
@@ -111,6 +124,7 @@ function describeMove(
   staysPut: boolean,
   shape: Shape,
   { policy, hasMarkers }: Marking,
+  turns = 1,
 ): string {
   const quote = (piece: string): string => {
     const words = piece
@@ -122,14 +136,16 @@ function describeMove(
   const examples = pieces.length > 0 ? ` (${pieces.slice(0, MAX_QUOTED).map(quote).join(', ')})` : ''
   const end = `the end of the last message${shape.converses ? ', and leave it out of that message on later turns' : ''}`
   const to = staysPut ? 'the end of the first user message, and keep it there on later turns' : end
-  const move = `Move the text that varies in ${SCOPE_NAMES[scope]}${examples} to ${to}.`
+  const from = turns === 1 ? SCOPE_NAMES[scope] : `the user's first ${turns} turns`
+  const pointer = turns === 1 ? '' : ` Where that leaves a reply with no turn before it, write "${POINTER}"`
+  const move = `Move the text that varies in ${from}${examples} to ${to}.${pointer}`
   if (policy.stores !== 'markers') return move
   if (!hasMarkers)
     return staysPut ? move : `${move} Give it a block of its own, and when you add markers, put the last one before it.`
 
   const places = [
     'at the end of the system prompt',
-    scope === 'opening' && 'at the end of the fixed text of that message',
+    scope === 'opening' && `at the end of the fixed text of ${turns === 1 ? 'that message' : 'the messages'}`,
     scope !== 'opening' &&
       /^(messages|input)/.test(shape.end?.path ?? '') &&
       `where the fixed text of ${shape.end?.path} ends`,

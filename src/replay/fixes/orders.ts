@@ -31,15 +31,15 @@ function permutedLength(reference: readonly string[], items: readonly string[]):
   return length
 }
 
-/** Puts the lines of a text in the order that they had in `first`, as far as they are the same lines. */
-export function orderLines(scope: Scope, first: Conversation, place: string): Remedy {
+/** Puts the pieces of a text in the order that they had in `first`, as far as they are the same pieces. */
+export function orderText(scope: Scope, first: Conversation, delimiter: RegExp, place: string): Remedy {
   const references = textIn(first, scope)
     .split(SEPARATOR)
-    .map((text) => text.split('\n'))
+    .map((text) => text.split(delimiter))
   const ordered = (text: string, at: number): string => {
-    const [reference, lines] = [references[at] ?? [], text.split('\n')]
-    const length = permutedLength(reference, lines)
-    return [...reference.slice(0, length), ...lines.slice(length)].join('\n')
+    const [reference, pieces] = [references[at] ?? [], text.split(delimiter)]
+    const length = permutedLength(reference, pieces)
+    return [...reference.slice(0, length), ...pieces.slice(length)].join('')
   }
   return {
     apply: (draft) => draft.editText(scope, (text) => text.split(SEPARATOR).map(ordered).join(SEPARATOR)),
@@ -48,13 +48,24 @@ export function orderLines(scope: Scope, first: Conversation, place: string): Re
   }
 }
 
-/** The same for the blocks or the messages of the list at `path`. */
-export function orderItems(path: Path, first: Conversation): Remedy {
-  const keysOf = (list: unknown): string[] =>
-    (Array.isArray(list) ? list : []).map((item) => {
-      const json = JSON.stringify(item, (key, value) => (MARKER_KEYS.includes(key) ? undefined : value))
-      return `${json.length} ${hashText(0, json)}`
-    })
+function keysOf(list: unknown): string[] {
+  return (Array.isArray(list) ? list : []).map((item) => {
+    const json = JSON.stringify(item, (key, value) => (MARKER_KEYS.includes(key) ? undefined : value))
+    return `${json.length} ${hashText(0, json)}`
+  })
+}
+
+/** The same for the blocks of the message that holds `place` if those were moved, and else for the messages. */
+export function orderItems(place: Path, first: Conversation, second: Conversation): Remedy {
+  const inner = place.slice(
+    0,
+    Math.max(
+      1,
+      place.findLastIndex((step) => typeof step === 'number'),
+    ),
+  )
+  const [earlier = [], later = []] = [first, second].map(({ body }) => keysOf(valueAt(body.value, inner)))
+  const path = permutedLength(earlier, later) > Number(place[inner.length]) ? inner : place.slice(0, 1)
   const reference = keysOf(valueAt(first.body.value, path))
   return {
     apply({ request }) {

@@ -1,10 +1,12 @@
 import type { Diagnosis } from '../../misses/diagnose.ts'
 import type { Difference } from '../../misses/difference.ts'
+import { findReordering } from '../../misses/reordering.ts'
 import type { SeenPair } from '../../misses/seen.ts'
 import { bridgeLookback, lengthenLifetime, markSharedPrefix, moveMarkers } from './markers.ts'
-import { moveLine, moveVarying, scopeOf } from './moves.ts'
-import { orderItems, orderLines, sortKeys } from './orders.ts'
+import { moveLine, moveVarying, scopeOf, turnsShared } from './moves.ts'
+import { orderItems, orderText, sortKeys } from './orders.ts'
 import type { Remedy } from './remedy.ts'
+import { extendRetention } from './retention.ts'
 import { sameSetting, sameTools, sortTools } from './tools.ts'
 
 /** These are turned on by a block or a tool, and have no field to set. */
@@ -28,11 +30,14 @@ function forDifference(difference: Difference, { miss }: Diagnosis, pair: SeenPa
       if (scope === 'opening' && continues) return moveLine(difference, pair)
       return scope && moveVarying(scope, pair)
     case 'system_changed':
-    case 'varying_prefix':
       return scope && moveVarying(scope, pair)
-    case 'content_reordered':
-      if (change) return scope && orderLines(scope, before.conversation, miss.path ?? '')
-      return orderItems(listAround(path), before.conversation)
+    case 'varying_prefix':
+      return moveVarying('opening', pair, turnsShared(pair))
+    case 'content_reordered': {
+      const delimiter = change && findReordering(...difference.texts, change.at[1])?.delimiter
+      if (delimiter) return scope && orderText(scope, before.conversation, delimiter, miss.path ?? '')
+      return orderItems(path, before.conversation, after.conversation)
+    }
     case 'key_order':
       return section && sortKeys(section)
     case 'tools_reordered':
@@ -49,20 +54,9 @@ function forDifference(difference: Difference, { miss }: Diagnosis, pair: SeenPa
   }
 }
 
-/** The list that holds a block, or the message whose text a path names. */
-function listAround(path: Difference['path']): Difference['path'] {
-  return path.slice(
-    0,
-    Math.max(
-      1,
-      path.findLastIndex((step) => typeof step === 'number'),
-    ),
-  )
-}
-
 function forMarkers({ miss }: Diagnosis, { after }: SeenPair): Remedy | undefined {
   const { policy } = after.model
-  if (policy.stores !== 'markers') return undefined
+  if (policy.stores !== 'markers') return miss.cause === 'expired' ? extendRetention(after.model) : undefined
   switch (miss.cause) {
     case 'below_minimum':
       return after.breakpoints.length > 0 && after.plan.promptTokens >= after.shortest

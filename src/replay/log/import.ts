@@ -36,7 +36,9 @@ export function toOwnLine(call: ImportedCall, defaultModel: string | undefined, 
   if (!request && counts.input === null) throw invalid(['usage'], 'is missing, and so is the whole prompt')
   const { endpoint, usage, response = {} } = call
   const session = nameIn(call.session)
-  const rest = JSON.stringify(request ? { endpoint, usage, response, time, session } : { model, usage, response, time, session })
+  const rest = JSON.stringify(
+    request ? { endpoint, usage, response, time, session } : { model, usage, response, time, session },
+  )
   const bytes = Buffer.from(request ? `{"request":${request},${rest.slice(1)}` : rest)
   if (call.span) spans.addCall(call.span, call.id, { input: counts.input ?? 0, output: counts.output ?? 0 })
   // A reply that is logged as it streams has more output on each line.

@@ -114,7 +114,9 @@ export class Log {
     const wrappers = new Set([...spans.wrappers()].map((id) => this.#byId.get(id)))
     this.#counts.copies += wrappers.size
     this.#byId.clear()
-    this.#sort(Array.from({ length: this.#slots.count }, (_, number) => number).filter((number) => !wrappers.has(number)))
+    this.#sort(
+      Array.from({ length: this.#slots.count }, (_, number) => number).filter((number) => !wrappers.has(number)),
+    )
     for (const number of this.#order) this.size += this.#slots.get(number).length
   }
 
@@ -123,7 +125,17 @@ export class Log {
     const { line } = scanned
     if ('problem' in scanned) {
       const { problem } = scanned
-      slots.set(slots.count, { file, spooled: true, offset: 0, length: 0, line, at: this.#at, timed: false, rank: -1, problem })
+      slots.set(slots.count, {
+        file,
+        spooled: true,
+        offset: 0,
+        length: 0,
+        line,
+        at: this.#at,
+        timed: false,
+        rank: -1,
+        problem,
+      })
       return
     }
     const { bytes, time, id, rank = -1 } = scanned
@@ -139,7 +151,17 @@ export class Log {
     } else if (id !== undefined) this.#byId.set(id, number)
     const spooled = scanned.offset === undefined
     const offset = scanned.offset ?? this.#lines.spool(bytes)
-    slots.set(number, { file, spooled, offset, length: bytes.length, line, at, timed: time !== undefined, rank, problem: undefined })
+    slots.set(number, {
+      file,
+      spooled,
+      offset,
+      length: bytes.length,
+      line,
+      at,
+      timed: time !== undefined,
+      rank,
+      problem: undefined,
+    })
   }
 
   /** The sort is stable, so lines without a time keep their order. */

@@ -1,5 +1,5 @@
-import { extend } from '../../prompt/extend.ts'
 import { CachemeterError } from '../../errors.ts'
+import { extend } from '../../prompt/extend.ts'
 import { type EntryOptions, type LogEntry, readCall, readEntry, type UsageEntry } from './entry.ts'
 import { LogFile } from './file.ts'
 import type { FormatName } from './formats/index.ts'

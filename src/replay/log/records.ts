@@ -169,9 +169,7 @@ export class RecordSplitter {
   #finish(problem?: string): void {
     const line = this.#firstLine
     if (this.#size <= MAX_RECORD_BYTES) {
-      this.#found.push(
-        problem ? { line, problem } : { line, offset: this.#firstOffset, bytes: this.#joined() },
-      )
+      this.#found.push(problem ? { line, problem } : { line, offset: this.#firstOffset, bytes: this.#joined() })
     }
     this.#pieces = []
     this.#size = 0
@@ -182,7 +180,10 @@ export class RecordSplitter {
   /** Most records lie within one chunk: their opening brace, and the rest right after it. */
   #joined(): Buffer {
     const [brace, rest] = this.#pieces
-    const adjoins = this.#pieces.length === 2 && brace?.buffer === rest?.buffer && (brace as Buffer).byteOffset + 1 === rest?.byteOffset
+    const adjoins =
+      this.#pieces.length === 2 &&
+      brace?.buffer === rest?.buffer &&
+      (brace as Buffer).byteOffset + 1 === rest?.byteOffset
     return brace && adjoins ? Buffer.from(brace.buffer, brace.byteOffset, this.#size) : Buffer.concat(this.#pieces)
   }
 

@@ -1,8 +1,8 @@
 // Holds a tokenizer and a template against an engine's own counting routes, before either is trusted.
 import { isDeepStrictEqual } from 'node:util'
 import { DEFAULT_MEDIA_TOKENS } from '../../cache/fields.ts'
-import { stringify } from '../../prompt/json.ts'
 import { atOnce } from '../../native/time-slices.ts'
+import { stringify } from '../../prompt/json.ts'
 import { engineMessages } from '../../prompt/messages.ts'
 import { readRequest } from '../../protocols/read.ts'
 import type { LoadedTokenizer, TemplateSources } from '../../tokenizer/index.ts'
@@ -63,7 +63,9 @@ export class Verifier {
     const samples = await Promise.all(
       SAMPLES.map(async (sample) => {
         const conversation = readRequest('chat', { model: this.#model, ...sample })
-        const prompt = atOnce(writePrompt(conversation, engineMessages(conversation.messages, { laterSystem: 'system' })))
+        const prompt = atOnce(
+          writePrompt(conversation, engineMessages(conversation.messages, { laterSystem: 'system' })),
+        )
         const messages = [prompt.system, ...prompt.messages.from(0)]
         const json = this.#json(messages, [prompt.tools])
         const asking = tokenizer.embedded ? this.#counter.rendered(json) : this.#ids(json)

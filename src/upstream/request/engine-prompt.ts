@@ -1,9 +1,9 @@
 import { copyOf, Rope } from '../../cache/conversations/rope.ts'
-import type { Conversation, Part } from '../../prompt/conversation.ts'
 import type { Sliced } from '../../native/time-slices.ts'
-import { JsonWriter, type Quote } from './json-writer.ts'
+import type { Conversation, Part } from '../../prompt/conversation.ts'
 import { LARGE_BODY_BYTES } from '../../prompt/limits.ts'
 import { type EngineMessage, systemMessage } from '../../prompt/messages.ts'
+import { JsonWriter, type Quote } from './json-writer.ts'
 import { messageJson, toolsJson } from './messages.ts'
 
 /** The messages and tools of the engine's request, in JSON. It is what the engine is sent and what a template renders. */
@@ -49,7 +49,8 @@ export function* writePrompt(
   const letters = added.map(({ role, calls }) => (calls.length > 0 ? 'c' : role[0]))
   const roles = (earlier?.roles.slice(0, kept) ?? '') + letters.join('')
   const system = known(head.system) ?? (yield* writeShared(head.system, systemJson))
-  const tools = known(head.tools) ?? (yield* writeShared(head.tools, (parts, quote) => toolsJson(parts, undefined, quote)))
+  const tools =
+    known(head.tools) ?? (yield* writeShared(head.tools, (parts, quote) => toolsJson(parts, undefined, quote)))
   return { system, messages, ends, roles, tools, toolParts: head.tools }
 }
 
@@ -62,7 +63,10 @@ function known(parts: readonly Part[]): Buffer | undefined {
   return parts.length === 0 ? NOTHING : written.get(parts)
 }
 
-function* writeShared<Parts extends readonly Part[]>(parts: Parts, json: (parts: Parts, quote: Quote) => string): Sliced<Buffer> {
+function* writeShared<Parts extends readonly Part[]>(
+  parts: Parts,
+  json: (parts: Parts, quote: Quote) => string,
+): Sliced<Buffer> {
   const writer = new JsonWriter()
   yield* writer.write(json(parts, writer.quote))
   const bytes = copyOf(writer.end())

@@ -29,7 +29,7 @@ export class JsonWriter {
     if (this.#units <= SLICE_LENGTH) return stringify(text)
     this.#deferred.push(text)
     return PLACEHOLDER
-  }
+  };
 
   /** Writes a text that was made with `quote`. */
   *write(json: string): Sliced<void> {

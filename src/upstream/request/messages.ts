@@ -3,8 +3,8 @@ import { canonicalJson, jsonObject, stringify } from '../../prompt/json.ts'
 import { type EngineMessage, isText, textOf } from '../../prompt/messages.ts'
 import { functionTools } from '../../protocols/engine-fields.ts'
 import { sourceUrl } from '../../protocols/media.ts'
-import type { Quote } from './json-writer.ts'
 import type { EngineKind } from '../profile.ts'
+import type { Quote } from './json-writer.ts'
 
 /** Markers are the meter's, and vLLM's `uuid` would name an entry in its cache of media, which tenants share. */
 const NOT_CONTENT = new Set(['cache_control', 'prompt_cache_breakpoint', 'uuid'])
@@ -18,7 +18,9 @@ export function messageJson({ role, first, content, reasoning, calls }: EngineMe
     json += `,"reasoning_content":${quote(thought)},"reasoning":${quote(thought)}`
   }
   json += `,"content":${contentJson(content, quote)}`
-  return calls.length > 0 ? `${json},"tool_calls":[${calls.map((call) => callJson(call, quote)).join(',')}]}` : `${json}}`
+  return calls.length > 0
+    ? `${json},"tool_calls":[${calls.map((call) => callJson(call, quote)).join(',')}]}`
+    : `${json}}`
 }
 
 /** Its arguments have one spelling, so that they compare by value. */
