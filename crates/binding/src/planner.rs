@@ -191,7 +191,6 @@ pub struct OpenDraft {
 #[napi]
 impl OpenDraft {
     #[napi(ts_args_type = "texts: readonly string[], descriptors: Uint32Array")]
-    #[expect(clippy::needless_pass_by_value, reason = "napi hands over arguments by value")]
     pub fn add(&mut self, env: Env, texts: Array, descriptors: &[u32]) -> Result<()> {
         guard(|| {
             let (draft, record) = self.open.as_mut().ok_or(CLOSED)?;

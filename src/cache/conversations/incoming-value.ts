@@ -107,7 +107,6 @@ export class IncomingValue implements Incoming<ValueTranscript> {
     return { position: item * PLACES * OFFSETS + within, equalItems: item }
   }
 
-  // biome-ignore lint/correctness/useYield: a parsed body leaves nothing long to do.
   *abridge(earlier: ValueTranscript | undefined, kept: number): Sliced<Abridged<ValueTranscript>> {
     const value = this.#value
     const list = this.#list
