@@ -153,6 +153,24 @@ export function ledgerContract(kind, create) {
     )
   })
 
+  contract('receipts of many groups are rolled up in several steps, each once', async (t, location) => {
+    const [ledger, inside] = [await open(t, location), await openInside(t, location)]
+    const sent = Array.from({ length: 2400 }, (_, index) => receipt({ time: MARCH, model: `m${index >> 1}` }))
+    await appendAll(ledger, sent)
+    const stored = async () => {
+      const { rows } = await sql<any>`select sum(calls) as calls from cachemeter_totals group by span`.execute(
+        inside.db,
+      )
+      return rows.map(({ calls }) => Number(calls))
+    }
+    t.true(await rollUp(inside, 10_000))
+    t.true((await stored())[0] <= 1000)
+    t.deepEqual(await ledger.totals(), expectedTotals(sent))
+    while (await rollUp(inside, 10_000)) {}
+    t.deepEqual(await stored(), [2400, 2400, 2400])
+    t.deepEqual(await ledger.totals(), expectedTotals(sent))
+  })
+
   contract('pages miss nothing and repeat nothing while calls go on', async (t, location) => {
     const ledger = await open(t, location)
     const sent = Array.from({ length: 2100 }, (_, index) => receipt({ time: MARCH + Math.floor(index / 700) }))

@@ -1,3 +1,5 @@
+import { connect } from 'node:net'
+import { text as textOf } from 'node:stream/consumers'
 import test from 'ava'
 import fc from 'fast-check'
 import { createMeter } from '../../index.ts'
@@ -92,6 +94,40 @@ test('a large body gives the keys, the counts and the engine’s request that it
   }
   const broken = Buffer.from(upTo(4).replace('😀', '\n'))
   await t.throwsAsync(meter.begin({ endpoint: 'chat', tenant: 'a', body: broken }), { code: 'invalid_json' })
+})
+
+test('under a template, a large request has the tokens of its whole rendering', async (t) => {
+  const chatTemplate = '{% for m in messages %}<|endoftext|>{{ m.content }}{% endfor %}'
+  const meter = await createMeter({ models: { m: { chatTemplate } } })
+  t.teardown(() => meter.close())
+  const content = '缓存 "hits" 😀\n'.repeat(SLICE_LENGTH / 3)
+  const promptTokens = async (content) => {
+    const body = Buffer.from(JSON.stringify({ model: 'm', messages: [{ role: 'user', content }] }))
+    return (await meter.record({ endpoint: 'chat', tenant: 'a', body })).promptTokens
+  }
+  t.is(
+    (await promptTokens(content)) - (await promptTokens('Hi')),
+    (await meter.tokenize({ model: 'm', text: content })).length - 1,
+  )
+})
+
+test('a large input is stored whole for the next response', async (t) => {
+  const { json, engine } = await openLimited(t)
+  const content = '缓存😀 '.repeat(SLICE_LENGTH / 4)
+  for (const input of [content, [{ role: 'user', content }]]) {
+    const { id } = await json(PATHS.responses, JSON.stringify({ model: 'model', input }, null, 1))
+    await json(PATHS.responses, { model: 'model', previous_response_id: id, input: 'More?' })
+    t.true(engine.requests.at(-1).body.messages[0].content === content)
+  }
+})
+
+test('the rest of a refused body is read, and its connection then serves the next request', async (t) => {
+  const { url } = await openLimited(t)
+  const socket = connect(Number(new URL(url).port), '127.0.0.1')
+  socket.write(`POST ${PATHS.chat} HTTP/1.1\r\nhost: x\r\ncontent-length: 20000000\r\n\r\n`)
+  socket.write(Buffer.alloc(20_000_000, ' '))
+  socket.write('GET /health HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n')
+  t.deepEqual((await textOf(socket)).match(/HTTP\/1.1 \d+/g), ['HTTP/1.1 401', 'HTTP/1.1 200'])
 })
 
 test("another tenant's call is answered while a large body is being read", async (t) => {

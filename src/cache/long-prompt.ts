@@ -1,7 +1,8 @@
 // Hands a long prompt to Rust a slice at a time.
-import type { OpenDraft } from '#binding'
-import { callNative } from '../native/index.ts'
-import { SLICE_LENGTH, type Sliced, slicesOf } from '../native/time-slices.ts'
+import type { LongBytes, OpenDraft } from '#binding'
+import { callNative, native } from '../native/index.ts'
+import type { Soon } from '../native/thread-pool.ts'
+import { byteSlicesOf, inSlices, SLICE_LENGTH, type Sliced, slicesOf } from '../native/time-slices.ts'
 import { isMedia } from '../prompt/conversation.ts'
 import { charactersOf } from '../prompt/elide.ts'
 import { LARGE_BODY_BYTES } from '../prompt/limits.ts'
@@ -48,4 +49,16 @@ export function* addParts(
     yield* add(text, descriptor)
   }
   flush()
+}
+
+/** Joins a template's request. */
+export function joinChunks(chunks: readonly Uint8Array[]): Soon<Uint8Array | LongBytes> {
+  const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0)
+  return length > LARGE_BODY_BYTES ? inSlices(joinLong(chunks, length)) : Buffer.concat(chunks, length)
+}
+
+function* joinLong(chunks: readonly Uint8Array[], length: number): Sliced<LongBytes> {
+  const joined = new native.LongBytes(length)
+  for (const chunk of chunks) for (const slice of byteSlicesOf(chunk)) yield joined.add(slice)
+  return joined
 }

@@ -4,7 +4,7 @@ import { andThen, onThreadPool, type Soon } from '../native/thread-pool.ts'
 import { inSlices } from '../native/time-slices.ts'
 import type { Prompt, PromptPart } from '../prompt/prompt.ts'
 import { LABEL_DESCRIPTOR, type MediaTokens, sameFields, toFields } from './fields.ts'
-import { addParts, isLong } from './long-prompt.ts'
+import { addParts, isLong, joinChunks } from './long-prompt.ts'
 import { Plan, Rendering } from './plan.ts'
 import type { Policy } from './policy.ts'
 
@@ -22,10 +22,12 @@ export interface Planned {
   readonly plan: Plan
 }
 
+type Chunks = readonly Uint8Array[]
+
 /** A request for a chat template: the JSON of the engine's messages and tools, and of the template's variables. */
 export interface RenderRequest {
   readonly template: ChatTemplate
-  readonly json: Uint8Array
+  readonly json: Chunks
   /** Whatever else changes the engine's rendering. */
   readonly salt: string
   readonly at: number
@@ -37,7 +39,6 @@ export interface RenderRequest {
 const DESCRIPTORS = new Uint32Array(4096)
 const MAX_FIELDS_A_PART = 3
 const NO_WORDS = new Uint32Array()
-const NO_BYTES = new Uint8Array()
 
 type NativePlan = ReturnType<NativePlanner['bindPlan']>
 type NativeRender = ReturnType<NativePlanner['bindRender']>
@@ -125,10 +126,9 @@ export class Planner {
     request: RenderRequest,
     model: PlannedModel,
     tenant: string,
-    choice?: { readonly json: string; readonly withoutTools: Uint8Array },
+    choice?: { readonly json: string; readonly withoutTools: Chunks },
   ): Soon<Rendering> {
-    const words = this.#render(request, model, tenant, choice?.withoutTools ?? NO_BYTES, NO_WORDS, choice?.json)
-    return finish(words, toRendering, tenant) as Soon<Rendering>
+    return this.#render(request, model, tenant, choice?.withoutTools ?? [], NO_WORDS, choice?.json) as Soon<Rendering>
   }
 
   /** Renders only a window, given that of the earlier request too. Undefined if the two do not join. */
@@ -136,25 +136,30 @@ export class Planner {
     request: RenderRequest,
     model: PlannedModel,
     tenant: string,
-    earlier: { readonly rendering: Rendering; readonly json: Uint8Array },
+    earlier: { readonly rendering: Rendering; readonly json: Chunks },
   ): Soon<Rendering | undefined> {
-    const words = this.#render(request, model, tenant, earlier.json, earlier.rendering.words, undefined)
-    return finish(words, toRendering, tenant)
+    return this.#render(request, model, tenant, earlier.json, earlier.rendering.words, undefined)
   }
 
   #render(
     { template, json, salt, at, openBytes }: RenderRequest,
     { tokenizer, keySpace, policy }: PlannedModel,
     tenant: string,
-    other: Uint8Array,
+    otherJson: Chunks,
     earlier: Uint32Array,
     setting: string | undefined,
-  ): ReturnType<NativeRender> {
+  ): Soon<Rendering | undefined> {
     const render = this.#renders.get(template) ?? this.#native.bindRender(tokenizer.native, template)
     this.#renders.set(template, render)
     // No policy's signature opens with a line break, so no list of parts has these keys.
     const space = `\n${salt.length} ${salt}${keySpace}`
-    return callNative(() => render(space, tenant, blockTokensOf(policy), at, openBytes, json, other, earlier, setting))
+    const size = blockTokensOf(policy)
+    return andThen(joinChunks(json), (request) =>
+      andThen(joinChunks(otherJson), (other) => {
+        const words = callNative(() => render(space, tenant, size, at, openBytes, request, other, earlier, setting))
+        return finish(words, toRendering, tenant)
+      }),
+    )
   }
 
   /** Drops a tenant's tokenized text, or everyone's. */

@@ -186,8 +186,7 @@ export class NodeClient implements Client {
         }
       }
       const onError = (): void => finish(clientLeft())
-      // Left in place, the listeners would hold the body for as long as the reply lasts. The rest of a body that is
-      // too large is still read and dropped, since many clients look at no reply until they have sent it all.
+      // Left in place, the listeners would hold the body for as long as the reply lasts.
       const finish = (error?: Error): void => {
         clearTimeout(timer)
         request.off('data', onData).off('end', finish).off('error', onError)

@@ -4,6 +4,7 @@ import type { RawReply } from '../upstream/relay/index.ts'
 import { CALL_PATHS, type Calls } from './calls.ts'
 import { NodeClient } from './client.ts'
 import type { Cors } from './cors.ts'
+import { dropRest } from './refused-bodies.ts'
 import type { StalledReaders } from './stalled-readers.ts'
 
 const UPLOAD_TIMED_OUT = 408
@@ -23,6 +24,7 @@ export function createListener(
     calls
       .handle(endpoint, new NodeClient(request, response))
       .then((reply) => {
+        if (!request.complete) dropRest(request)
         cors?.addHeaders(reply.headers, request.headers.origin)
         return send(response, reply, calls.draining)
       })

@@ -6,6 +6,8 @@ import { finishSums, RECEIPTS_AS_TOTALS, SPANS, startOf, sumsIn } from './totals
 
 /** The most receipts in one step, which bounds how long a step keeps writers waiting. */
 export const STEP = 10_000
+/** The most groups in one step, since the event loop works on each. */
+const MAX_GROUPS = 500
 
 const KEY_NAMES = Object.keys(TOTALS_KEY) as (keyof TotalsRow)[]
 const NAMES = Object.keys(TOTALS_COLUMNS) as (keyof TotalsRow)[]
@@ -23,10 +25,14 @@ export async function rollUp(database: Database, minimum = 1): Promise<boolean> 
     .select(['totalled_seq', 'key_revision'])
     .executeTakeFirstOrThrow()
   const settled = await database.settledSeq()
-  const to = Math.min(settled, from + STEP)
-  if (to <= from) return false
+  const last = Math.min(settled, from + STEP)
+  if (last <= from) return false
 
   const minute = startOf(SPANS.minute)
+  const beyond = await sql<{ first: number }>`
+    select min(seq) as first from cachemeter_receipts where seq > ${from} and seq <= ${last}
+    group by ${minute}, ${list(DIMENSIONS)} order by 1 limit 1 offset ${MAX_GROUPS}`.execute(reports)
+  const to = beyond.rows[0] ? beyond.rows[0].first - 1 : last
   const added = await sql<TotalsRow>`
     select 0 as span, ${minute} as time, ${list(DIMENSIONS)}, ${sumsIn(database)}
     from (${RECEIPTS_AS_TOTALS} where seq > ${from} and seq <= ${to}) as receipts
@@ -59,7 +65,7 @@ export async function rollUp(database: Database, minimum = 1): Promise<boolean> 
       insert into cachemeter_totals (${list(NAMES)}) ${database.rowsFrom(`[${rows}]`, TOTALS_COLUMNS)}
       on conflict (${keyNames}) do update set ${sql.join(replaced)}`.execute(transaction)
   })
-  return settled - to >= minimum
+  return to < last || settled - to >= minimum
 }
 
 function encode(row: TotalsRow, names: readonly (keyof TotalsRow)[]): string {

@@ -87,12 +87,12 @@ export async function totalsBy<G extends Grouping>(
 
   const groups = await mapInTurns(rows, (row) => {
     const values = Object.fromEntries(groupings.map((name) => [name, name === 'keyId' ? row[name] || null : row[name]]))
-    return { ...values, ...totalsOf(finishSums(row)) } as Group<G>
+    return Object.assign(values, totalsOf(finishSums(row))) as Group<G>
   })
   // Sorted here, since the two databases order text differently.
   return groups.sort((a, b) => {
-    const name = groupings.find((grouping) => a[grouping] !== b[grouping])
-    return name === undefined ? 0 : (a[name] ?? '') < (b[name] ?? '') ? -1 : 1
+    for (const name of groupings) if (a[name] !== b[name]) return (a[name] ?? '') < (b[name] ?? '') ? -1 : 1
+    return 0
   })
 }
 

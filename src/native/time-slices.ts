@@ -50,6 +50,11 @@ function runSlice<T>(work: Sliced<T>): { ms: number } & ({ done: true; value: T 
   }
 }
 
+/** Bytes in pieces of at most `SLICE_LENGTH`. */
+export function* byteSlicesOf(bytes: Uint8Array): Generator<Uint8Array> {
+  for (let start = 0; start < bytes.length; start += SLICE_LENGTH) yield bytes.subarray(start, start + SLICE_LENGTH)
+}
+
 /** A text in pieces of about `SLICE_LENGTH`, none of which ends within a surrogate pair. */
 export function* slicesOf(text: string): Generator<string> {
   for (let start = 0, end = 0; start < text.length; start = end) {

@@ -29,6 +29,7 @@ export function audioSource(audio: JsonObject, path: Path): MediaSource {
   return { type: 'base64', mediaType: `audio/${textAt(audio, 'format', path)}`, data: textAt(audio, 'data', path) }
 }
 
-export function sourceUrl(source: MediaSource): string {
-  return source.type === 'base64' ? `data:${source.mediaType};base64,${source.data}` : source.data
+/** What stands before a source's data in its URL. */
+export function urlOpening(source: MediaSource): string {
+  return source.type === 'base64' ? `data:${source.mediaType};base64,` : ''
 }

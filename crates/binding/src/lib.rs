@@ -1,6 +1,7 @@
 //! Converts arguments, results and errors between Node and `cachemeter-core`.
 
 mod bound;
+pub mod bytes;
 mod guard;
 pub mod index;
 pub mod json;

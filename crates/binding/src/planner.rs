@@ -9,13 +9,14 @@ use napi::bindgen_prelude::{Array, AsyncTask, Env, Result, Task, ToNapiValue, Ui
 use napi_derive::napi;
 
 use crate::bound::{Bound, bind};
+use crate::bytes::{Bytes, owned};
 use crate::guard::guard;
 use crate::template::ChatTemplate;
 use crate::tokenizer::Tokenizer;
 use crate::{milliseconds, number, size, strings};
 
 type PlanArguments<'a> = (String, String, u32, Array<'a>, &'a [u32], &'a [u32], u32, u32);
-type RenderArguments<'a> = (String, String, u32, f64, u32, &'a [u8], &'a [u8], &'a [u32], Option<String>);
+type RenderArguments<'a> = (String, String, u32, f64, u32, Bytes<'a>, Bytes<'a>, &'a [u32], Option<String>);
 
 /// Buffers that every call on the event loop uses again.
 #[derive(Default)]
@@ -107,8 +108,8 @@ impl Planner {
     /// The function gives a rendering's words, as `bindPlan`'s does a plan's. With an earlier rendering, `other` is that
     /// one's window, and no words say that the two do not join. With a setting, it is the request without its tools.
     #[napi(ts_return_type = "(space: string, tenant: string, blockTokens: number, now: number, openBytes: number, \
-        request: Uint8Array, other: Uint8Array, earlier: Uint32Array, setting: string | undefined) => \
-        Uint32Array | PendingWords")]
+        request: Uint8Array | LongBytes, other: Uint8Array | LongBytes, earlier: Uint32Array, \
+        setting: string | undefined) => Uint32Array | PendingWords")]
     pub fn bind_render<'env>(
         &self,
         env: &'env Env,
@@ -122,16 +123,16 @@ impl Planner {
                 call.args()?;
             let extent = match setting {
                 _ if !earlier.is_empty() => {
-                    Extent::Window { earlier: guard(|| Rendering::read(earlier))?, earlier_request: other.into() }
+                    Extent::Window { earlier: guard(|| Rendering::read(earlier))?, earlier_request: owned(other) }
                 }
-                Some(setting) => Extent::Salted { setting, without: other.into() },
+                Some(setting) => Extent::Salted { setting, without: owned(other) },
                 None => Extent::Whole,
             };
             let mut job = RenderJob {
                 planner: Arc::clone(&planner),
                 root: planner.root(&tokenizer, &space, &tenant, block_tokens as usize),
                 template: Arc::clone(&template),
-                request: request.into(),
+                request: owned(request),
                 extent,
                 now: milliseconds(now),
                 open_bytes: open_bytes as usize,

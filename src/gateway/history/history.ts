@@ -1,5 +1,6 @@
+import { StringDecoder } from 'node:string_decoder'
 import { CachemeterError } from '../../errors.ts'
-import { inSlices, type Sliced } from '../../native/time-slices.ts'
+import { byteSlicesOf, inSlices, type Sliced } from '../../native/time-slices.ts'
 import { RequestBody } from '../../prompt/body.ts'
 import type { Conversation, Part } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject, jsonObject, stringify } from '../../prompt/json.ts'
@@ -63,20 +64,28 @@ function refersToHistory({ body, messages }: Conversation): boolean {
   return body.value[PREVIOUS] != null || messages.some(isReference)
 }
 
-/** The JSON of each item of a request's input. A line break within JSON can only be spacing. */
+/** A line break within JSON can only be spacing. */
+function* onOneLine(json: Buffer): Sliced<string> {
+  const decoder = new StringDecoder()
+  let line = ''
+  for (const slice of byteSlicesOf(json)) {
+    yield
+    line += decoder.write(slice).replaceAll('\n', ' ')
+  }
+  return line
+}
+
+/** The JSON of each item of a request's input. */
 function* inputTexts(bytes: Buffer): Sliced<string[]> {
   const input = childrenOf(bytes)?.get('input')
-  if (input?.[0] === QUOTE) return [`{"role":"user","content":${input}}`]
+  if (input?.[0] === QUOTE) return [`{"role":"user","content":${yield* onOneLine(input)}}`]
   const items = input?.[0] === OPEN_ARRAY ? childrenOf(input) : undefined
   if (!items) {
     const sent = yield* RequestBody.read(bytes)
     return inputOf(sent.value).map((item, index) => sent.json(item, ['input', index]))
   }
   const texts: string[] = []
-  for (const item of items.values()) {
-    yield
-    texts.push(item.toString().replaceAll('\n', ' '))
-  }
+  for (const item of items.values()) texts.push(yield* onOneLine(item))
   return texts
 }
 

@@ -2,8 +2,10 @@ import { SLICE_LENGTH, type Sliced, slicesOf } from '../../native/time-slices.ts
 import { stringify } from '../../prompt/json.ts'
 import { WIDEST_UNIT } from '../../prompt/limits.ts'
 
-/** Gives the JSON of a string, or something that stands for it. */
-export type Quote = (text: string) => string
+/** Gives the JSON of `opening` and `text` as one string, or something that stands for it. */
+export type Quote = (text: string, opening?: string) => string
+
+export const quoteNow: Quote = (text, opening = '') => stringify(opening + text)
 
 /** Stands for a string that has yet to be quoted. JSON holds no bare control character. */
 const PLACEHOLDER = '\0'
@@ -16,7 +18,7 @@ export class JsonWriter {
   length = 0
   /** Measuring the text first would take as long as encoding it, so there is always room for the worst case. */
   #buffer: Buffer
-  readonly #deferred: string[] = []
+  readonly #deferred: { readonly opening: string; readonly text: string }[] = []
   #units = 0
 
   constructor() {
@@ -24,10 +26,11 @@ export class JsonWriter {
     scratch = undefined
   }
 
-  readonly quote: Quote = (text) => {
+  readonly quote: Quote = (text, opening = '') => {
     this.#units += text.length
-    if (this.#units <= SLICE_LENGTH) return stringify(text)
-    this.#deferred.push(text)
+    if (this.#units <= SLICE_LENGTH) return quoteNow(text, opening)
+    // They are kept apart, since V8 would copy all of their sum to read any of it.
+    this.#deferred.push({ opening, text })
     return PLACEHOLDER
   };
 
@@ -36,9 +39,9 @@ export class JsonWriter {
     // Escapes make a text a little longer.
     if (this.#deferred.length > 0) this.#reserve(json.length + 1.25 * this.#units + WIDEST_UNIT * SLICE_LENGTH)
     let start = 0
-    for (const text of this.#deferred.splice(0)) {
+    for (const { opening, text } of this.#deferred.splice(0)) {
       const end = json.indexOf(PLACEHOLDER, start)
-      this.#add(`${json.slice(start, end)}"`)
+      this.#add(json.slice(start, end) + stringify(opening).slice(0, -1))
       for (const slice of slicesOf(text)) {
         this.#add(stringify(slice).slice(1, -1))
         yield

@@ -2,9 +2,9 @@ import type { Conversation, MediaPart, OtherPart, ToolCallPart, ToolPart } from 
 import { canonicalJson, jsonObject, stringify } from '../../prompt/json.ts'
 import { type EngineMessage, isText, textOf } from '../../prompt/messages.ts'
 import { functionTools } from '../../protocols/engine-fields.ts'
-import { sourceUrl } from '../../protocols/media.ts'
+import { urlOpening } from '../../protocols/media.ts'
 import type { EngineKind } from '../profile.ts'
-import type { Quote } from './json-writer.ts'
+import { type Quote, quoteNow } from './json-writer.ts'
 
 /** Markers are the meter's, and vLLM's `uuid` would name an entry in its cache of media, which tenants share. */
 const NOT_CONTENT = new Set(['cache_control', 'prompt_cache_breakpoint', 'uuid'])
@@ -44,7 +44,7 @@ function mediaJson({ kind, source, detail }: MediaPart, quote: Quote): string {
     return `{"type":"input_audio","input_audio":{"data":${quote(source.data)},"format":${stringify(format)}}}`
   }
   const setting = detail ? `,"detail":"${detail}"` : ''
-  return `{"type":"${kind}_url","${kind}_url":{"url":${quote(sourceUrl(source))}${setting}}}`
+  return `{"type":"${kind}_url","${kind}_url":{"url":${quote(source.data, urlOpening(source))}${setting}}}`
 }
 
 function otherJson({ json }: OtherPart): string {
@@ -55,7 +55,7 @@ function otherJson({ json }: OtherPart): string {
 }
 
 /** The function tools, between commas. With a `kind`, as that engine writes them again for its template. */
-export function toolsJson(tools: Conversation['tools'], kind?: EngineKind, quote: Quote = stringify): string {
+export function toolsJson(tools: Conversation['tools'], kind?: EngineKind, quote: Quote = quoteNow): string {
   return functionTools(tools)
     .map((tool) => toolJson(tool, kind, quote))
     .join(',')

@@ -137,15 +137,15 @@ export class ModelTemplate {
   }
 
   /** The template's request, from messages and tools as `requestChunks` takes them. */
-  request(messages: readonly Buffer[], tools: readonly Buffer[], variables: string = this.#usual): Buffer {
+  request(messages: readonly Buffer[], tools: readonly Buffer[], variables: string = this.#usual): Buffer[] {
     const hasTools = tools.some(({ length }) => length > 0)
-    return Buffer.concat(requestChunks(hasTools ? '' : '"tools":null,', messages, tools, variables))
+    return requestChunks(hasTools ? '' : '"tools":null,', messages, tools, variables)
   }
 
   /** The rendered text, without media. */
   render(messages: readonly Buffer[], tools: readonly Buffer[], variables?: string, at = Date.now()): Promise<string> {
     const template = this.compiled(tools.at(-1) ?? NO_TOOLS.json)
-    const request = this.request(messages, tools, variables)
+    const request = Buffer.concat(this.request(messages, tools, variables))
     return onThreadPool(() => template.renderRequest(request, at))
   }
 

@@ -76,7 +76,7 @@ function sameHead(one: Inputs, other: Inputs): boolean {
   )
 }
 
-function requestFor({ template, at }: RenderContext, { prompt, tools, salt }: Inputs, json: Buffer): RenderRequest {
+function requestFor({ template, at }: RenderContext, { prompt, tools, salt }: Inputs, json: Buffer[]): RenderRequest {
   const { roles, ends, messages } = prompt
   const since = (message: number): number => messages.length - (ends[message - 1] ?? 0)
   const turn = since(roles.lastIndexOf('u'))

@@ -93,13 +93,16 @@ impl RenderJob {
         self.request.len() <= self.root.tokenizer.bytes_per_millisecond()
     }
 
-    /// `None` says that the window does not join the earlier rendering. After an error, the job can be run again.
+    /// `None` says that the window does not join the earlier rendering. After running out of fuel, it can run again.
     pub fn run(&mut self, effort: Effort) -> Result<Option<Rendering>> {
         let render = |request: &[u8]| self.template.render_request(request, self.now, effort);
         let rendered = render(&self.request)?;
         let empty = Rendering { clock: rendered.clock, ..Rendering::default() };
         match &mut self.extent {
-            Extent::Whole => self.extend(empty, &rendered.text, None).map(Some),
+            Extent::Whole => {
+                self.request = Vec::new();
+                self.extend(empty, &rendered.text, None).map(Some)
+            }
             Extent::Salted { setting, without } => {
                 let (setting, without) = (setting.clone(), render(without)?);
                 let cut = shared_cut(&self.root.tokenizer, &rendered.text, &without.text);
