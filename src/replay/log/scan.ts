@@ -23,6 +23,7 @@ const FORMATS = Object.values(IMPORTED)
 /** After so many records of no known format, with none of one, the rest of a file is not read. */
 const MAX_UNKNOWN = 1000
 const KEYS_NAMED = 8
+const CALLS_AT_ONCE = 1000
 const utf8 = new TextDecoder('utf-8', { fatal: true })
 
 /** Reads one file in its own order, and gives each call as a line of our own format. */
@@ -58,7 +59,12 @@ export class Scanner {
       if (this.#known) yield this.#take()
       else if (this.#found.length > MAX_UNKNOWN || this.#isHugeDocument()) break
     }
-    for (const reader of this.readers.values()) for (const call of reader.end?.() ?? []) this.#import(call, 0)
+    for (const reader of this.readers.values()) {
+      for (const call of reader.end?.() ?? []) {
+        this.#import(call, 0)
+        if (this.#found.length >= CALLS_AT_ONCE) yield this.#take()
+      }
+    }
     if (this.#known) yield this.#take()
     else if (this.#found.length > 0) this.unknown = this.#describe()
   }
