@@ -19,7 +19,7 @@ import { Setups } from './setups.ts'
 import { addCosts } from './tally.ts'
 import { Trials } from './trials.ts'
 import { VariantPlanner } from './variant-planner.ts'
-import { Verdicts } from './verdicts.ts'
+import { familiesShown, Verdicts } from './verdicts.ts'
 import { unreadOf, WriteWatch } from './writes.ts'
 
 export interface ReplayOptions extends Omit<SortedLogOptions, 'onBytes'>, Pick<ReplaySettings, 'onFixed'> {
@@ -96,7 +96,9 @@ class Replay {
     // Each trial has an index of its own. The tokenized text stays.
     await this.#listed.meter.services.store.clear({})
     const planner = new VariantPlanner(this.#listed.meter.services.planner)
-    const setups = new Setups(planner)
+    const compared = models.filter(({ model }) => model !== OTHER_MODELS)
+    const shown = [...compared, ...familiesShown(families)]
+    const setups = new Setups(planner, new Set(shown.map(({ model }) => this.#listed.meter.model(model).cacheName)))
     const tryOut = (fixes: readonly Fixable[], withSetups?: Setups): Promise<Trials> =>
       this.#try(new Trials(this.#listed.meter, planner, fixes, withSetups), families.length > 0)
     const first = await tryOut(fixesToTry(fixables), setups)
@@ -120,9 +122,7 @@ class Replay {
         extraCost: addCosts(ours.extraCost, theirs?.extraCost),
       },
       families: verdicts.describe(families),
-      comparisons: models.flatMap(({ model }) =>
-        model === OTHER_MODELS ? [] : verdicts.compare(model, families, findings),
-      ),
+      comparisons: compared.flatMap(({ model }) => verdicts.compare(model, families, findings)),
       timeline,
       assumptions,
       badLines: this.#badLines,

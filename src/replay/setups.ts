@@ -28,11 +28,14 @@ function longerLived(policy: BlockPolicy): BlockPolicy {
 export class Setups {
   readonly #tried = new Map<string, TriedSetup>()
   readonly #planner: VariantPlanner
+  readonly #caches: ReadonlySet<string>
   readonly #rivalModels = new WeakMap<Model, Map<Policy, TriedModel>>()
   readonly #rivalTariffs = new WeakMap<Tariff, Map<Policy, Tariff>>()
 
-  constructor(planner: VariantPlanner) {
+  /** Only calls to `caches` are tried, since a report shows few of the thousands of models that a log may name. */
+  constructor(planner: VariantPlanner, caches: ReadonlySet<string>) {
     this.#planner = planner
+    this.#caches = caches
   }
 
   get all(): TriedSetup[] {
@@ -40,6 +43,7 @@ export class Setups {
   }
 
   async add(call: Call, conversation: Conversation, model: Model, asSent: Variant): Promise<void> {
+    if (!this.#caches.has(model.cacheName)) return
     for (const rival of RIVALS) {
       const own = rival.stores === model.policy.stores
       const sent = rival.stores === 'markers' ? splitAt(conversation, call.family.shape.end) : conversation

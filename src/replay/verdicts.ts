@@ -11,6 +11,10 @@ const TELLING_DIGITS = 3
 const sizeOf = ({ cost, billed }: Outcome): number => Number(Number(cost ?? billed).toPrecision(TELLING_DIGITS))
 const byInput = (a: Family, b: Family): number => b.input - a.input
 
+export function familiesShown(families: readonly Family[]): Family[] {
+  return families.toSorted(byInput).slice(0, MAX_FAMILIES_SHOWN)
+}
+
 /** Ranks the ways to cache, for each model and each family. */
 export class Verdicts {
   readonly #setups: Setups
@@ -35,26 +39,23 @@ export class Verdicts {
   }
 
   describe(families: readonly Family[]): FamilyReport[] {
-    return families
-      .toSorted(byInput)
-      .slice(0, MAX_FAMILIES_SHOWN)
-      .map((family) => {
-        const { model, opening, requests, input, cacheRead } = family
-        const typical = Math.round(input / requests)
-        const fixedTokens = Math.min(family.fixedTokens, typical)
-        const asItIs = this.#offers.trials.asItIs.total([family])?.outcome()
-        const cheapest = asItIs ? cheapestOf(this.#rank([family], model), family, asItIs) : null
-        return {
-          model,
-          opening,
-          requests,
-          fixedTokens,
-          varyingTokens: typical - fixedTokens,
-          input,
-          cacheRead,
-          cheapest,
-        }
-      })
+    return familiesShown(families).map((family) => {
+      const { model, opening, requests, input, cacheRead } = family
+      const typical = Math.round(input / requests)
+      const fixedTokens = Math.min(family.fixedTokens, typical)
+      const asItIs = this.#offers.trials.asItIs.total([family])?.outcome()
+      const cheapest = asItIs ? cheapestOf(this.#rank([family], model), family, asItIs) : null
+      return {
+        model,
+        opening,
+        requests,
+        fixedTokens,
+        varyingTokens: typical - fixedTokens,
+        input,
+        cacheRead,
+        cheapest,
+      }
+    })
   }
 
   /** The cheapest first. Of two that cost the same, the model's own policy and the shorter lifetime come first. */
