@@ -1,6 +1,6 @@
 import { StringDecoder } from 'node:string_decoder'
 import { CachemeterError } from '../../errors.ts'
-import { byteSlicesOf, inSlices, type Sliced } from '../../native/time-slices.ts'
+import { byteSlicesOf, inSlices, SLICE_LENGTH, type Sliced } from '../../native/time-slices.ts'
 import { RequestBody } from '../../prompt/body.ts'
 import type { Conversation, Part } from '../../prompt/conversation.ts'
 import { isObject, type JsonObject, jsonObject, stringify } from '../../prompt/json.ts'
@@ -66,11 +66,14 @@ function refersToHistory({ body, messages }: Conversation): boolean {
 
 /** A line break within JSON can only be spacing. */
 function* onOneLine(json: Buffer): Sliced<string> {
+  yield
+  // Nearly every item is short, and a decoder of its own would take three times as long.
+  if (json.length <= SLICE_LENGTH) return json.toString().replaceAll('\n', ' ')
   const decoder = new StringDecoder()
   let line = ''
   for (const slice of byteSlicesOf(json)) {
-    yield
     line += decoder.write(slice).replaceAll('\n', ' ')
+    yield
   }
   return line
 }
