@@ -1,7 +1,7 @@
 // What forwarding costs in the process, beside what a bare proxy does to the same bytes.
 import type { MeteredCall } from '../src/meter/call.ts'
 import { CacheMeter } from '../src/meter/meter.ts'
-import { relayRaw } from '../src/upstream/relay/index.ts'
+import { relayRaw } from '../src/relay/index.ts'
 import { benchmarkArguments, loadConversations, requestsOf } from './support/corpus.ts'
 import { printRows, type Row } from './support/table.ts'
 

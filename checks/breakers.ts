@@ -1,6 +1,6 @@
 import type { SampleConversation as Request, SampleText } from '../benchmark/support/corpus.ts'
 import type { Cause } from '../index.ts'
-import type { JsonObject } from '../src/prompt/json.ts'
+import type { JsonObject } from '../src/json/values.ts'
 
 /** Edits each request of a conversation. `broken` is true from the chosen turn on. */
 type Change = (request: Request, broken: boolean) => Request

@@ -2,7 +2,7 @@
 // Usage: node --import @oxc-node/core/register checks/mooncake.ts FOLDER [STORE]
 // FOLDER holds mooncake-conversation.jsonl.gz and mooncake-synthetic.jsonl.gz. STORE is 'memory' or a Redis URL.
 
-import { openStore } from '../src/cache/open-store.ts'
+import { openStore } from '../src/cache/stores/open-store.ts'
 import { formatTable, print } from '../src/cli/output.ts'
 import { simulateRouting } from './mooncake/routing.ts'
 import { readTrace, TraceCache, type TraceRequest } from './mooncake/trace.ts'

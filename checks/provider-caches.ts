@@ -3,9 +3,9 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { gunzipSync } from 'node:zlib'
 import { createMeter, type Endpoint, type PresetName, type Receipt } from '../index.ts'
-import { RequestBody } from '../src/prompt/body.ts'
-import type { JsonObject } from '../src/prompt/json.ts'
-import { readUsage } from '../src/protocols/usage.ts'
+import { RequestBody } from '../src/json/body.ts'
+import type { JsonObject } from '../src/json/values.ts'
+import { readUsage } from '../src/protocols/usage/write.ts'
 
 interface Exchange {
   sequence: string

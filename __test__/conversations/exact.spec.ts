@@ -1,8 +1,8 @@
 import { fileURLToPath } from 'node:url'
 import test from 'ava'
 import fc from 'fast-check'
+import { childrenOf } from '../../src/json/json-spans.ts'
 import { native } from '../../src/native/index.ts'
-import { childrenOf } from '../../src/prompt/json-spans.ts'
 import { readAsWhole } from './properties.ts'
 import { openTwins } from './twins.ts'
 

@@ -1,6 +1,6 @@
 // Prints what a node:cluster worker gets when it opens a meter without a store, and with one.
 import cluster from 'node:cluster'
-import { openStore } from '../../src/cache/open-store.ts'
+import { openStore } from '../../src/cache/stores/open-store.ts'
 
 if (cluster.isPrimary) cluster.fork()
 else {

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import test from 'ava'
 import { request } from 'undici'
 import { createMeter, createRouter } from '../../index.ts'
-import { Replicas } from '../../src/upstream/routing/replicas.ts'
+import { Replicas } from '../../src/scheduler/replicas.ts'
 import { sendJson, startEngine } from '../support/engine.ts'
 import { ask } from '../support/requests.ts'
 

@@ -1,7 +1,7 @@
 import test from 'ava'
 import fc from 'fast-check'
 import { createMeter, createRouter } from '../../index.ts'
-import { chooseReplica } from '../../src/upstream/routing/choose.ts'
+import { chooseReplica } from '../../src/scheduler/choose.ts'
 import { ask, ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
 
 const REPLICAS = ['a', 'b', 'c', 'd']

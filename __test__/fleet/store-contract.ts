@@ -1,8 +1,8 @@
 import { hash, randomUUID } from 'node:crypto'
 import fc from 'fast-check'
 import { createMeter } from '../../index.ts'
-import { MemoryStore } from '../../src/cache/memory-store.ts'
-import { openStore } from '../../src/cache/open-store.ts'
+import { MemoryStore } from '../../src/cache/stores/memory-store.ts'
+import { openStore } from '../../src/cache/stores/open-store.ts'
 import { ask, handbook } from '../support/requests.ts'
 
 export const MIB = 1024 * 1024

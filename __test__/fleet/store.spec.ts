@@ -3,7 +3,7 @@ import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 import test from 'ava'
 import { createMeter } from '../../index.ts'
-import { parseAddress } from '../../src/cache/redis/address.ts'
+import { parseAddress } from '../../src/cache/stores/redis/address.ts'
 import { storeContract } from './store-contract.ts'
 
 storeContract(test, 'memory', () => 'memory')

@@ -8,7 +8,7 @@ import Big from 'big.js'
 import { Tariff } from '../../src/billing/tariff.ts'
 import { presetFor } from '../../src/cache/presets.ts'
 import { openLedger } from '../../src/ledger/index.ts'
-import { writeUsage } from '../../src/protocols/usage.ts'
+import { writeUsage } from '../../src/protocols/usage/write.ts'
 import { scratchFolder } from '../support/cli.ts'
 
 export const MARCH = Date.UTC(2026, 2, 1)

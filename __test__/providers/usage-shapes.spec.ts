@@ -1,6 +1,6 @@
 import { extractUsage, waitForUpdate } from '@pydantic/genai-prices'
 import test from 'ava'
-import { readUsage } from '../../src/protocols/usage.ts'
+import { readUsage } from '../../src/protocols/usage/write.ts'
 
 // Each is a prompt of 1,000 with 600 read, and 250 of output. The second item is what was written.
 const SHAPES: Record<string, [object, number?]> = {

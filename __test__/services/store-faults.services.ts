@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import test from 'ava'
 import { createMeter } from '../../index.ts'
-import { openStore } from '../../src/cache/open-store.ts'
+import { openStore } from '../../src/cache/stores/open-store.ts'
 import { commit, depth, lookup, MIB, newScope } from '../fleet/store-contract.ts'
 import { handbook } from '../support/requests.ts'
 import { waitUntil } from './support/process.ts'

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import type { Valkey } from '../../__test__/services/support/valkey.ts'
-import { openStore } from '../../src/cache/open-store.ts'
-import { KEY_BYTES } from '../../src/cache/store.ts'
+import { openStore } from '../../src/cache/stores/open-store.ts'
+import { KEY_BYTES } from '../../src/cache/stores/store.ts'
 import type { Row } from '../support/table.ts'
 
 const BLOCKS_A_PROMPT = 100

@@ -3,7 +3,7 @@ import type { MissReason } from '../../src/billing/miss-reasons.ts'
 import { Tariff } from '../../src/billing/tariff.ts'
 import { presetFor } from '../../src/cache/presets.ts'
 import type { ApiKey, Ledger, LedgerEntry } from '../../src/ledger/index.ts'
-import { writeUsage } from '../../src/protocols/usage.ts'
+import { writeUsage } from '../../src/protocols/usage/write.ts'
 
 const MODELS = Object.entries({
   'kimi-k3': { input: 3.83, output: 19.12 },

@@ -1,6 +1,6 @@
 import { randomFillSync, randomInt } from 'node:crypto'
 import { MemoryStore } from '../../dist/src/cache/memory-store.js'
-import { KEY_BYTES } from '../../src/cache/store.ts'
+import { KEY_BYTES } from '../../src/cache/stores/store.ts'
 import { median } from '../support/table.ts'
 
 /** A prompt of 100,000 tokens. */

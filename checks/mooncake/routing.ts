@@ -1,6 +1,6 @@
-import { MemoryStore } from '../../src/cache/memory-store.ts'
-import { ReplicaSet, type Route } from '../../src/upstream/routing/replica-set.ts'
-import { blockRoutingKeys, packRoutingKeys } from '../../src/upstream/routing/routing-keys.ts'
+import { MemoryStore } from '../../src/cache/stores/memory-store.ts'
+import { ReplicaSet, type Route } from '../../src/scheduler/replica-set.ts'
+import { blockRoutingKeys, packRoutingKeys } from '../../src/scheduler/routing-keys.ts'
 import { BLOCK_TOKENS, TraceCache, type TraceRequest } from './trace.ts'
 
 /** The index's share of a meter's default memory. */

@@ -1,6 +1,6 @@
 import { hash, randomUUID } from 'node:crypto'
 import { readLines } from '../../benchmark/support/corpus.ts'
-import { KEY_BYTES, type Store } from '../../src/cache/store.ts'
+import { KEY_BYTES, type Store } from '../../src/cache/stores/store.ts'
 
 export const BLOCK_TOKENS = 512
 const NO_EXPIRY_SECONDS = [365 * 24 * 3600]

@@ -1,6 +1,6 @@
 import type { Endpoint } from '../prompt/conversation.ts'
 import type { TokenCounts } from '../prompt/counts.ts'
-import type { Usage } from '../protocols/usage.ts'
+import type { Usage } from '../protocols/usage/write.ts'
 import type { CachedFrom } from './counts.ts'
 import type { MissReason } from './miss-reasons.ts'
 import type { Rates } from './rates.ts'

@@ -2,7 +2,7 @@ import type { PromptPart } from '../prompt/prompt.ts'
 import { type Breakpoint, partsInReach } from './markers.ts'
 import type { Plan, Tokenized } from './plan.ts'
 import type { BlockPolicy, MarkerPolicy, Policy } from './policy.ts'
-import { type Commit, KEY_BYTES, type Lookup, type Match } from './store.ts'
+import { type Commit, KEY_BYTES, type Lookup, type Match } from './stores/store.ts'
 
 /** Where a marker stands in the prompt's tokens, and the lifetime that it asks for. */
 export interface MarkedPosition {

@@ -1,11 +1,11 @@
 // Hands a long prompt to Rust a slice at a time.
 import type { LongBytes, OpenDraft } from '#binding'
+import { LARGE_BODY_BYTES } from '../json/limits.ts'
 import { callNative, native } from '../native/index.ts'
 import type { Soon } from '../native/thread-pool.ts'
 import { byteSlicesOf, inSlices, SLICE_LENGTH, type Sliced, slicesOf } from '../native/time-slices.ts'
 import { isMedia } from '../prompt/conversation.ts'
 import { charactersOf } from '../prompt/elide.ts'
-import { LARGE_BODY_BYTES } from '../prompt/limits.ts'
 import type { PromptPart, PromptRules } from '../prompt/prompt.ts'
 import { identifyLong, LABEL_DESCRIPTOR, type MediaTokens, PIECE_DESCRIPTOR, toFields } from './fields.ts'
 

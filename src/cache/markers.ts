@@ -1,6 +1,6 @@
+import { invalid, type Path } from '../json/path.ts'
+import { isObject, type JsonObject } from '../json/values.ts'
 import type { Conversation, Marker } from '../prompt/conversation.ts'
-import { isObject, type JsonObject } from '../prompt/json.ts'
-import { invalid, type Path } from '../prompt/path.ts'
 import type { PromptPart } from '../prompt/prompt.ts'
 import type { Lifetime, MarkerPolicy } from './policy.ts'
 

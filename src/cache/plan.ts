@@ -1,4 +1,4 @@
-import { KEY_BYTES } from './store.ts'
+import { KEY_BYTES } from './stores/store.ts'
 
 const KEY_WORDS = KEY_BYTES / 4
 // A part's words, as `measured.rs` lays them out. The parts begin after one word.

@@ -1,4 +1,4 @@
-import { MAX_PARTS } from '../prompt/limits.ts'
+import { MAX_PARTS } from '../json/limits.ts'
 import type { BlockPolicy, MarkerPolicy, NoCachePolicy, Policy, PresetName } from './policy.ts'
 
 const automatic: BlockPolicy = {

@@ -1,5 +1,5 @@
 import { formatCount, formatShare } from '../html/format.ts'
-import { formatPlace } from '../replay/log/read.ts'
+import { formatPlace } from '../replay/import/read.ts'
 import type { Finding, Report } from '../replay/report/report.ts'
 import * as words from '../replay/report/wording.ts'
 import { cachedShare } from '../replay/tally.ts'

@@ -7,7 +7,7 @@ import { PassThrough } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import { createGzip } from 'node:zlib'
 import { CachemeterError } from '../errors.ts'
-import { reasonOf } from '../replay/log/file.ts'
+import { reasonOf } from '../replay/import/file.ts'
 
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 

@@ -1,6 +1,6 @@
 import type { RequestListener, ServerResponse } from 'node:http'
 import { getRequestListener } from '@hono/node-server'
-import type { RawReply } from '../upstream/relay/index.ts'
+import type { RawReply } from '../relay/index.ts'
 import { CALL_PATHS, type Calls } from './calls.ts'
 import { NodeClient } from './client.ts'
 import type { Cors } from './cors.ts'

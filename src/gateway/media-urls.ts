@@ -1,8 +1,8 @@
 // An engine fetches whatever a media URL names, from inside the operator's network, and resolves and redirects by
 // itself. No check made here could say where that ends, so only data and the hosts that the operator lists are passed.
 import { CachemeterError } from '../errors.ts'
+import { formatPath, type Path } from '../json/path.ts'
 import { type Conversation, isMedia, type Part } from '../prompt/conversation.ts'
-import { formatPath, type Path } from '../prompt/path.ts'
 
 /** Only what every parser reads alike: no user, escape, backslash or space before the path. */
 const PLAIN_URL = /^(https?):\/\/([a-z\d.-]+|\[[a-f\d:]+\])(?::(\d{1,5}))?(?:[/?][^\s\p{Cc}]*)?$/iu

@@ -1,8 +1,8 @@
 import * as v from 'valibot'
+import { MAX_BODY_BYTES } from '../json/limits.ts'
 import type { ModelOptions } from '../meter/options.ts'
 import { meterEntries, modelEntries, nonEmptyText, wholeNumber } from '../meter/schema.ts'
-import { MAX_BODY_BYTES } from '../prompt/limits.ts'
-import type { UpstreamOptions } from '../upstream/engine.ts'
+import type { UpstreamOptions } from '../scheduler/engine.ts'
 
 export const LOG_LEVELS = ['silent', 'error', 'warn', 'info', 'debug'] as const
 export type LogLevel = (typeof LOG_LEVELS)[number]

@@ -1,8 +1,8 @@
+import { LARGE_BODY_BYTES, MAX_BODY_BYTES } from '../json/limits.ts'
 import { FairQueue } from '../native/fair-queue.ts'
-import { LARGE_BODY_BYTES, MAX_BODY_BYTES } from '../prompt/limits.ts'
 import { WireError } from '../protocols/errors.ts'
 import type { AbortFlag } from '../upstream/abort-flag.ts'
-import { clientLeft } from '../upstream/relay/transport.ts'
+import { clientLeft } from '../upstream/transport.ts'
 import type { Client, Intake } from './client.ts'
 
 export const DEFAULT_INFLIGHT_BYTES: number = 8 * MAX_BODY_BYTES

@@ -1,7 +1,7 @@
 import type { ConversationCache } from '../cache/conversations/conversation-cache.ts'
 import type { MediaSpan } from '../cache/plan.ts'
 import type { Planner } from '../cache/planner.ts'
-import type { Store } from '../cache/store.ts'
+import type { Store } from '../cache/stores/store.ts'
 import type { BoundedMap } from '../misses/bounded-map.ts'
 import type { Outcome } from '../misses/miss-reason.ts'
 import type { RecentRequests } from '../misses/recent-requests.ts'

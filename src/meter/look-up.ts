@@ -1,7 +1,7 @@
 import { cacheKeysFor } from '../cache/cache-keys.ts'
 import { type Breakpoint, findBreakpoints } from '../cache/markers.ts'
 import { policyAskedFor } from '../cache/retention.ts'
-import { KEY_BYTES, type Lookup, type Match, NO_MATCH } from '../cache/store.ts'
+import { KEY_BYTES, type Lookup, type Match, NO_MATCH } from '../cache/stores/store.ts'
 import { Fingerprint } from '../misses/fingerprint.ts'
 import { type PromptPart, toPrompt } from '../prompt/prompt.ts'
 import { readRequest } from '../protocols/read.ts'

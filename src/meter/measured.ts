@@ -1,7 +1,7 @@
 import type { MediaSpan, Plan, Rendering } from '../cache/plan.ts'
 import { CachemeterError } from '../errors.ts'
+import type { JsonObject } from '../json/values.ts'
 import { type Conversation, isMedia } from '../prompt/conversation.ts'
-import type { JsonObject } from '../prompt/json.ts'
 import type { Prompt } from '../prompt/prompt.ts'
 import type { EnginePrompt } from '../upstream/request/engine-prompt.ts'
 import type { Model } from './models.ts'

@@ -2,8 +2,8 @@ import { type CacheCounts, providerCounts } from '../billing/counts.ts'
 import { addCost, statedCostOf, withMedia, withSearches } from '../billing/extras.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import type { Tariff } from '../billing/tariff.ts'
+import type { JsonObject } from '../json/values.ts'
 import type { ReportedCounts, Served } from '../prompt/counts.ts'
-import type { JsonObject } from '../prompt/json.ts'
 import type { Terms } from './terms.ts'
 
 export type Priced = Pick<Receipt, 'tokens' | 'rates' | 'cost' | 'servedModel' | 'notes'>

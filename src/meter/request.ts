@@ -1,7 +1,7 @@
-import type { BodyInput } from '../prompt/body.ts'
+import type { BodyInput } from '../json/body.ts'
+import { invalid } from '../json/path.ts'
+import { isObject } from '../json/values.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { isObject } from '../prompt/json.ts'
-import { invalid } from '../prompt/path.ts'
 
 export interface CountRequest {
   endpoint: Endpoint

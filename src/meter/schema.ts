@@ -2,8 +2,8 @@ import * as v from 'valibot'
 import { CACHED_FROM } from '../billing/counts.ts'
 import { PRESET_NAMES } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
+import { formatPath, type Path } from '../json/path.ts'
 import { LATER_SYSTEM } from '../prompt/messages.ts'
-import { formatPath, type Path } from '../prompt/path.ts'
 import { SECTIONS } from '../prompt/prompt.ts'
 
 const A_YEAR_IN_SECONDS = 366 * 24 * 3600

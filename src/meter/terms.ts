@@ -4,7 +4,7 @@ import { type PricedCall, Tariff } from '../billing/tariff.ts'
 import type { Policy } from '../cache/policy.ts'
 import { presetFor } from '../cache/presets.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
-import { formatPath, type Path } from '../prompt/path.ts'
+import { formatPath, type Path } from '../json/path.ts'
 import type { ModelTerms, OfferedTerms } from './options.ts'
 import { checkSettings, invalidConfig, priceSchema } from './schema.ts'
 

@@ -1,4 +1,4 @@
-import { formatPath } from '../prompt/path.ts'
+import { formatPath } from '../json/path.ts'
 import { adviceFor } from './advice.ts'
 import { CAUSES } from './causes.ts'
 import { newTokensOf } from './compare.ts'

@@ -1,5 +1,5 @@
-import { isObject } from '../prompt/json.ts'
-import { formatPath, type Path } from '../prompt/path.ts'
+import { formatPath, type Path } from '../json/path.ts'
+import { isObject } from '../json/values.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
 import type { Cause, Miss, Range } from './miss.ts'
 import type { Outline } from './outline.ts'

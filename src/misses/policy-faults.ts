@@ -1,7 +1,7 @@
 import { type Breakpoint, partsInReach } from '../cache/markers.ts'
 import type { BlockPolicy, MarkerPolicy } from '../cache/policy.ts'
 import { EXTENDED_RETENTION, policyAskedFor, withExtendedRetention } from '../cache/retention.ts'
-import type { Path } from '../prompt/path.ts'
+import type { Path } from '../json/path.ts'
 import { formatSeconds } from './advice.ts'
 import { type Comparison, WORTH_MENDING } from './compare.ts'
 import type { Cause } from './miss.ts'

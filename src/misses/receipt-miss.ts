@@ -1,7 +1,7 @@
 import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import { firstReaching, type Scale } from '../billing/scale.ts'
-import { formatPath, type Path } from '../prompt/path.ts'
+import { formatPath, type Path } from '../json/path.ts'
 import { missReasonOf, type Outcome } from './miss-reason.ts'
 
 /** A call's counts, as they were billed. */

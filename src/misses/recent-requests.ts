@@ -1,4 +1,4 @@
-import type { Scope } from '../cache/store.ts'
+import type { Scope } from '../cache/stores/store.ts'
 import { BoundedMap } from './bounded-map.ts'
 import { MIN_FIXED_TOKENS } from './compare.ts'
 import { DigestRing } from './digest-ring.ts'

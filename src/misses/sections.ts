@@ -1,5 +1,5 @@
+import { canonicalJson } from '../json/values.ts'
 import { extend } from '../prompt/extend.ts'
-import { canonicalJson } from '../prompt/json.ts'
 import type { PromptPart, Section } from '../prompt/prompt.ts'
 import { CHANGE_OF, type Difference, gist, partDifferences } from './difference.ts'
 import type { Outline } from './outline.ts'

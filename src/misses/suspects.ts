@@ -1,4 +1,4 @@
-import { formatPath } from '../prompt/path.ts'
+import { formatPath } from '../json/path.ts'
 import { adviceFor } from './advice.ts'
 import { WORTH_MENDING } from './compare.ts'
 import { loss, NOWHERE } from './diagnose.ts'

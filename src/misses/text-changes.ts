@@ -1,4 +1,4 @@
-import { canonicalJson } from '../prompt/json.ts'
+import { canonicalJson } from '../json/values.ts'
 import type { Range } from './miss.ts'
 import { objectSpans, type Span, volatileSpans } from './volatile.ts'
 

@@ -1,5 +1,5 @@
-import type { RequestBody } from './body.ts'
-import type { Path } from './path.ts'
+import type { RequestBody } from '../json/body.ts'
+import type { Path } from '../json/path.ts'
 
 export const ENDPOINTS = ['chat', 'responses', 'messages'] as const
 export type Endpoint = (typeof ENDPOINTS)[number]

@@ -1,8 +1,8 @@
 // A conversation's history is kept as bytes. Of its parts, only what the rules for markers and media look at is kept.
 
+import type { Path } from '../json/path.ts'
 import { isMedia, type Part, type TextPart } from './conversation.ts'
 import { extend } from './extend.ts'
-import type { Path } from './path.ts'
 import type { PromptPart } from './prompt.ts'
 
 const NO_PATH: Path = []

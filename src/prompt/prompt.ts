@@ -1,8 +1,8 @@
+import type { Path } from '../json/path.ts'
 import type { Conversation, Part, SettingName } from './conversation.ts'
 import { engineParts } from './engine-parts.ts'
 import { definitionsText, engineTools, isDeferred, withoutTools } from './engine-tools.ts'
 import { engineMessages, type LaterSystem, systemMessage } from './messages.ts'
-import type { Path } from './path.ts'
 
 export const SECTIONS = ['system', 'tools', 'messages'] as const
 export type Section = (typeof SECTIONS)[number]

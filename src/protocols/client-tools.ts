@@ -1,7 +1,8 @@
 // Tools whose definition is the provider's, but which the client runs. An engine gets each as a function of ours.
+
+import type { Path } from '../json/path.ts'
+import { isObject, type JsonObject, stringify } from '../json/values.ts'
 import type { BuiltinTool, ToolPart } from '../prompt/conversation.ts'
-import { isObject, type JsonObject, stringify } from '../prompt/json.ts'
-import type { Path } from '../prompt/path.ts'
 import { optionalObjectAt, stringAt, textAt } from './fields.ts'
 import type { Reader } from './reader.ts'
 

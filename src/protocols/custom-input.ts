@@ -1,6 +1,6 @@
+import { isObject } from '../json/values.ts'
 import type { Conversation, ToolPart } from '../prompt/conversation.ts'
 import { allTools } from '../prompt/engine-tools.ts'
-import { isObject } from '../prompt/json.ts'
 import { parseJson } from './reply.ts'
 
 const OPENING = /^\s*\{\s*"input"\s*:\s*"/

@@ -1,6 +1,6 @@
 import { CachemeterError, type ErrorCode, type ErrorDetails } from '../errors.ts'
+import { formatPath, type Path } from '../json/path.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { formatPath, type Path } from '../prompt/path.ts'
 
 /** A whole HTTP reply, before any server's own type is made of it. */
 export interface PlainReply {

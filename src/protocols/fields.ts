@@ -1,5 +1,5 @@
-import { isObject, type JsonObject } from '../prompt/json.ts'
-import { invalid, type Path } from '../prompt/path.ts'
+import { invalid, type Path } from '../json/path.ts'
+import { isObject, type JsonObject } from '../json/values.ts'
 
 // Each takes the owner's path and the key apart, so that no path is built for a field that is fine.
 

@@ -1,6 +1,6 @@
+import { invalid } from '../json/path.ts'
+import { isObject, type JsonObject } from '../json/values.ts'
 import { ENDPOINTS, type Endpoint } from '../prompt/conversation.ts'
-import { isObject, type JsonObject } from '../prompt/json.ts'
-import { invalid } from '../prompt/path.ts'
 
 const ROUTE = /(?:^|\/)(chat\/completions|responses|messages)\/?(?:\?.*)?$/
 const RESPONSES_KEYS = ['input', 'instructions', 'previous_response_id', 'conversation']

@@ -1,6 +1,6 @@
+import { invalid, type Path } from '../json/path.ts'
+import type { JsonObject } from '../json/values.ts'
 import type { MediaSource } from '../prompt/conversation.ts'
-import type { JsonObject } from '../prompt/json.ts'
-import { invalid, type Path } from '../prompt/path.ts'
 import { textAt } from './fields.ts'
 
 const BASE64_URL = /^data:([^,;]{0,255})[^,]{0,255};base64,/i

@@ -1,6 +1,6 @@
-import { RequestBody } from '../prompt/body.ts'
+import { RequestBody } from '../json/body.ts'
+import { invalid } from '../json/path.ts'
 import { type Conversation, ENDPOINTS, type Endpoint } from '../prompt/conversation.ts'
-import { invalid } from '../prompt/path.ts'
 import { readChat } from './chat/read.ts'
 import { readMessages } from './messages/read.ts'
 import type { ReadOptions } from './reader.ts'

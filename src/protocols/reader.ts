@@ -1,4 +1,7 @@
-import type { RequestBody } from '../prompt/body.ts'
+import type { RequestBody } from '../json/body.ts'
+import { MAX_PARTS, tooManyMedia, tooManyParts } from '../json/limits.ts'
+import { invalid, type Path } from '../json/path.ts'
+import { isObject, type JsonObject, jsonObject, stringify } from '../json/values.ts'
 import type {
   Conversation,
   Endpoint,
@@ -15,9 +18,6 @@ import type {
 } from '../prompt/conversation.ts'
 import { isMedia } from '../prompt/conversation.ts'
 import { extend } from '../prompt/extend.ts'
-import { isObject, type JsonObject, jsonObject, stringify } from '../prompt/json.ts'
-import { MAX_PARTS, tooManyMedia, tooManyParts } from '../prompt/limits.ts'
-import { invalid, type Path } from '../prompt/path.ts'
 import { engineCallId } from './call-ids.ts'
 import { toolChoice } from './engine-fields.ts'
 import { asObject, listAt, optionalObjectAt, stringAt } from './fields.ts'

@@ -1,7 +1,7 @@
 import type { CachemeterError } from '../errors.ts'
+import type { JsonObject } from '../json/values.ts'
 import type { Conversation } from '../prompt/conversation.ts'
 import type { TokenCounts } from '../prompt/counts.ts'
-import type { JsonObject } from '../prompt/json.ts'
 
 // An engine's reply, free of any wire format. A plain reply is one delta a choice.
 

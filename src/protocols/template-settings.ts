@@ -1,7 +1,7 @@
 // What a request says, in any spelling, about how the engine is to render it.
-import type { RequestBody } from '../prompt/body.ts'
+import type { RequestBody } from '../json/body.ts'
+import { isObject, type JsonObject } from '../json/values.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { isObject, type JsonObject } from '../prompt/json.ts'
 
 /** Engines spread `chat_template_kwargs` over their own arguments, where these would replace the prompt or template. */
 const RESERVED_KWARGS = new Set(['chat_template', 'messages', 'conversation', 'tools', 'documents', 'tokenize'])

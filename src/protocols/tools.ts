@@ -1,6 +1,6 @@
+import type { Path } from '../json/path.ts'
+import { isObject, type JsonObject, stringify } from '../json/values.ts'
 import type { ToolPart } from '../prompt/conversation.ts'
-import { isObject, type JsonObject, stringify } from '../prompt/json.ts'
-import type { Path } from '../prompt/path.ts'
 import { optionalObjectAt, stringAt, textAt } from './fields.ts'
 import type { Reader } from './reader.ts'
 

@@ -1,8 +1,8 @@
 // Requests in a provider's own form, as far as they can be read as one of the three endpoints'.
-import { RequestBody } from '../prompt/body.ts'
+import { RequestBody } from '../json/body.ts'
+import { isObject, type JsonObject } from '../json/values.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { isObject, type JsonObject } from '../prompt/json.ts'
-import { objectsIn } from '../protocols/reported/fields.ts'
+import { objectsIn } from '../protocols/usage/fields.ts'
 
 const CONVERSE_KEYS = ['inferenceConfig', 'toolConfig', 'additionalModelRequestFields']
 const CONVERSE_BLOCKS = ['text', 'image', 'document', 'video', 'toolUse', 'toolResult', 'cachePoint', 'guardContent']

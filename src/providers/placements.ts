@@ -1,5 +1,5 @@
 import { canBeMarked } from '../cache/markers.ts'
-import { formatPath } from '../prompt/path.ts'
+import { formatPath } from '../json/path.ts'
 import type { PromptPart } from '../prompt/prompt.ts'
 
 export const PLACEMENTS = ['none', 'system', 'newest-turn', 'system-and-turn', 'shared-prefix'] as const

@@ -1,8 +1,8 @@
 import * as v from 'valibot'
 import type { Price } from '../billing/rates.ts'
+import { isObject } from '../json/values.ts'
 import type { ModelTerms } from '../meter/options.ts'
 import { checkSettings, invalidConfig, nonEmptyText, termsSchema, wholeNumber } from '../meter/schema.ts'
-import { isObject } from '../prompt/json.ts'
 
 export const ARRIVALS = ['random', 'even'] as const
 

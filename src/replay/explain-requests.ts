@@ -1,3 +1,5 @@
+import { invalid } from '../json/path.ts'
+import { isObject } from '../json/values.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import { compare } from '../misses/compare.ts'
 import { diagnose, diagnoseCache, loss, NOWHERE } from '../misses/diagnose.ts'
@@ -6,12 +8,10 @@ import { commonStart } from '../misses/sections.ts'
 import { Seen } from '../misses/seen.ts'
 import { endingSignatures } from '../misses/signatures.ts'
 import { findSuspects } from '../misses/suspects.ts'
-import { isObject } from '../prompt/json.ts'
-import { invalid } from '../prompt/path.ts'
-import { readUsage } from '../protocols/usage.ts'
+import { readUsage } from '../protocols/usage/write.ts'
 import { ListedMeter } from '../providers/listed-meter.ts'
 import type { ExplainOptions, Explanation } from './explain.ts'
-import { type LogEntry, readEntry } from './log/entry.ts'
+import { type LogEntry, readEntry } from './import/entry.ts'
 
 export type ComparisonOptions = Omit<ExplainOptions, 'endpoint'>
 

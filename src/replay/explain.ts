@@ -1,6 +1,6 @@
+import type { BodyInput } from '../json/body.ts'
 import type { ModelSettings } from '../meter/options.ts'
 import type { Miss } from '../misses/miss.ts'
-import type { BodyInput } from '../prompt/body.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 
 export interface ExplainOptions extends ModelSettings {

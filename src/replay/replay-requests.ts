@@ -1,5 +1,5 @@
+import type { BodyInput } from '../json/body.ts'
 import type { ModelSettings } from '../meter/options.ts'
-import type { BodyInput } from '../prompt/body.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import type { Report } from './report/report.ts'
 

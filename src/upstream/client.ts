@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream'
 import type { Dispatcher } from 'undici'
-import { MAX_BODY_BYTES } from '../prompt/limits.ts'
+import { MAX_BODY_BYTES } from '../json/limits.ts'
 import { parseJson } from '../protocols/reply.ts'
 import { type Delivery, type EngineReply, ReplyHandler } from './reply-handler.ts'
 

@@ -1,4 +1,4 @@
-import { isObject, type JsonObject, stringify } from '../prompt/json.ts'
+import { isObject, type JsonObject, stringify } from '../json/values.ts'
 import type { EngineClient } from './client.ts'
 
 export interface EngineCount {

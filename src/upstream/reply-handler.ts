@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Dispatcher } from 'undici'
 import { AbortFlag } from './abort-flag.ts'
-import { clientLeft } from './relay/transport.ts'
+import { clientLeft } from './transport.ts'
 
 export interface EngineReply {
   readonly statusCode: number

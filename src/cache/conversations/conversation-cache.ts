@@ -1,6 +1,6 @@
+import { MAX_BODY_BYTES } from '../../json/limits.ts'
+import { isObject } from '../../json/values.ts'
 import type { Endpoint } from '../../prompt/conversation.ts'
-import { isObject } from '../../prompt/json.ts'
-import { MAX_BODY_BYTES } from '../../prompt/limits.ts'
 import { LIST_KEYS } from '../../protocols/read.ts'
 import { type ByteTranscript, IncomingBytes } from './incoming-bytes.ts'
 import { IncomingValue } from './incoming-value.ts'

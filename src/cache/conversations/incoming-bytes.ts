@@ -1,10 +1,10 @@
+import { checkStructure, RequestBody } from '../../json/body.ts'
+import { checkLimits } from '../../json/check-limits.ts'
+import { itemEnds, MAX_MEMBERS, type Member, nextMember, OPEN_ARRAY } from '../../json/json-spans.ts'
+import { MAX_BODY_BYTES } from '../../json/limits.ts'
+import type { JsonObject } from '../../json/values.ts'
 import { native } from '../../native/index.ts'
 import type { Sliced } from '../../native/time-slices.ts'
-import { checkStructure, RequestBody } from '../../prompt/body.ts'
-import { checkLimits } from '../../prompt/check-limits.ts'
-import type { JsonObject } from '../../prompt/json.ts'
-import { itemEnds, MAX_MEMBERS, type Member, nextMember, OPEN_ARRAY } from '../../prompt/json-spans.ts'
-import { MAX_BODY_BYTES } from '../../prompt/limits.ts'
 import { copyOf, Rope } from './rope.ts'
 import {
   type Abridged,

@@ -1,7 +1,7 @@
+import { RequestBody } from '../../json/body.ts'
+import { checkLimits, LimitWalk } from '../../json/check-limits.ts'
+import type { JsonObject } from '../../json/values.ts'
 import type { Sliced } from '../../native/time-slices.ts'
-import { RequestBody } from '../../prompt/body.ts'
-import { checkLimits, LimitWalk } from '../../prompt/check-limits.ts'
-import type { JsonObject } from '../../prompt/json.ts'
 import { follow, MISMATCH, trace } from './outline.ts'
 import {
   type Abridged,

@@ -1,6 +1,6 @@
 // An outline is a JSON value's keys and leaves in order, with a symbol where each array or object opens and closes. It
 // shares the value's strings and none of its objects, so a caller who changes the value later does not change it.
-import type { JsonObject } from '../../prompt/json.ts'
+import type { JsonObject } from '../../json/values.ts'
 
 const ARRAY = Symbol('[')
 const OBJECT = Symbol('{')

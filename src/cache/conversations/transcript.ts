@@ -1,5 +1,5 @@
+import type { RequestBody } from '../../json/body.ts'
 import type { Sliced } from '../../native/time-slices.ts'
-import type { RequestBody } from '../../prompt/body.ts'
 import type { Sequence } from './radix-tree.ts'
 
 /** Memory that several conversations hold, such as their tools. It is counted once, while any of them is kept. */

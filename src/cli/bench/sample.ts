@@ -1,4 +1,4 @@
-import type { JsonObject } from '../../prompt/json.ts'
+import type { JsonObject } from '../../json/values.ts'
 
 /** A Chat Completions body. */
 export interface SampleConversation extends JsonObject {

@@ -1,7 +1,7 @@
 import type { CachemeterError } from '../../errors.ts'
+import { isObject, type JsonObject } from '../../json/values.ts'
 import type { ToolPart } from '../../prompt/conversation.ts'
 import type { TokenCounts } from '../../prompt/counts.ts'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { CustomInput, toolFinder } from '../custom-input.ts'
 import { errorJson } from '../errors.ts'
 import {

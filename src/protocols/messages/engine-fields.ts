@@ -1,6 +1,6 @@
+import { invalid, unsupported } from '../../json/path.ts'
+import { isObject, stringify } from '../../json/values.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
-import { isObject, stringify } from '../../prompt/json.ts'
-import { invalid, unsupported } from '../../prompt/path.ts'
 import { countField, type EngineFields, flagAt, numberField, responseFormat, toolChoice } from '../engine-fields.ts'
 import { listAt, optionalObjectAt } from '../fields.ts'
 

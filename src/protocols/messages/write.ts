@@ -1,6 +1,6 @@
 import type { CachemeterError } from '../../errors.ts'
+import { isObject } from '../../json/values.ts'
 import type { TokenCounts } from '../../prompt/counts.ts'
-import { isObject } from '../../prompt/json.ts'
 import { type Block, BlockSequence, type BlockWriter, blocksOf } from '../blocks.ts'
 import { errorJson } from '../errors.ts'
 import {

@@ -1,7 +1,8 @@
 // The items in which Responses holds the calls and results of `shell`, `local_shell`, `apply_patch` and `tool_search`.
+
+import type { Path } from '../../json/path.ts'
+import { isObject, type JsonObject, stringify } from '../../json/values.ts'
 import type { BuiltinTool } from '../../prompt/conversation.ts'
-import { isObject, type JsonObject, stringify } from '../../prompt/json.ts'
-import type { Path } from '../../prompt/path.ts'
 import { PATCH_OPERATIONS } from '../client-tools.ts'
 import { asObject, listAt, objectAt, stringAt, textAt } from '../fields.ts'
 import type { Reader } from '../reader.ts'

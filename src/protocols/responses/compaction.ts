@@ -1,8 +1,8 @@
 // Compaction: the model writes a summary, which the client holds sealed and sends back in place of the history.
 import { CachemeterError } from '../../errors.ts'
+import type { Path } from '../../json/path.ts'
+import type { JsonObject } from '../../json/values.ts'
 import type { Conversation, OtherPart, SummarySeal } from '../../prompt/conversation.ts'
-import type { JsonObject } from '../../prompt/json.ts'
-import type { Path } from '../../prompt/path.ts'
 import { textAt } from '../fields.ts'
 import type { Reader } from '../reader.ts'
 import type { Choice } from '../reply.ts'

@@ -1,5 +1,5 @@
+import { unsupported } from '../../json/path.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
-import { unsupported } from '../../prompt/path.ts'
 import { countField, type EngineFields, flagAt, numberField, responseFormat, toolChoice } from '../engine-fields.ts'
 import { listAt, optionalObjectAt } from '../fields.ts'
 import { isCompacting } from './compaction.ts'

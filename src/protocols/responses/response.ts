@@ -1,5 +1,5 @@
+import { isObject, type JsonObject } from '../../json/values.ts'
 import type { ToolPart } from '../../prompt/conversation.ts'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
 import type { Block } from '../blocks.ts'
 import { type Choice, finishOf, type ReplyContext } from '../reply.ts'
 import { builtinCall } from './builtin-calls.ts'

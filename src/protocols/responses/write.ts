@@ -1,7 +1,7 @@
 import type { CachemeterError } from '../../errors.ts'
+import type { JsonObject } from '../../json/values.ts'
 import type { ToolPart } from '../../prompt/conversation.ts'
 import type { TokenCounts } from '../../prompt/counts.ts'
-import type { JsonObject } from '../../prompt/json.ts'
 import { type Block, BlockSequence, type BlockWriter, blocksOf } from '../blocks.ts'
 import { CustomInput, toolFinder } from '../custom-input.ts'
 import { CONTEXT_OVERFLOW, wireCodeOf } from '../errors.ts'

@@ -1,7 +1,7 @@
 import { createHmac, randomBytes } from 'node:crypto'
-import type { RequestBody } from '../../prompt/body.ts'
-import { isObject, type JsonObject, stringify } from '../../prompt/json.ts'
-import type { Path } from '../../prompt/path.ts'
+import type { RequestBody } from '../../json/body.ts'
+import type { Path } from '../../json/path.ts'
+import { isObject, type JsonObject, stringify } from '../../json/values.ts'
 
 const REDACTED = '[redacted]'
 const SECRET_FIELD =

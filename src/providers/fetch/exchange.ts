@@ -1,5 +1,5 @@
 import { CachemeterError } from '../../errors.ts'
-import { bodyTooLarge, MAX_BODY_BYTES } from '../../prompt/limits.ts'
+import { bodyTooLarge, MAX_BODY_BYTES } from '../../json/limits.ts'
 import { ReplyReader, type ReplySummary } from './reply-reader.ts'
 import type { Watcher } from './watch-stream.ts'
 

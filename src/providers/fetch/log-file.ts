@@ -1,7 +1,7 @@
 import { type FileHandle, open } from 'node:fs/promises'
 import { CachemeterError, messageOf } from '../../errors.ts'
+import { jsonObject, stringify } from '../../json/values.ts'
 import type { Endpoint } from '../../prompt/conversation.ts'
-import { jsonObject, stringify } from '../../prompt/json.ts'
 
 export interface LoggedCall {
   endpoint: Endpoint

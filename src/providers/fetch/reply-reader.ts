@@ -1,9 +1,9 @@
 import { createParser, type EventSourceParser } from 'eventsource-parser'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
-import { MAX_BODY_BYTES } from '../../prompt/limits.ts'
-import { nameIn, objectsIn } from '../../protocols/reported/fields.ts'
-import { isUsage } from '../../protocols/reported/read.ts'
-import { servedIn, usageIn } from '../../protocols/reported/reply.ts'
+import { MAX_BODY_BYTES } from '../../json/limits.ts'
+import { isObject, type JsonObject } from '../../json/values.ts'
+import { nameIn, objectsIn } from '../../protocols/usage/fields.ts'
+import { isUsage } from '../../protocols/usage/read.ts'
+import { servedIn, usageIn } from '../../protocols/usage/reply.ts'
 import { EventFrames } from './event-frames.ts'
 
 /** What a reply said of its cost. */

@@ -1,6 +1,6 @@
-import { RequestBody } from '../../prompt/body.ts'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
-import type { Path } from '../../prompt/path.ts'
+import { RequestBody } from '../../json/body.ts'
+import type { Path } from '../../json/path.ts'
+import { isObject, type JsonObject } from '../../json/values.ts'
 
 /** Where a request holds text and markers. What lies under any other key, such as a schema, stays shared. */
 const COPIED_KEYS = [

@@ -1,6 +1,6 @@
 import type { Diagnosis } from '../../misses/diagnose.ts'
 import type { SeenPair } from '../../misses/seen.ts'
-import type { FixedEnd } from '../families.ts'
+import type { FixedEnd } from '../findings/families.ts'
 import type { Draft } from './draft.ts'
 
 /** What a fix must know of the family that it is made for. */

@@ -1,7 +1,7 @@
+import { isObject, type JsonObject } from '../../json/values.ts'
 import type { Difference } from '../../misses/difference.ts'
 import type { SeenPair } from '../../misses/seen.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
 import type { Draft } from './draft.ts'
 import { replaceKeepingMarkers } from './orders.ts'
 import type { Remedy } from './remedy.ts'

@@ -4,7 +4,7 @@ import { formatCompact, formatCount, formatDollars, formatShare } from '../../ht
 import { type Content, html, type Markup, trusted } from '../../html/markup.ts'
 import { CHART_STYLE, THEME_STYLE } from '../../html/style.ts'
 import { formatSeconds } from '../../misses/advice.ts'
-import { formatPlace } from '../log/read.ts'
+import { formatPlace } from '../import/read.ts'
 import { cachedShare } from '../tally.ts'
 import { PAGE_STYLE } from './page-style.ts'
 import type { Finding, ModelComparison, Outcome, Period, Report } from './report.ts'

@@ -1,7 +1,7 @@
 import type { Amount } from '../../billing/money.ts'
 import type { Cause, Miss } from '../../misses/miss.ts'
 import type { Placement } from '../../providers/placements.ts'
-import type { LogPlace, LogProblem } from '../log/read.ts'
+import type { LogPlace, LogProblem } from '../import/read.ts'
 
 /** What a replay finds, as `--json` prints it. Amounts are null where no model has a price. */
 export interface Report {

@@ -2,7 +2,7 @@ import { subtractAmounts } from '../../billing/money.ts'
 import { formatCount, formatDollars, formatShare } from '../../html/format.ts'
 import type { Miss } from '../../misses/miss.ts'
 import type { Placement } from '../../providers/placements.ts'
-import { formatPlace } from '../log/read.ts'
+import { formatPlace } from '../import/read.ts'
 import { cachedShare } from '../tally.ts'
 import type {
   Choice,

@@ -1,8 +1,8 @@
 // Holds a tokenizer and a template against an engine's own counting routes, before either is trusted.
 import { isDeepStrictEqual } from 'node:util'
 import { DEFAULT_MEDIA_TOKENS } from '../../cache/fields.ts'
+import { stringify } from '../../json/values.ts'
 import { atOnce } from '../../native/time-slices.ts'
-import { stringify } from '../../prompt/json.ts'
 import { engineMessages } from '../../prompt/messages.ts'
 import { readRequest } from '../../protocols/read.ts'
 import type { LoadedTokenizer, TemplateSources } from '../../tokenizer/index.ts'

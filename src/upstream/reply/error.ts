@@ -1,5 +1,5 @@
 import type { CachemeterError } from '../../errors.ts'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
+import { isObject, type JsonObject } from '../../json/values.ts'
 import { CONTEXT_OVERFLOW, WireError } from '../../protocols/errors.ts'
 import { parseJson } from '../../protocols/reply.ts'
 

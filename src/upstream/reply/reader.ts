@@ -1,11 +1,11 @@
 import { CachemeterError } from '../../errors.ts'
-import { RequestBody } from '../../prompt/body.ts'
+import { RequestBody } from '../../json/body.ts'
+import { invalid, type Path } from '../../json/path.ts'
+import { isObject, type JsonObject } from '../../json/values.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
 import type { ReportedCounts } from '../../prompt/counts.ts'
 import { forcedTool } from '../../prompt/engine-tools.ts'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
 import { prefillOf } from '../../prompt/messages.ts'
-import { invalid, type Path } from '../../prompt/path.ts'
 import { clientCallIds } from '../../protocols/call-ids.ts'
 import { choicesAsked } from '../../protocols/chat/engine-fields.ts'
 import {
@@ -18,7 +18,7 @@ import {
   parseJson,
   type Reply,
 } from '../../protocols/reply.ts'
-import { NOTHING_REPORTED } from '../../protocols/usage.ts'
+import { NOTHING_REPORTED } from '../../protocols/usage/write.ts'
 import { engineError, isEngineError } from './error.ts'
 import { CallAssembler } from './tool-calls.ts'
 import { countsOf, overlay } from './usage.ts'

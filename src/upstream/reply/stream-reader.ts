@@ -1,6 +1,6 @@
 import { createParser, type EventSourceParser } from 'eventsource-parser'
 import { CachemeterError } from '../../errors.ts'
-import { MAX_BODY_BYTES } from '../../prompt/limits.ts'
+import { MAX_BODY_BYTES } from '../../json/limits.ts'
 import { type Delta, parseJson } from '../../protocols/reply.ts'
 import { engineError } from './error.ts'
 import type { ReplyReader } from './reader.ts'

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto'
 import { CachemeterError } from '../../errors.ts'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
+import { isObject, type JsonObject } from '../../json/values.ts'
 import { type CallDelta, grown, parseJson, type ToolCall } from '../../protocols/reply.ts'
 
 const textOf = (value: unknown): string => (typeof value === 'string' ? value : '')

@@ -1,7 +1,7 @@
+import { isObject, type JsonObject } from '../../json/values.ts'
 import type { ReportedCounts } from '../../prompt/counts.ts'
-import { isObject, type JsonObject } from '../../prompt/json.ts'
-import { NOTHING_REPORTED, readUsage } from '../../protocols/reported/read.ts'
-import { usageIn } from '../../protocols/reported/reply.ts'
+import { NOTHING_REPORTED, readUsage } from '../../protocols/usage/read.ts'
+import { usageIn } from '../../protocols/usage/reply.ts'
 
 /** Counts that make no sense are no counts: the call was served, and is billed by our own. */
 function countsIn(usage: unknown): Readonly<ReportedCounts> {

@@ -1,7 +1,7 @@
 import { copyOf, Rope } from '../../cache/conversations/rope.ts'
+import { LARGE_BODY_BYTES } from '../../json/limits.ts'
 import type { Sliced } from '../../native/time-slices.ts'
 import type { Conversation, Part } from '../../prompt/conversation.ts'
-import { LARGE_BODY_BYTES } from '../../prompt/limits.ts'
 import { type EngineMessage, systemMessage } from '../../prompt/messages.ts'
 import { JsonWriter, type Quote } from './json-writer.ts'
 import { messageJson, toolsJson } from './messages.ts'

@@ -1,6 +1,6 @@
+import { formatPath, invalid, unsupported } from '../../json/path.ts'
 import type { Conversation, OtherPart, Part } from '../../prompt/conversation.ts'
 import { allTools } from '../../prompt/engine-tools.ts'
-import { formatPath, invalid, unsupported } from '../../prompt/path.ts'
 import { canRead, newAttachments } from '../../prompt/unreadable.ts'
 import { unknownHistory, WireError } from '../../protocols/errors.ts'
 import type { EngineProfile } from '../profile.ts'

@@ -1,6 +1,6 @@
+import { WIDEST_UNIT } from '../../json/limits.ts'
+import { stringify } from '../../json/values.ts'
 import { SLICE_LENGTH, type Sliced, slicesOf } from '../../native/time-slices.ts'
-import { stringify } from '../../prompt/json.ts'
-import { WIDEST_UNIT } from '../../prompt/limits.ts'
 
 /** Gives the JSON of `opening` and `text` as one string, or something that stands for it. */
 export type Quote = (text: string, opening?: string) => string

@@ -1,5 +1,5 @@
+import { canonicalJson, jsonObject, stringify } from '../../json/values.ts'
 import type { Conversation, MediaPart, OtherPart, ToolCallPart, ToolPart } from '../../prompt/conversation.ts'
-import { canonicalJson, jsonObject, stringify } from '../../prompt/json.ts'
 import { type EngineMessage, isText, textOf } from '../../prompt/messages.ts'
 import { functionTools } from '../../protocols/engine-fields.ts'
 import { urlOpening } from '../../protocols/media.ts'

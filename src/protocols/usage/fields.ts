@@ -1,0 +1,49 @@
+import { CachemeterError } from '../../errors.ts'
+import { isObject, type JsonObject } from '../../json/values.ts'
+
+/** Far above any real count, and low enough that sums of counts stay exact. */
+const MAX_COUNT = 2 ** 48
+const MAX_NAME = 512
+
+export function invalidUsage(param: string, problem: string): CachemeterError {
+  return new CachemeterError('invalid_usage', `${param} ${problem}`, { param })
+}
+
+/** `prefix` is where `owner` stands in the usage, for an error. */
+export function count(owner: JsonObject, key: string, prefix = ''): number | null {
+  const value = owner[key]
+  if (value == null) return null
+  if (typeof value !== 'number' || !Number.isInteger(value) || value < 0 || value > MAX_COUNT) {
+    throw invalidUsage(`usage.${prefix}${key}`, 'must be a whole number of tokens, zero or more')
+  }
+  return value
+}
+
+export function detail(usage: JsonObject, group: string, key: string): number | null {
+  const details = usage[group]
+  if (details == null) return null
+  if (!isObject(details)) throw invalidUsage(`usage.${group}`, 'must be an object')
+  return count(details, key, `${group}.`)
+}
+
+/** For one count under several names: a host that fills in one of them often leaves another at 0. */
+export function largest(...counts: (number | null)[]): number | null {
+  let found: number | null = null
+  for (const one of counts) if (one !== null && (found === null || one > found)) found = one
+  return found
+}
+
+/** Null where every count is. */
+export function sum(...counts: (number | null)[]): number | null {
+  let total: number | null = null
+  for (const one of counts) if (one !== null) total = (total ?? 0) + one
+  return total
+}
+
+export function nameIn(value: unknown): string | undefined {
+  return typeof value === 'string' && value !== '' ? value.slice(0, MAX_NAME).toWellFormed() : undefined
+}
+
+export function objectsIn(list: unknown): JsonObject[] {
+  return Array.isArray(list) ? list.filter(isObject) : []
+}

@@ -1,0 +1,122 @@
+import { RequestBody } from '../../json/body.ts'
+import { invalid } from '../../json/path.ts'
+import { isObject, type JsonObject } from '../../json/values.ts'
+import type { Endpoint } from '../../prompt/conversation.ts'
+import { endpointNamed, inferEndpoint } from '../../protocols/infer-endpoint.ts'
+import { nameIn } from '../../protocols/usage/fields.ts'
+import { servedIn, usageIn } from '../../protocols/usage/reply.ts'
+import { knownPrompt } from '../../providers/dialects.ts'
+import { timeOfLine } from './time.ts'
+
+/** One request of a log. */
+export interface LogEntry {
+  readonly endpoint: Endpoint
+  /** The meter takes it as a `body`, with the digits and key order that were logged. */
+  readonly body: RequestBody
+  readonly usage: object | undefined
+  /** Epoch milliseconds. */
+  readonly time: number | undefined
+  readonly tenant: string | undefined
+}
+
+export interface EntryOptions {
+  /** For a line that names none. Left out: inferred from the body. */
+  endpoint?: Endpoint | undefined
+  /** For a body that names none. */
+  model?: string | undefined
+}
+
+/** A call whose prompt the log does not hold. */
+export interface UsageEntry extends Pick<LogEntry, 'time' | 'tenant'> {
+  readonly model: string
+  readonly usage: object
+  /** Names the conversation, so that one call can be set beside the one before. */
+  readonly session: string | undefined
+}
+
+/** Our own format's key for the body, and those of OpenAI's and Anthropic's batch files. */
+const BODY_KEYS = ['request', 'body', 'params']
+const PROMPT_KEYS = ['messages', 'input', 'contents', 'prompt', 'previous_response_id', 'instructions']
+
+/** Whether a line holds a request's body under one of our keys. */
+export function wrapsRequest(line: JsonObject): boolean {
+  return BODY_KEYS.some((key) => {
+    const body = line[key]
+    return isObject(body)
+      ? PROMPT_KEYS.some((name) => body[name] != null)
+      : typeof body === 'string' && /^\s*\{/.test(body)
+  })
+}
+
+/** Whether a line looks like one of our own format. */
+export function isOwnLine(line: JsonObject): boolean {
+  if (Array.isArray(line.messages) || Array.isArray(line.input) || typeof line.input === 'string') return true
+  return wrapsRequest(line) || ((line.model ?? line.modelVersion) != null && usageIn(line) != null)
+}
+
+/** `readCall` for a line that must hold its prompt. */
+export function readEntry(input: unknown, options: EntryOptions = {}): LogEntry {
+  const call = readCall(input, options)
+  if ('body' in call) return call
+  throw invalid(['request'], 'is missing: this call has its usage but not its whole prompt, so only replay can read it')
+}
+
+/**
+ * Reads a bare body, `{ endpoint?, request, usage?, response?, time?, tenant? }`, the same with `model` in place of
+ * `request`, or a line of a batch file. Other keys are ignored, so that a log from a later release opens too.
+ */
+export function readCall(input: unknown, options: EntryOptions = {}): LogEntry | UsageEntry {
+  const line = RequestBody.from(input)
+  const fields = line.value
+  const bare = fields.messages != null || fields.input != null
+  const key = bare ? undefined : BODY_KEYS.find((name) => fields[name] != null)
+  const sent = key ? bodyAt(line, key) : line
+  if (fields.tenant != null && typeof fields.tenant !== 'string' && !Number.isSafeInteger(fields.tenant)) {
+    throw invalid(['tenant'], 'must be a string')
+  }
+  const usage = usageOf(fields, bare || key !== undefined)
+  const time = timeOfLine(fields)
+  const tenant = fields.tenant == null ? undefined : String(fields.tenant)
+  const model = nameIn(sent.value.modelId) ?? servedIn(fields).model ?? options.model
+  const prompt = usage && !bare && !key ? undefined : knownPrompt(withModel(sent, model))
+  if (prompt) {
+    const endpoint =
+      prompt.endpoint ?? declaredEndpoint(fields, key) ?? options.endpoint ?? inferEndpoint(prompt.body.value)
+    return { endpoint, body: prompt.body, usage, time, tenant }
+  }
+  if (!usage)
+    throw invalid(['usage'], 'is missing, and a request with no messages or input is billed from its usage alone')
+  const named = nameIn(sent.value.model) ?? model
+  if (named === undefined) throw invalid(['model'], 'is missing; give it with --model')
+  return { model: named, usage, time, tenant, session: nameIn(fields.session) }
+}
+
+/** The usage, inside as much of its reply as `readUsage` needs to tell what served the call. */
+function usageOf(fields: JsonObject, hasRequest: boolean): object | undefined {
+  const { response = hasRequest ? undefined : fields } = fields
+  const usage = usageIn(fields) ?? (isObject(response) ? usageIn(response) : undefined)
+  if (usage == null) return undefined
+  if (!isObject(usage)) throw invalid(['usage'], 'must be an object')
+  if (!isObject(response)) return fields.custom_id == null ? usage : { usage, service_tier: 'batch' }
+  const { model, tier, host } = servedIn(response)
+  return { usage, model, host, service_tier: fields.custom_id == null ? tier : 'batch' }
+}
+
+/** Many loggers keep a body as a string of JSON. */
+function bodyAt(line: RequestBody, key: string): RequestBody {
+  const value = line.value[key]
+  if (typeof value === 'string') return RequestBody.from(value)
+  if (!isObject(value)) throw invalid([key], 'must be a request body')
+  return line.within(value, [key])
+}
+
+function withModel(body: RequestBody, model: string | undefined): RequestBody {
+  return model === undefined || body.value.model != null ? body : body.edited({ ...body.value, model })
+}
+
+function declaredEndpoint(fields: JsonObject, bodyKey: string | undefined): Endpoint | undefined {
+  if (fields.endpoint != null) return endpointNamed(fields.endpoint, 'endpoint')
+  if (fields.custom_id == null) return undefined
+  if (bodyKey === 'params') return 'messages'
+  return fields.url == null ? undefined : endpointNamed(fields.url, 'url')
+}
