@@ -11,11 +11,11 @@ import { ResponsesWriter } from '../protocols/responses/write.ts'
 import { statusError } from '../upstream/reply/error.ts'
 import { ReplyReader } from '../upstream/reply/reader.ts'
 import { StreamReader } from '../upstream/reply/stream-reader.ts'
-import { CLIENT_LEFT, clientLeft, drain, transportError } from '../upstream/transport.ts'
+import { CLIENT_LEFT, clientLeft, transportError } from '../upstream/transport.ts'
 import type { ForwardedCall } from './call.ts'
 import { Outbox, type ReplyStream } from './outbox.ts'
 import { draftReply, type Progress, settleReply } from './settle.ts'
-import { type EngineReply, type Source, sourceOf } from './source.ts'
+import { drain, type EngineReply, type Source, sourceOf } from './source.ts'
 
 /** How a relayed call ended. */
 export interface RelayOutcome {

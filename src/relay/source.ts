@@ -100,3 +100,16 @@ class RawSource extends ReadSource implements Source {
     body.destroy()
   }
 }
+
+const DRAIN_MS = 1000
+
+/** Reads past `[DONE]` to the end of the body, so that its connection can be used again. */
+export async function drain(source: Source): Promise<void> {
+  const timer = setTimeout(() => source.cancel(), DRAIN_MS).unref()
+  try {
+    while ((await source.read()).value);
+  } catch {
+    // The reply was complete, so only the connection is lost.
+  }
+  clearTimeout(timer)
+}

@@ -1,10 +1,8 @@
 import { CachemeterError } from '../errors.ts'
 import { publicError } from '../protocols/errors.ts'
-import type { Source } from '../relay/source.ts'
 
 /** The status that proxies log for a request whose client has gone. */
 export const CLIENT_LEFT = 499
-const DRAIN_MS = 1000
 
 export function clientLeft(): CachemeterError {
   return new CachemeterError('call_closed', 'the client closed the request', { status: CLIENT_LEFT })
@@ -19,15 +17,4 @@ export function transportError(cause: unknown): CachemeterError {
   return timedOut
     ? new CachemeterError('upstream_timeout', 'the engine did not answer in time', { cause })
     : new CachemeterError('upstream_error', 'the connection to the engine failed', { cause })
-}
-
-/** Reads past `[DONE]` to the end of the body, so that its connection can be used again. */
-export async function drain(source: Source): Promise<void> {
-  const timer = setTimeout(() => source.cancel(), DRAIN_MS).unref()
-  try {
-    while ((await source.read()).value);
-  } catch {
-    // The reply was complete, so only the connection is lost.
-  }
-  clearTimeout(timer)
 }
