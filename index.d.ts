@@ -307,6 +307,32 @@ declare interface FixStep extends Outcome {
     finding: number | null;
 }
 
+/** One row of a view. It has a key for each name that the view is grouped by. */
+declare interface Group extends GroupKey {
+    requests: number;
+    input: number;
+    cacheRead: number;
+    cacheWrite: number;
+    output: number;
+    /** Null where no call has a price. */
+    cost: Amount | null;
+    costWithoutCache: Amount | null;
+    /** The part of `cost` that went on cache misses. Null without a price, or where misses were not looked for. */
+    missCost: Amount | null;
+    /** How many of the requests have no price, and so are not in `cost`. */
+    unpriced: number;
+    /** The times of its first call and its last, in epoch milliseconds. */
+    first: number | null;
+    last: number | null;
+}
+
+/** A day is `2026-07-18`, a week its Monday, and a month `2026-07`. Null is for the calls whose log does not say. */
+declare type GroupKey = {
+    [Name in GroupName]?: string | null;
+};
+
+declare type GroupName = 'day' | 'week' | 'month' | 'project' | 'session' | 'model' | 'tenant';
+
 declare type JsonObject = Record<string, unknown>;
 
 /**
@@ -314,6 +340,15 @@ declare type JsonObject = Record<string, unknown>;
  * move, drop or refuse it), or joined to the user turn beside it (where the template wants roles to alternate).
  */
 declare type LaterSystem = 'system' | 'user' | 'joined';
+
+/** Records of a log that are in no figure, for one reason. */
+declare interface LeftOut {
+    /** A name for programs, such as `duplicate` or `failed`. */
+    reason: string;
+    count: number;
+    /** Such as `12 duplicate lines`. */
+    description: string;
+}
 
 export declare interface Lifetime {
     readonly seconds: number;
@@ -858,7 +893,7 @@ export declare interface ReplaySettings extends ModelSettings {
 }
 
 /** What a replay finds, as `--json` prints it. Amounts are null where no model has a price. */
-export declare interface Report {
+export declare interface Report extends Views {
     summary: Totals;
     /** The costliest first. */
     models: (Totals & {
@@ -1077,6 +1112,23 @@ declare interface UsageByEndpoint {
     chat: ChatUsage;
     responses: ResponsesUsage;
     messages: MessagesUsage;
+}
+
+/** The parts of a report that say where the money went. */
+declare interface Views {
+    /** The rows that `by` asks for: in order of time, and otherwise the costliest first. */
+    groups: Group[];
+    /** The whole log as one row, every day, and the costliest projects and sessions with how many there are. */
+    breakdown: {
+        timeZone: string;
+        total: Group;
+        days: Group[];
+        projects: Group[];
+        projectCount: number;
+        sessions: Group[];
+        sessionCount: number;
+    };
+    leftOut: LeftOut[];
 }
 
 /** A day's traffic. */

@@ -11,6 +11,8 @@ export interface LoggedCall {
   /** What served the call, where the request does not tell. */
   response: object | undefined
   at: number
+  /** When the reply's headers came. */
+  replyAt?: number | undefined
   tenant: string
 }
 
@@ -18,9 +20,19 @@ const OWNER_ONLY = 0o600
 const GROUP_AND_OTHERS = 0o077
 const LINE_FEED = 0x0a
 
-export function logLine({ endpoint, request, usage, response, at, tenant }: LoggedCall): string {
-  const time = stringify(new Date(at).toISOString())
-  return `${jsonObject({ endpoint: stringify(endpoint), request, usage: stringify(usage), response: response && stringify(response), time, tenant: stringify(tenant) })}\n`
+const isoTime = (at: number): string => stringify(new Date(at).toISOString())
+
+export function logLine({ endpoint, request, usage, response, at, replyAt, tenant }: LoggedCall): string {
+  const line = jsonObject({
+    endpoint: stringify(endpoint),
+    request,
+    usage: stringify(usage),
+    response: response && stringify(response),
+    time: isoTime(at),
+    replyTime: replyAt === undefined ? undefined : isoTime(replyAt),
+    tenant: stringify(tenant),
+  })
+  return `${line}\n`
 }
 
 /**

@@ -27,6 +27,8 @@ interface Passing extends CallRoute {
   readonly url: string
   readonly tenant: string
   readonly at: number
+  /** When its reply began. */
+  replyAt?: number
   /** Its JSON, without credentials. */
   request?: string
   /** The model that its body names. */
@@ -100,7 +102,10 @@ export class Recorder {
     return new Exchange(
       {
         sent: (body) => void this.#metering.add(() => this.#begin(passing, body, credentials)),
-        answered: () => void this.#metering.add(() => passing.call?.commit()),
+        answered: () => {
+          passing.replyAt = Date.now()
+          void this.#metering.add(() => passing.call?.commit())
+        },
         ended: (reply, release) => {
           this.#sawBackground ||= reply?.pending === true
           void this.#metering.add(() => this.#end(passing, reply, release))

@@ -2,13 +2,14 @@
 import Big from 'big.js'
 import { LRUCache } from 'lru-cache'
 import type { Rates } from '../../billing/rates.ts'
-import type { Receipt } from '../../billing/receipt.ts'
 import type { BlockPolicy, MarkerPolicy, Policy } from '../../cache/policy.ts'
 import { formatDollars } from '../../html/format.ts'
-import type { LoggedUsage, LogPlace } from '../import/read.ts'
+import type { BilledUsage } from '../bill/types.ts'
+import type { LogPlace } from '../import/read.ts'
 import type { Finding, UnreadWrites } from '../report/report.ts'
 import { addCosts, entryOf } from '../tally.ts'
 
+type Receipt = Pick<BilledUsage, 'tokens' | 'rates'> & { model: string; time: number }
 type Cause = 'expired' | 'model_changed' | 'never_read'
 
 /** One call of a conversation. */
@@ -75,7 +76,7 @@ const MIN_LOST_SHARE = 0.2
 const NO_WRITE = ''
 
 export class UsageFindings {
-  readonly #sessions = new LRUCache<string, Step[]>({ max: MAX_SESSIONS })
+  readonly #sessions = new LRUCache<number, Step[]>({ max: MAX_SESSIONS })
   readonly #groups = new Map<Cause, Group>()
   readonly #unread = new Tokens()
   #unreadWrites = 0
@@ -85,17 +86,16 @@ export class UsageFindings {
   #longer: string | undefined
   #anyRead = false
 
-  add({ file, line, session, time }: LoggedUsage, receipt: Receipt, policy: Policy): void {
-    const { tokens, rates, model } = receipt
+  add({ file, line, conversation, at, timed, tokens, rates, model: { name: model, policy } }: BilledUsage): void {
+    const receipt = { tokens, rates, model, time: at }
     const place = { file, line }
     this.#anyRead ||= tokens.cacheRead > 0
     if (policy.servedBy !== 'provider' || policy.stores === 'nothing') return
     if (longerLifetime(policy)) this.#written.add(rates, tokens.cacheWriteByTtl)
     if (tokens.cacheWrite > 0 && !this.#anyRead) this.#note('never_read', receipt, tokens.cacheWriteByTtl, place, null)
-    if (session === undefined) return
+    if (conversation === undefined) return
 
-    const key = JSON.stringify([receipt.tenant, session])
-    const steps = entryOf<string, Step[]>(this.#sessions, key, () => [])
+    const steps = entryOf<number, Step[]>(this.#sessions, conversation, () => [])
     const own = steps.findLast((step) => step.model === model && step.input <= tokens.input)
     for (const step of steps) {
       if (step.model !== model) continue
@@ -105,7 +105,7 @@ export class UsageFindings {
     }
 
     const step = stepOf(receipt, place, policy, own)
-    this.#explainLoss(receipt, step, steps, own, policy, time !== undefined)
+    this.#explainLoss(receipt, step, steps, own, policy, timed)
     if (step.unread) {
       this.#unreadWrites++
       this.#unread.add(rates, tokens.cacheWriteByTtl)

@@ -6,7 +6,7 @@ import { endpointNamed, inferEndpoint } from '../../protocols/infer-endpoint.ts'
 import { nameIn } from '../../protocols/usage/fields.ts'
 import { servedIn, usageIn } from '../../protocols/usage/reply.ts'
 import { knownPrompt } from '../../providers/dialects.ts'
-import { timeOfLine } from './time.ts'
+import { parseTime, timeOfLine } from './time.ts'
 
 /** One request of a log. */
 export interface LogEntry {
@@ -16,8 +16,14 @@ export interface LogEntry {
   readonly usage: object | undefined
   /** Epoch milliseconds. */
   readonly time: number | undefined
+  /** When its reply began. */
+  readonly replyTime?: number | undefined
   readonly tenant: string | undefined
+  readonly project?: string | undefined
+  readonly session?: string | undefined
 }
+
+export const DEFAULT_TENANT = 'default'
 
 export interface EntryOptions {
   /** For a line that names none. Left out: inferred from the body. */
@@ -27,11 +33,11 @@ export interface EntryOptions {
 }
 
 /** A call whose prompt the log does not hold. */
-export interface UsageEntry extends Pick<LogEntry, 'time' | 'tenant'> {
+export interface UsageEntry extends Omit<LogEntry, 'endpoint' | 'body'> {
   readonly model: string
   readonly usage: object
-  /** Names the conversation, so that one call can be set beside the one before. */
-  readonly session: string | undefined
+  /** Tells a subagent's conversation from the others of its session. */
+  readonly agent: string | undefined
 }
 
 /** Our own format's key for the body, and those of OpenAI's and Anthropic's batch files. */
@@ -77,18 +83,20 @@ export function readCall(input: unknown, options: EntryOptions = {}): LogEntry |
   const usage = usageOf(fields, bare || key !== undefined)
   const time = timeOfLine(fields)
   const tenant = fields.tenant == null ? undefined : String(fields.tenant)
+  const replyTime = parseTime(fields.replyTime)
+  const [project, session] = [nameIn(fields.project), nameIn(fields.session)]
   const model = nameIn(sent.value.modelId) ?? servedIn(fields).model ?? options.model
   const prompt = usage && !bare && !key ? undefined : knownPrompt(withModel(sent, model))
   if (prompt) {
     const endpoint =
       prompt.endpoint ?? declaredEndpoint(fields, key) ?? options.endpoint ?? inferEndpoint(prompt.body.value)
-    return { endpoint, body: prompt.body, usage, time, tenant }
+    return { endpoint, body: prompt.body, usage, time, replyTime, tenant, project, session }
   }
   if (!usage)
     throw invalid(['usage'], 'is missing, and a request with no messages or input is billed from its usage alone')
   const named = nameIn(sent.value.model) ?? model
   if (named === undefined) throw invalid(['model'], 'is missing; give it with --model')
-  return { model: named, usage, time, tenant, session: nameIn(fields.session) }
+  return { model: named, usage, time, replyTime, tenant, project, session, agent: nameIn(fields.agent) }
 }
 
 /** The usage, inside as much of its reply as `readUsage` needs to tell what served the call. */

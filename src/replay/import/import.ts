@@ -10,7 +10,7 @@ import { readUsage } from '../../protocols/usage/write.ts'
 import { knownPrompt } from '../../providers/dialects.ts'
 import type { ImportedCall } from './formats/format.ts'
 import type { SpanTree } from './span-tree.ts'
-import { readTime } from './time.ts'
+import { parseTime, readTime } from './time.ts'
 
 /** A line of our own format. */
 export interface OwnLine {
@@ -35,10 +35,9 @@ export function toOwnLine(call: ImportedCall, defaultModel: string | undefined, 
   const request = call.request && wholeRequest({ ...call.request, model }, call, counts)
   if (!request && counts.input === null) throw invalid(['usage'], 'is missing, and so is the whole prompt')
   const { endpoint, usage, response = {} } = call
-  const session = nameIn(call.session)
-  const rest = JSON.stringify(
-    request ? { endpoint, usage, response, time, session } : { model, usage, response, time, session },
-  )
+  const [project, session, agent] = [call.project, call.session, call.agent].map(nameIn)
+  const known = { usage, response, time, replyTime: parseTime(call.replyTime), project, session, agent }
+  const rest = JSON.stringify(request ? { endpoint, ...known } : { model, ...known })
   const bytes = Buffer.from(request ? `{"request":${request},${rest.slice(1)}` : rest)
   if (call.span) spans.addCall(call.span, call.id, { input: counts.input ?? 0, output: counts.output ?? 0 })
   // A reply that is logged as it streams has more output on each line.

@@ -28,6 +28,7 @@ export function* turnsOf(entry: LogEntry): Generator<LogEntry> {
       ...entry,
       body: entry.body.edited({ ...request, [key]: (items as unknown[]).slice(0, end) }),
       time: turn === 0 ? entry.time : undefined,
+      replyTime: ends.length === 1 ? entry.replyTime : undefined,
       usage: turn === ends.length - 1 ? entry.usage : undefined,
     }
   }

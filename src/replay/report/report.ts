@@ -1,10 +1,11 @@
 import type { Amount } from '../../billing/money.ts'
 import type { Cause, Miss } from '../../misses/miss.ts'
 import type { Placement } from '../../providers/placements.ts'
+import type { Views } from '../bill/group.ts'
 import type { LogPlace, LogProblem } from '../import/read.ts'
 
 /** What a replay finds, as `--json` prints it. Amounts are null where no model has a price. */
-export interface Report {
+export interface Report extends Views {
   summary: Totals
   /** The costliest first. */
   models: (Totals & { model: string; policy: string })[]

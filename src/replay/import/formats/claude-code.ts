@@ -28,6 +28,8 @@ function* read(line: JsonObject): Generator<ImportedCall> {
     model: message.model,
     usage: message.usage,
     id: `${message.id ?? uuid ?? timestamp} ${requestId ?? ''}`,
-    session: `${line.sessionId ?? line.session_id} ${agent}`,
+    project: line.cwd,
+    session: line.sessionId ?? line.session_id,
+    agent,
   }
 }

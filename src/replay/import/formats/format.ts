@@ -7,6 +7,8 @@ export interface ImportedCall {
   /** Set by a reader that gives a call later than the line which holds it. */
   line?: number
   time: unknown
+  /** When its reply began. */
+  replyTime?: unknown
   model: unknown
   /** Left out where the log does not hold the whole prompt. */
   request?: JsonObject | undefined
@@ -18,7 +20,9 @@ export interface ImportedCall {
   response?: { model?: unknown; service_tier?: unknown; host?: unknown }
   /** Equal for every copy of this call. */
   id: string
+  project?: unknown
   session?: unknown
+  agent?: unknown
   span?: Span
 }
 

@@ -33,6 +33,7 @@ function* read(record: JsonObject, spans: SpanTree): Generator<ImportedCall> {
     const time = one.startTime ?? one.start_time
     yield {
       time,
+      replyTime: one.completionStartTime ?? one.completion_start_time,
       model: one.model ?? one.providedModelName ?? one.provided_model_name ?? parameters.model,
       request: requestOf(parsed(one.input), parameters, reply),
       rebuilt: true,

@@ -28,6 +28,7 @@ function callsOf(row: JsonObject): ImportedCall[] {
   return [
     {
       time: row.startTime,
+      replyTime: row.completionStartTime,
       model: row.model,
       request: requestOf(row),
       rebuilt: true,

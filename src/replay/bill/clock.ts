@@ -1,4 +1,4 @@
-import { formatSeconds } from '../misses/advice.ts'
+import { formatSeconds } from '../../misses/advice.ts'
 
 /** Lines are written as calls end, so their times may run back by the length of a call. */
 const MAX_CALL_MS = 15 * 60_000

@@ -1,24 +1,34 @@
 import Big from 'big.js'
-import type { Receipt } from '../billing/receipt.ts'
-import { formatCount } from '../html/format.ts'
-import { billUsage } from '../meter/bill-usage.ts'
-import type { CallContext } from '../meter/context.ts'
-import { checkTenant } from '../meter/request.ts'
-import { readUsage } from '../protocols/usage/write.ts'
-import { describePolicy, type ListedMeter } from '../providers/listed-meter.ts'
+import type { Amount } from '../../billing/money.ts'
+import type { Receipt } from '../../billing/receipt.ts'
+import { formatCount } from '../../html/format.ts'
+import { billUsage } from '../../meter/bill-usage.ts'
+import type { CallContext } from '../../meter/context.ts'
+import { checkTenant } from '../../meter/request.ts'
+import { readUsage } from '../../protocols/usage/write.ts'
+import { describePolicy, type ListedMeter } from '../../providers/listed-meter.ts'
+import { DEFAULT_TENANT, type LogEntry } from '../import/entry.ts'
+import type { Log } from '../import/log.ts'
+import type { LoggedUsage } from '../import/read.ts'
+import type { Report, Totals } from '../report/report.ts'
+import { entryOf, ReceiptSum } from '../tally.ts'
+import { Calendar } from './calendar.ts'
 import type { Clock } from './clock.ts'
-import { UsageFindings } from './findings/usage-findings.ts'
-import type { Log } from './import/log.ts'
-import type { LoggedUsage } from './import/read.ts'
-import type { Report, Totals } from './report/report.ts'
-import { entryOf, ReceiptSum } from './tally.ts'
+import type { GroupName, Views } from './group.ts'
+import { ChargeSum, Groups } from './groups.ts'
 import { Timeline } from './timeline.ts'
+import type { BilledUsage } from './types.ts'
 
 /** The row that adds up the models beyond the costliest. */
 export const OTHER_MODELS = '(other models)'
 const MAX_MODELS = 100
 const MAX_MODELS_DESCRIBED = 20
 const MAX_NOTES = 50
+
+export interface ViewOptions {
+  by?: readonly GroupName[] | undefined
+  timeZone?: string | undefined
+}
 
 /** What a log cost, by model and over time. */
 export class Bill {
@@ -29,7 +39,10 @@ export class Bill {
   readonly #clock: Clock
   readonly #listed: ListedMeter
   readonly #log: Pick<Log, 'assumptions'>
-  readonly #fromUsage = new UsageFindings()
+  readonly #calendar: Calendar
+  readonly #total = new ChargeSum()
+  readonly #groups: Record<'asked' | 'days' | 'projects' | 'sessions', Groups>
+  readonly #conversations = new Map<string, number>()
   /** How many receipts have each note. */
   readonly #notes = new Map<string, number>()
   readonly #counts = {
@@ -43,14 +56,21 @@ export class Bill {
     unpriced: 0,
   }
 
-  constructor(clock: Clock, listed: ListedMeter, log: Pick<Log, 'assumptions'>) {
+  constructor(clock: Clock, listed: ListedMeter, log: Pick<Log, 'assumptions'>, { by = [], timeZone }: ViewOptions) {
+    this.#calendar = new Calendar(timeZone)
+    this.#groups = {
+      asked: new Groups(by),
+      days: new Groups(['day']),
+      projects: new Groups(['project']),
+      sessions: new Groups(['session']),
+    }
     this.#clock = clock
     this.#listed = listed
     this.#log = log
   }
 
-  add({ model, conversation }: CallContext, receipt: Receipt): void {
-    this.#add(receipt)
+  addRequest(entry: LogEntry, { model, conversation }: CallContext, receipt: Receipt, missCost: Amount | null): void {
+    this.#add(entry, receipt, missCost)
     if (receipt.cachedFrom === 'index' && model.cachedFrom !== 'index') this.#counts.predicted++
     if (receipt.estimated && receipt.reported.input === null) this.#counts.estimated++
     if (receipt.reported.input === null && receipt.tokens.output === 0) this.#counts.withoutOutput++
@@ -58,17 +78,48 @@ export class Bill {
   }
 
   /** Bills a call whose prompt the log does not hold. */
-  addUsage(call: LoggedUsage, at: number): void {
-    const { tenant = 'default' } = call
+  addUsage(call: LoggedUsage, at: number, analysis: { addUsage(call: BilledUsage): Amount | null } | undefined): void {
+    const { tenant = DEFAULT_TENANT, file, line, replyTime, session, agent } = call
     checkTenant(tenant)
     const model = this.#listed.meter.model(call.model)
     const receipt = billUsage(model, { id: 'replayed', at, tenant, endpoint: 'chat', reported: readUsage(call.usage) })
-    this.#add(receipt)
+    const known = this.#conversations
+    const conversation =
+      session === undefined ? undefined : entryOf(known, JSON.stringify([tenant, session, agent]), () => known.size)
+    const { tokens, rates } = receipt
+    const billed = {
+      file,
+      line,
+      at,
+      timed: call.time !== undefined,
+      replyTime,
+      model,
+      conversation,
+      tokens,
+      rates,
+      inRange: true,
+    }
+    this.#add(call, receipt, analysis?.addUsage(billed) ?? null)
     this.#counts.withoutPrompt++
-    this.#fromUsage.add(call, receipt, model.policy)
   }
 
-  #add(receipt: Receipt): void {
+  #add({ project, session }: Pick<LogEntry, 'project' | 'session'>, receipt: Receipt, missCost: Amount | null): void {
+    const { time, model, tenant, tokens, cost } = receipt
+    const day = this.#clock.isSet ? this.#calendar.dayOf(time) : null
+    const charge = {
+      day,
+      model,
+      tenant,
+      project,
+      session,
+      requests: 1,
+      first: time,
+      last: time,
+      tokens,
+      cost,
+      missCost,
+    }
+    for (const groups of [this.#total, ...Object.values(this.#groups)]) groups.add(charge)
     entryOf(this.#models, receipt.model, () => new ReceiptSum()).add(receipt)
     if (this.#clock.isSet) this.#byClock.add(receipt.time, receipt.tokens)
     else this.#fromStart.add(receipt.time - this.#clock.start, receipt.tokens)
@@ -80,11 +131,7 @@ export class Bill {
     }
   }
 
-  usageFindings(): ReturnType<UsageFindings['finish']> {
-    return this.#fromUsage.finish()
-  }
-
-  finish(): Pick<Report, 'summary' | 'models' | 'timeline' | 'assumptions'> {
+  finish(explained: boolean): Views & Pick<Report, 'summary' | 'models' | 'timeline' | 'assumptions'> {
     const all = [...this.#models]
       .map(([model, { totals }]) => ({ model, totals, cost: new Big(totals.cost ?? 0) }))
       .sort((a, b) => b.cost.cmp(a.cost) || b.totals.input - a.totals.input || (a.model < b.model ? -1 : 1))
@@ -100,7 +147,25 @@ export class Bill {
     )
     if (all.length > MAX_MODELS) models.push({ model: OTHER_MODELS, policy: '', ...sumOf(all.slice(MAX_MODELS)) })
     const { isSet } = this.#clock
-    return { summary, models, timeline: (isSet ? this.#byClock : this.#fromStart).periods(!isSet), assumptions }
+    const { asked, days, projects, sessions } = this.#groups
+    const breakdown = {
+      timeZone: this.#calendar.timeZone,
+      total: this.#total.totals(explained),
+      days: days.rows(explained),
+      projects: projects.rows(explained, 50),
+      projectCount: projects.size,
+      sessions: sessions.rows(explained, 50),
+      sessionCount: sessions.size,
+    }
+    return {
+      summary,
+      models,
+      groups: asked.rows(explained),
+      breakdown,
+      leftOut: [],
+      timeline: (isSet ? this.#byClock : this.#fromStart).periods(!isSet),
+      assumptions,
+    }
   }
 
   #assumptions(models: string[], summary: Totals): string[] {

@@ -1,5 +1,5 @@
-import type { Period, Totals } from './report/report.ts'
-import { entryOf } from './tally.ts'
+import type { Period, Totals } from '../report/report.ts'
+import { entryOf } from '../tally.ts'
 
 const MAX_PERIODS = 60
 /** In seconds. Each is a multiple of the one before, so periods merge without being split. */
