@@ -135,6 +135,17 @@ export declare interface CountRequest {
     tenant?: string | undefined;
 }
 
+declare interface Coverage {
+    /** The calls whose prompts the log holds, which are those that `predicted`, the fixes and the comparisons cover. */
+    prompts: {
+        requests: number;
+        input: number;
+        cacheRead: number;
+    };
+    /** How many calls without a prompt belong to a conversation, so that each could be set beside the one before. */
+    usageOnly: number;
+}
+
 /**
  * Makes a meter.
  *
@@ -286,7 +297,7 @@ declare interface FamilyReport {
 
 /** The misses of one cause at one place. The excerpts and the path are those of the costliest. */
 export declare interface Finding extends Omit<Miss, 'cause'> {
-    cause: Exclude<Cause, 'none'> | 'never_read';
+    cause: Exclude<Cause, 'none'> | 'never_read' | 'read_dropped';
     requests: number;
     models: string[];
     /** The costliest miss, and the request that it should have matched. */
@@ -294,12 +305,14 @@ export declare interface Finding extends Omit<Miss, 'cause'> {
         request: LogPlace;
         earlier: LogPlace | null;
     };
+    /** The places of the costliest misses, up to five. */
+    lines: LogPlace[];
     /** What its fix takes off the cost, after the fixes before it. Null without a price or a replayed fix. */
     saving: Amount | null;
     /** The same in billed tokens, which an unpriced model has too. */
-    savedTokens?: number | null;
-    /** False where the requests are not at fault, or where fixing them would not pay. */
-    actionable?: boolean;
+    savedTokens: number | null;
+    /** False where the requests are not at fault, where fixing them would not pay, or where the loss is slight. */
+    actionable: boolean;
 }
 
 declare interface FixStep extends Outcome {
@@ -570,7 +583,11 @@ declare const MISS_REASONS: readonly [
 /** In the messages, text that is the same every time stands behind text that varies. */
 'varying_prefix', 
 /** The model's policy is `none`. */
-'cache_off'];
+'cache_off', 
+/** The last marker stands before text that is sent again, such as the history. */
+'marker_too_early', 
+/** It was sent before the reply of the call that stored its prefix had begun. */
+'concurrent'];
 
 export declare type MissReason = (typeof MISS_REASONS)[number];
 
@@ -901,6 +918,8 @@ export declare interface Report extends Views {
         policy: string;
     })[];
     findings: Finding[];
+    /** What the findings rest on. Null where none were looked for. */
+    coverage: Coverage | null;
     /** The log as our index serves it, then with each fix added in turn. Empty if no fix is offered. */
     fixes: FixStep[];
     /** One request before the fixes and after them, as a line for each of its blocks. */

@@ -20,7 +20,9 @@ async function outcome(meter, request) {
     }
     const { cacheKeys, measured } = call.context
     const parts = hex(measured.plan.prefixKeys(Array.from({ length: measured.plan.parts }, (_, part) => part)))
-    return { keys: hex(cacheKeys.keys), parts, engine, receipt: await call.settle() }
+    // The conversation cache also lends its text to the explaining of a miss, which is less exact without it.
+    const { miss, missReason, ...receipt } = await call.settle()
+    return { keys: hex(cacheKeys.keys), parts, engine, receipt }
   } catch (error) {
     return refusal(error)
   }

@@ -115,7 +115,7 @@ test("a hit has no miss, and a miss's path holds nothing of the caller's", async
   t.false('miss' in (await record(keyed(1))))
   const { miss } = await record(keyed(2))
   t.deepEqual(Object.keys(miss), ['cause', 'path', 'offset', 'lostTokens'])
-  t.like(miss, { cause: 'timestamp', path: 'tools[0]' })
+  t.like(miss, { cause: 'timestamp', path: 'tools[0].function.parameters' })
 })
 
 test('an engine that reuses nothing, and a model without a cache, are named', async (t) => {

@@ -1,7 +1,7 @@
 import test from 'ava'
 import fc from 'fast-check'
 import { CachemeterError, explain, placeMarkers } from '../../index.ts'
-import { textChanges } from '../../src/misses/text-changes.ts'
+import { textChanges } from '../../src/misses/compare/text-changes.ts'
 import { ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
 import { block, chat, claude, clock, GPT, history, RULES, reply, times, tool, user } from './logs.ts'
 

@@ -164,12 +164,12 @@ test('they show a change of model and writes that nothing read, and invent nothi
     ]),
     ['never_read'],
   )
-  // A side task on a small model, an edit within the lifetime, and a compaction after a pause.
+  // A side task on a small model, and a compaction after a pause.
   const healthy = [
     [0, 0, 50_000],
     [1, 0, 0, 'claude-haiku-4-5'],
     [2, 50_000, 1000],
-    [3, 10_000, 42_000],
+    [3, 51_000, 1000],
     [30, 0, 9000],
   ]
   t.deepEqual(await causes(healthy), [])

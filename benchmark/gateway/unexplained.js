@@ -1,5 +1,6 @@
 // Loaded before a gateway, it takes away the search for a call's previous request and the comparison with it.
-import { RecentRequests } from '../../dist/src/misses/recent-requests.js'
+import { PreviousRequestSearch } from '../../dist/src/misses/search/find-previous.js'
+import { CallTrace } from '../../dist/src/misses/trace.js'
 
-RecentRequests.prototype.add = () => {}
-RecentRequests.prototype.findPrevious = () => undefined
+CallTrace.prototype.commit = () => {}
+PreviousRequestSearch.prototype.run = () => undefined

@@ -31,5 +31,9 @@ export const MISS_REASONS = [
   'varying_prefix',
   /** The model's policy is `none`. */
   'cache_off',
+  /** The last marker stands before text that is sent again, such as the history. */
+  'marker_too_early',
+  /** It was sent before the reply of the call that stored its prefix had begun. */
+  'concurrent',
 ] as const
 export type MissReason = (typeof MISS_REASONS)[number]

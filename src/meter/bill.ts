@@ -2,8 +2,7 @@ import { billedFrom, chooseCounts, type IndexResult, predictCounts, providerCoun
 import type { Receipt } from '../billing/receipt.ts'
 import { aroundMedia, mediaTokensOf, proportional, type Scale } from '../billing/scale.ts'
 import { CachemeterError } from '../errors.ts'
-import { missedUpstream } from '../misses/miss-reason.ts'
-import { missOf } from '../misses/receipt-miss.ts'
+import { missedUpstream } from '../misses/classify/cache-faults.ts'
 import type { ReportedCounts } from '../prompt/counts.ts'
 import { asksForPromptLogprobs } from '../protocols/chat/engine-fields.ts'
 import { writeUsage } from '../protocols/usage/write.ts'
@@ -25,7 +24,11 @@ export interface Settlement {
 /** A key, a count and their place in the map. */
 const BYTES_PER_MEDIA_COUNT = 160
 
-export function scaleOf({ promptTokens, media }: CallContext, input: number, { mediaCounts }: Services): Scale {
+export function scaleOf(
+  { promptTokens, media }: Pick<CallContext, 'promptTokens' | 'media'>,
+  input: number,
+  { mediaCounts }: Services,
+): Scale {
   if (media.length === 0) return proportional(promptTokens, input)
   return aroundMedia(promptTokens, input, media, (key) => mediaCounts.get(key))
 }
@@ -94,10 +97,11 @@ export function bill(context: CallContext, services: Services, settlement: Settl
       measured.rendering instanceof CachemeterError ||
       (reported.input === null && ownCount.estimated),
     degraded: match.degraded === true || stored === false,
-    ...missOf(context, {
+    ...context.trace.settle({
       scale,
       input,
       cacheRead: counts.cacheRead,
+      reportedRead: reported.cacheRead,
       missedUpstream: missed ? predicted.cacheRead : undefined,
       rulesAssumed: model.rulesAssumed,
     }),

@@ -202,21 +202,20 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
    * it let in, and the store ends up the same whether or not `commit` came first.
    */
   #store(input: number): boolean | Promise<boolean> {
-    const { model, tenant, cacheKeys, match, at, fingerprint, promptTokens } = this.context
-    const { store, closed, recent } = this.#services
+    const { model, tenant, cacheKeys, match, at, trace, promptTokens } = this.context
+    const { store, closed } = this.#services
     const { policy, capacityTokens } = model
     if (this.#stored !== undefined && policy.minTokens === 0) return this.#stored
-    if (this.#stored === undefined && policy.stores !== 'nothing') recent.add(fingerprint)
     const shortest =
       policy.minTokens && firstReaching(scaleOf(this.context, input, this.#services), promptTokens, policy.minTokens)
     const writes = cacheKeys.writes(match, shortest)
+    trace.commit(writes)
     const before = this.#storedKeys
     this.#stored ??= true
     if (writes?.keys.length === before?.length) return this.#stored
 
     const scope = { model: model.cacheName, tenant }
     this.#storedKeys = writes?.keys
-    fingerprint.stored(writes)
     if (closed) this.#stored = false
     else if (before && before.length > (writes?.keys.length ?? 0)) {
       const added = keysWithout(before, writes?.keys, cacheKeys.keys.subarray(0, match.depth * KEY_BYTES))

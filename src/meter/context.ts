@@ -1,11 +1,15 @@
+import type { CacheKeys } from '../cache/cache-keys.ts'
 import type { ConversationCache } from '../cache/conversations/conversation-cache.ts'
+import type { Breakpoint } from '../cache/markers.ts'
 import type { MediaSpan } from '../cache/plan.ts'
 import type { Planner } from '../cache/planner.ts'
-import type { Store } from '../cache/stores/store.ts'
+import type { Policy } from '../cache/policy.ts'
+import type { Match, Store } from '../cache/stores/store.ts'
 import type { BoundedMap } from '../misses/bounded-map.ts'
-import type { Outcome } from '../misses/miss-reason.ts'
-import type { RecentRequests } from '../misses/recent-requests.ts'
+import type { RecentRequests } from '../misses/search/recent-requests.ts'
+import type { CallTrace } from '../misses/trace.ts'
 import type { Conversation } from '../prompt/conversation.ts'
+import type { Prompt } from '../prompt/prompt.ts'
 import type { TenantSecrets } from '../upstream/request/tenant-secrets.ts'
 import type { Measured, TokenCount } from './measured.ts'
 import type { Model } from './models.ts'
@@ -23,15 +27,19 @@ export interface Services {
   readonly secret: string
   secretsOf: (tenant: string) => TenantSecrets
   readonly onReceipt: MeterOptions['onReceipt']
-  /** Set by a caller that explains misses itself: the models whose calls are still compared with earlier ones. */
-  comparesRequests?: (model: Model) => boolean
   /** Set by the gateway. */
   maxMedia?: number
   closed: boolean
 }
 
 /** All that `begin` found out. */
-export interface CallContext extends Outcome {
+export interface CallContext {
+  readonly policy: Policy
+  readonly prompt: Prompt
+  readonly breakpoints: readonly Breakpoint[]
+  readonly cacheKeys: CacheKeys
+  readonly match: Match
+  readonly trace: CallTrace
   readonly at: number
   readonly tenant: string
   readonly labels: Record<string, string>

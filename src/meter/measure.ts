@@ -39,12 +39,12 @@ interface Started {
 }
 
 /** Parses, normalizes, tokenizes and renders what is new in a request. A short job takes no wait. */
-export function measure(services: Services, models: Models, request: MeasureRequest): Soon<Measured> {
+export function measure(services: Services, models: Pick<Models, 'get'>, request: MeasureRequest): Soon<Measured> {
   const work = measuring(services, models, request)
   return isLarge(request.body) ? inSlices(work) : atOnce(work)
 }
 
-function* measuring(services: Services, models: Models, request: MeasureRequest): Sliced<Soon<Measured>> {
+function* measuring(services: Services, models: Pick<Models, 'get'>, request: MeasureRequest): Sliced<Soon<Measured>> {
   const started = (yield* followUp(services, models, request)) ?? (yield* readWhole(services, models, request))
   // It may fail during a pause, before anything waits for it.
   if (started.plan instanceof Promise) started.plan.catch(() => {})
@@ -55,8 +55,10 @@ function* measuring(services: Services, models: Models, request: MeasureRequest)
   const fromBytes = found !== undefined && !found.incoming.parsed
   // A provider's rules may drop earlier reasoning, which takes the text of what follows it.
   const elides = fromBytes && model.policy.servedBy === 'engine'
-  const first = turn.keptParts
-  const unelided = elides ? { first, parts: prompt.parts.slice(first), body: request.body } : undefined
+  const firstAdded = turn.keptParts
+  const added = elides ? prompt.parts.slice(firstAdded) : undefined
+  const list = fromBytes ? (conversation.body.value[LIST_KEYS[conversation.endpoint]] as unknown[]) : undefined
+  const source = found && { body: request.body, list, firstAdded, added, earlier: found.earlier?.value }
   if (elides || template || isLarge(request.body)) yield* turn.write()
   if (elides) turn.elide()
   yield
@@ -85,7 +87,7 @@ function* measuring(services: Services, models: Models, request: MeasureRequest)
       turn.watchGrowth(conversations.keep(found, transcript, turn))
     }
     const sent = fromBytes && model.tariffFor ? (transcript as ByteTranscript) : undefined
-    return measuredOf(conversation, turn, refused ? rendered : rendered?.rendering, sent, unelided)
+    return measuredOf(conversation, turn, refused ? rendered : rendered?.rendering, sent, source)
   }
   if (!(rendering instanceof Promise)) return andThen(started.plan, (plan) => finish(plan, rendering))
   return Promise.all([started.plan, rendering]).then(([plan, rendered]) => finish(plan, rendered))
@@ -97,7 +99,7 @@ function measuredOf(
   turn: Turn,
   rendering: Measured['rendering'],
   sent: ByteTranscript | undefined,
-  unelided: Measured['unelided'],
+  source: Measured['source'],
 ): Measured {
   const { endpoint, body } = conversation
   const request = (): JsonObject => (sent ? { ...body.value, ...sent.parse(LIST_KEYS[endpoint]) } : body.value)
@@ -110,7 +112,7 @@ function measuredOf(
     rendering,
     enginePrompt,
     request,
-    unelided,
+    source,
   }
 }
 
@@ -119,7 +121,7 @@ function readOptions(services: Services, { endpoint, tenant }: MeasureRequest, k
   return { known, seal, maxMedia: services.maxMedia }
 }
 
-function* readWhole(services: Services, models: Models, request: MeasureRequest): Sliced<Started> {
+function* readWhole(services: Services, models: Pick<Models, 'get'>, request: MeasureRequest): Sliced<Started> {
   const { endpoint, body, tenant } = request
   const parsed = ENDPOINTS.includes(endpoint) ? yield* RequestBody.read(body) : body
   yield
@@ -133,7 +135,11 @@ function* readWhole(services: Services, models: Models, request: MeasureRequest)
 }
 
 /** Undefined on any doubt. A faulty request is read whole, so that its error does not depend on what was kept. */
-function* followUp(services: Services, models: Models, request: MeasureRequest): Sliced<Started | undefined> {
+function* followUp(
+  services: Services,
+  models: Pick<Models, 'get'>,
+  request: MeasureRequest,
+): Sliced<Started | undefined> {
   if (!ENDPOINTS.includes(request.endpoint)) return undefined
   try {
     const found = services.conversations.find(request.tenant, request.endpoint, request.body)
@@ -152,7 +158,7 @@ function* readFrom(
   from: Checkpoint,
   found: Found<Turn>,
   services: Services,
-  models: Models,
+  models: Pick<Models, 'get'>,
   request: MeasureRequest,
 ): Sliced<Started | undefined> {
   const { planner } = services

@@ -20,24 +20,40 @@ export interface Measured {
   readonly plan: Plan
   /** Set where the model has a template: what that made of the request, or why it refused. */
   readonly rendering: Rendering | CachemeterError | undefined
-  /** Set where parts were elided: those from `first` on as they were read, and the body. The lookup lets go of it. */
-  unelided?: { readonly first: number; readonly parts: Prompt['parts']; readonly body: unknown } | undefined
+  /** What a miss may need of the text that was let go. The lookup takes it away. */
+  source?: TextSource | undefined
   enginePrompt(): EnginePrompt
   /** The whole body, for a model that is priced by it. That of `conversation` may lack the list. */
   request(): JsonObject
 }
 
-export function renderingOf({ rendering }: Measured): Rendering | undefined {
+export interface TextSource {
+  /** The body as it was given, and its list as it was parsed, where that has been taken out of the conversation. */
+  readonly body: unknown
+  readonly list: readonly unknown[] | undefined
+  /** Where parts were elided: those from `firstAdded` on, as they were read. */
+  readonly firstAdded: number
+  readonly added: Prompt['parts'] | undefined
+  /** The request that this one was read against. */
+  readonly earlier:
+    | { readonly transcript: unknown; readonly made: { readonly prompt: Prompt; readonly plan: Plan | undefined } }
+    | undefined
+}
+
+/** All that keys and counts are made from. */
+export type Countable = Pick<Measured, 'conversation' | 'model' | 'prompt' | 'plan' | 'rendering'>
+
+export function renderingOf({ rendering }: Countable): Rendering | undefined {
   return rendering instanceof CachemeterError ? undefined : rendering
 }
 
 /** What blocks are cut from and positions counted in: the rendered ids, or with markers or no template the parts. */
-export function tokenizedOf(measured: Measured): Plan | Rendering {
+export function tokenizedOf(measured: Countable): Plan | Rendering {
   return (measured.model.policy.stores !== 'markers' && renderingOf(measured)) || measured.plan
 }
 
 /** Our own count of a request. */
-export function countOf(measured: Measured): TokenCount {
+export function countOf(measured: Countable): TokenCount {
   const rendering = renderingOf(measured)
   if (!rendering) return { count: measured.plan.promptTokens, estimated: true }
   const { model, conversation } = measured
@@ -46,7 +62,7 @@ export function countOf(measured: Measured): TokenCount {
 }
 
 /** The media among an engine's tokens. A provider's counts are only ever scaled. */
-export function mediaOf(measured: Measured): readonly MediaSpan[] {
+export function mediaOf(measured: Countable): readonly MediaSpan[] {
   const { prompt, plan, model } = measured
   const tokenized = tokenizedOf(measured)
   if (model.policy.servedBy === 'provider') return []

@@ -7,11 +7,9 @@ import { CachemeterError } from '../errors.ts'
 import { bodyTooLarge, MAX_BODY_BYTES, WIDEST_UNIT } from '../json/limits.ts'
 import { invalid } from '../json/path.ts'
 import { BoundedMap } from '../misses/bounded-map.ts'
-import { RecentRequests } from '../misses/recent-requests.ts'
-import type { Itemized } from '../misses/seen.ts'
+import { type HistoryOptions, RecentRequests } from '../misses/search/recent-requests.ts'
 import { onThreadPool } from '../native/thread-pool.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { withBlocksApart } from '../prompt/prompt.ts'
 import { readUsage } from '../protocols/usage/write.ts'
 import type { ServingEngine } from '../upstream/profile.ts'
 import { tenantSecrets } from '../upstream/request/tenant-secrets.ts'
@@ -98,14 +96,14 @@ export class CacheMeter implements Meter {
     this.#models = models
   }
 
-  static async open(options: MeterOptions): Promise<CacheMeter> {
+  static async open(options: MeterOptions, history?: HistoryOptions): Promise<CacheMeter> {
     checkSettings(optionsSchema, options)
     const { maxMemoryBytes = DEFAULT_MEMORY_BYTES, onReceipt } = options
     const models = await Models.load(options)
     const { store, secret, secretLasts } = await openStore(options.store, maxMemoryBytes * INDEX_SHARE)
     const threads = options.maxThreads ?? defaultThreads(0)
     const planner = new Planner(secret, maxMemoryBytes * TEXT_SHARE, threads)
-    const recent = new RecentRequests(maxMemoryBytes * FINGERPRINT_SHARE)
+    const recent = new RecentRequests(maxMemoryBytes * FINGERPRINT_SHARE, history)
     const mediaCounts = new BoundedMap<string, number>(maxMemoryBytes * MEDIA_SHARE)
     const secretsOf = tenantSecrets(secret)
     const conversations = new ConversationCache<Turn>(maxMemoryBytes * CONVERSATION_SHARE)
@@ -134,14 +132,6 @@ export class CacheMeter implements Meter {
     return new MeteredCall(this.services, context instanceof Promise ? await context : context, id)
   }
 
-  /** A call's request with each text block apart, for saying where two differ. Its body must have been a parsed one. */
-  async itemize({ context: { measured, tenant } }: MeteredCall): Promise<Itemized> {
-    const { conversation, model } = measured
-    const prompt = withBlocksApart(measured.prompt)
-    const plan = prompt === measured.prompt ? measured.plan : await this.services.planner.plan(prompt, model, tenant)
-    return { conversation, model, prompt, plan }
-  }
-
   async record<E extends Endpoint>(request: RecordRequest<E>): Promise<Receipt<E>> {
     const reported = readUsage(request?.usage)
     return await (await this.begin(request)).settleWith(reported, false)
@@ -153,12 +143,19 @@ export class CacheMeter implements Meter {
     return countOf(measured)
   }
 
-  async measure(request: CountRequest): Promise<Measured> {
+  /** A replay names the time, and may try a model under another policy. */
+  async measure(request: CountRequest, at = Date.now(), model?: Model): Promise<Measured> {
     this.#refuseIfClosed()
     checkArguments(request, '{ endpoint, body }')
     if (request.tenant !== undefined) checkTenant(request.tenant)
     const { endpoint, body, tenant = NO_TENANT } = request
-    return measure(this.services, this.#models, { endpoint, body, tenant, at: Date.now(), keeps: false })
+    return measure(this.services, model ? { get: () => model } : this.#models, {
+      endpoint,
+      body,
+      tenant,
+      at,
+      keeps: false,
+    })
   }
 
   /** It is not `async`, which would cost a short text a tenth of its time. */

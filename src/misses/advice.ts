@@ -1,9 +1,16 @@
 import type { Policy } from '../cache/policy.ts'
 import { CAUSES, MARK_BEFORE_IT } from './causes.ts'
-import type { Difference } from './difference.ts'
+import type { Difference } from './compare/difference.ts'
 
-/** What to do about a difference between two requests, under the model's rules. */
-export function adviceFor({ cause, detail }: Pick<Difference, 'cause' | 'section' | 'detail'>, policy: Policy): string {
+const AT_PROVIDER = 'The requests are not at fault: a provider does not promise a hit.'
+
+/** What to do about a cause, under the model's rules. */
+export function adviceFor({ cause, detail }: Pick<Difference, 'cause' | 'detail'>, policy: Policy): string {
+  if (cause === 'upstream_miss' && policy.servedBy === 'provider') {
+    return policy.preset === 'openai'
+      ? `${AT_PROVIDER} Sending one prompt_cache_key for each prefix makes it likelier.`
+      : AT_PROVIDER
+  }
   if (detail === 'images') {
     return 'Adding the first image, or removing the last, starts a new prefix for the messages. Send images early.'
   }

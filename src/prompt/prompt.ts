@@ -110,19 +110,3 @@ function addSettings(parts: PromptPart[], { settings }: Conversation, names: rea
     if (setting) parts.push({ kind: 'setting', role: 'system', name, json: setting.json, path: setting.path })
   }
 }
-
-/** The prompt with each text block as it was sent, for saying where two differ. The same object if none was joined. */
-export function withBlocksApart(prompt: Prompt): Prompt {
-  const apart = (part: PromptPart): readonly PromptPart[] => ('blocks' in part && part.blocks) || [part]
-  if (!prompt.parts.some((part) => 'blocks' in part)) return prompt
-  const starts = [0]
-  for (const part of prompt.parts) starts.push((starts.at(-1) as number) + apart(part).length)
-  const moved = (section: Section): [number, number] => {
-    const [start, end] = prompt.sections[section]
-    return [starts[start] as number, starts[end] as number]
-  }
-  return {
-    parts: prompt.parts.flatMap(apart),
-    sections: { system: moved('system'), tools: moved('tools'), messages: moved('messages') },
-  }
-}

@@ -5,6 +5,7 @@ import { ANY_MODEL } from '../meter/models.ts'
 import type { MeterOptions, ModelOptions } from '../meter/options.ts'
 import { checkSettings, optionsSchema } from '../meter/schema.ts'
 import { formatSeconds } from '../misses/advice.ts'
+import type { HistoryOptions } from '../misses/search/recent-requests.ts'
 import { type ListPrices, loadListPrices, presetOf } from './list-prices.ts'
 
 /**
@@ -23,12 +24,12 @@ export class ListedMeter {
     this.#prices = prices
   }
 
-  static async open(options: MeterOptions): Promise<ListedMeter> {
+  static async open(options: MeterOptions, history?: HistoryOptions): Promise<ListedMeter> {
     checkSettings(optionsSchema, options)
     const prices = options.termsFor ? undefined : await loadListPrices()
     const given: Record<string, ModelOptions> = { [ANY_MODEL]: {}, ...options.models }
     const models = Object.fromEntries(Object.entries(given).map(([name, model]) => [name, completed(name, model)]))
-    const meter = await CacheMeter.open({ ...options, models, termsFor: options.termsFor ?? prices?.termsFor })
+    const meter = await CacheMeter.open({ ...options, models, termsFor: options.termsFor ?? prices?.termsFor }, history)
     return new ListedMeter(meter, given, prices)
   }
 

@@ -1,19 +1,23 @@
+import type { Receipt } from '../billing/receipt.ts'
+import { CachemeterError } from '../errors.ts'
 import { invalid } from '../json/path.ts'
 import { isObject } from '../json/values.ts'
 import type { CacheMeter } from '../meter/meter.ts'
-import { compare } from '../misses/compare.ts'
-import { diagnose, diagnoseCache, loss, NOWHERE } from '../misses/diagnose.ts'
+import { describeMiss, NOWHERE } from '../misses/classify/describe.ts'
+import { type BilledCounts, diagnose } from '../misses/classify/diagnose.ts'
+import { findSuspects } from '../misses/classify/suspects.ts'
+import { lostCostOf } from '../misses/lost-cost.ts'
 import type { Miss } from '../misses/miss.ts'
-import { commonStart } from '../misses/sections.ts'
-import { Seen } from '../misses/seen.ts'
-import { endingSignatures } from '../misses/signatures.ts'
-import { findSuspects } from '../misses/suspects.ts'
+import type { CallTrace } from '../misses/trace.ts'
 import { readUsage } from '../protocols/usage/write.ts'
 import { ListedMeter } from '../providers/listed-meter.ts'
 import type { ExplainOptions, Explanation } from './explain.ts'
 import { type LogEntry, readEntry } from './import/entry.ts'
 
 export type ComparisonOptions = Omit<ExplainOptions, 'endpoint'>
+
+/** Room for both requests, however large. */
+const BOTH_REQUESTS = { keptBytes: 2 ** 31, asserted: true }
 
 export function explainRequests(requests: unknown[], options: ExplainOptions): Promise<Explanation> {
   if (!isObject(options)) throw invalid(['options'], 'must be an object')
@@ -30,63 +34,63 @@ export async function explainEntries(
   if (gapSeconds !== undefined && !(Number.isFinite(gapSeconds) && gapSeconds >= 0)) {
     throw invalid(['gapSeconds'], 'must be a number of seconds, zero or more')
   }
-  const listed = await ListedMeter.open(settings)
+  const listed = await ListedMeter.open(settings, BOTH_REQUESTS)
   try {
     const start = first.time ?? second?.time ?? Date.now()
-    const before = await see(listed.meter, first, start)
+    const before = await meterEntry(listed.meter, first, start)
     const at = gapSeconds === undefined ? (second?.time ?? start) : start + gapSeconds * 1000
-    const after = second && (await see(listed.meter, second, at))
-    const subject = after ?? before
-    const causes = after
-      ? missesOf(before, after)
-      : [...diagnoseCache(before).map(({ miss }) => miss), ...findSuspects(before)]
-    const healthy: Miss = { cause: 'none', ...NOWHERE, ...loss(subject, 0), fix: allIsWell(subject) }
-    const { input, cacheRead } = subject.receipt.tokens
-    const assumed = listed.assumed(subject.model.name)
-    const assumptions = assumed ? [`${subject.model.name}: ${assumed}`] : []
+    const { trace, receipt } = second ? await meterEntry(listed.meter, second, at) : before
+    const { policy } = trace.request.model
+    const counts = trace.counts as BilledCounts
+    const causes = second
+      ? diagnose(trace, counts, true).map((one) => describeMiss(one, receipt, policy))
+      : [...trace.diagnoses, ...findSuspects(trace, counts)].map((one) => ({
+          ...describeMiss(one, receipt, policy),
+          before: null,
+        }))
+    const healthy: Miss = {
+      cause: 'none',
+      ...NOWHERE,
+      lostTokens: 0,
+      lostCost: lostCostOf(receipt, 0),
+      fix: allIsWell(trace),
+    }
+    const { input, cacheRead } = receipt.tokens
+    const assumed = listed.assumed(receipt.model)
+    const assumptions = assumed ? [`${receipt.model}: ${assumed}`] : []
     return { ...(causes[0] ?? healthy), causes, input, cacheRead, assumptions }
   } finally {
     await listed.meter.close()
   }
 }
 
+/** The costliest cause between two requests that were rebuilt from a transcript. Undefined where they cannot be read. */
+export async function explainRebuilt(before: LogEntry, after: LogEntry): Promise<Miss | undefined> {
+  try {
+    const { causes } = await explainEntries(before, after, {})
+    return causes.toSorted((a, b) => b.lostTokens - a.lostTokens)[0]
+  } catch (error) {
+    if (error instanceof CachemeterError && error.status < 500) return undefined
+    throw error
+  }
+}
+
 /** Both requests go to one tenant: whoever compares them means them to share a cache. */
-async function see(meter: CacheMeter, { endpoint, body, usage }: LogEntry, at: number): Promise<Seen> {
+async function meterEntry(
+  meter: CacheMeter,
+  entry: LogEntry,
+  at: number,
+): Promise<{ trace: CallTrace; receipt: Receipt }> {
+  const { endpoint, body, usage, time, replyTime } = entry
   const reported = readUsage(usage)
   const call = await meter.begin({ endpoint, body, tenant: 'explain', at })
-  return new Seen(await meter.itemize(call), await call.settleWith(reported, false))
+  const receipt = await call.settleWith(reported, false)
+  const { trace } = call.context
+  if (time !== undefined) trace.replyBegan(replyTime)
+  return { trace, receipt }
 }
 
-function missesOf(before: Seen, after: Seen): Miss[] {
-  if (before.last < 0 || after.last < 0) return []
-  const comparison = compare(before, after, { turnEnd: findTurnEnd(before, after), asserted: true })
-  return diagnose(comparison, true).map(({ miss }) => miss)
-}
-
-/** The part of `after` at which `before` should end. Undefined where the two part ways and neither looks back. */
-function findTurnEnd(before: Seen, after: Seen): number | undefined {
-  const [earlier, later] = [before.partsOf('messages'), after.partsOf('messages')]
-  const same = commonStart(before, earlier, after, later)
-  if (same === earlier.length) return later[same - 1]
-  if (later.slice(same).every((part) => after.part(part).role !== 'assistant')) {
-    const [lastBefore, lastAfter] = [earlier.at(-1) as number, later.at(-1)]
-    const endAlike = lastAfter !== undefined && same < later.length && before.samePart(lastBefore, after, lastAfter)
-    return endAlike && later.length < earlier.length ? lastAfter : undefined
-  }
-
-  const ends = [later.at(-1) as number, ...after.turnEnds()]
-  for (const [kind, signature] of endingSignatures(before, earlier.at(-1) as number).entries()) {
-    const found = ends.find((end) => endingSignatures(after, end)[kind] === signature)
-    // The same examples with another question after them are two calls of one application.
-    if (found === later.at(-1) && !before.samePart(before.last, after, after.last)) return undefined
-    if (found !== undefined) return found
-  }
-  // A window that slid past the model's last turn may still open with the words that ended `before`.
-  const turnsBefore = [...before.turnEnds()].length
-  return ends.find((end) => before.samePart(before.last, after, end)) ?? ends.at(-1 - turnsBefore) ?? ends[0]
-}
-
-function allIsWell({ conversation }: Seen): string {
+function allIsWell({ request: { conversation } }: CallTrace): string {
   const [held] = conversation.history
   return held ? `Nothing found, but the history behind ${held.type} cannot be compared.` : 'Nothing to fix.'
 }

@@ -22,6 +22,8 @@ export interface ReplayOptions extends Omit<SortedLogOptions, 'onBytes'>, Analys
 export type Source = Pick<Log, 'read' | 'size' | 'assumptions'>
 
 const MAX_PROBLEMS_KEPT = 100
+/** A fix is learned from two whole requests. V8 lets its heap grow to several times what is live, so this is small. */
+const KEPT_REQUESTS = { keptBytes: 32 * 1024 * 1024 }
 
 /** Meters logs (`-` is standard input) as one stream of requests, and explains their misses. */
 export async function replay(paths: readonly string[], options: ReplayOptions = {}): Promise<Report> {
@@ -34,7 +36,7 @@ export async function replay(paths: readonly string[], options: ReplayOptions = 
 }
 
 export async function replaySource(source: Source, options: ReplayOptions): Promise<Report> {
-  const listed = await ListedMeter.open(options.meter ?? {})
+  const listed = await ListedMeter.open(options.meter ?? {}, options.findings === false ? undefined : KEPT_REQUESTS)
   try {
     return await new Replay(source, listed, options).run()
   } finally {
@@ -77,8 +79,6 @@ class Replay {
     const clock = this.#newClock()
     const bill = new Bill(clock, this.#listed, this.#source, this.#options)
     const { meter } = this.#listed
-    // The finder has whole requests to compare. Only a receipt can tell of an eviction, or of what a template rewrote.
-    meter.services.comparesRequests = ({ capacityTokens, template }) => (capacityTokens ?? template) !== undefined
     let number = 0
     for (const item of this.#read()) {
       if ('problem' in item) {
@@ -144,5 +144,5 @@ class Replay {
 
 function nothingAnalyzed(): Analyzed {
   const unreadWrites = { writes: 0, tokens: 0, extraCost: null }
-  return { findings: [], fixes: [], example: null, unreadWrites, families: [], comparisons: [] }
+  return { findings: [], coverage: null, fixes: [], example: null, unreadWrites, families: [], comparisons: [] }
 }

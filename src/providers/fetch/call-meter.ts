@@ -6,7 +6,7 @@ import type { MeteredCall } from '../../meter/call.ts'
 import { newCallId } from '../../meter/call-id.ts'
 import type { CacheMeter } from '../../meter/meter.ts'
 import type { Model } from '../../meter/models.ts'
-import type { MissFinder } from '../../misses/finder.ts'
+import { describeMiss } from '../../misses/classify/describe.ts'
 import type { ReportedCounts } from '../../prompt/counts.ts'
 import { NOTHING_REPORTED, readUsage } from '../../protocols/usage/write.ts'
 import { knownPrompt } from '../dialects.ts'
@@ -29,7 +29,6 @@ const MIN_METER_BYTES = 1024 * 1024
 export class CallMeter {
   readonly #options: MeterFetchOptions
   readonly #maxBytes: number
-  #finder: MissFinder | undefined
   #opening: Promise<{ meter: CacheMeter; prices: ListPrices }> | undefined
   /** Where the call that is beginning goes. */
   #url: string | undefined
@@ -42,13 +41,16 @@ export class CallMeter {
   async #open(): Promise<{ meter: CacheMeter; prices: ListPrices }> {
     const { models, store, maxThreads } = this.#options
     const prices = await loadListPrices()
-    const { meter } = await ListedMeter.open({
-      models,
-      termsFor: (model) => prices.termsFor(model, this.#url),
-      maxMemoryBytes: Math.max(MIN_METER_BYTES, Math.floor(this.#maxBytes / 2)),
-      store,
-      maxThreads,
-    })
+    const { meter } = await ListedMeter.open(
+      {
+        models,
+        termsFor: (model) => prices.termsFor(model, this.#url),
+        maxMemoryBytes: Math.max(MIN_METER_BYTES, Math.floor(this.#maxBytes / 2)),
+        store,
+        maxThreads,
+      },
+      { keptBytes: Math.floor(this.#maxBytes / 4) },
+    )
     return { meter, prices }
   }
 
@@ -88,8 +90,8 @@ export class CallMeter {
     reply: ReplySummary,
     report: (fault: unknown) => void,
   ): Promise<{ receipt: Receipt; details: CallDetails }> {
-    const { model } = call.context
-    const { meter, prices } = await (this.#opening as Promise<{ meter: CacheMeter; prices: ListPrices }>)
+    const { model, trace } = call.context
+    const { prices } = await (this.#opening as Promise<{ meter: CacheMeter; prices: ListPrices }>)
     const reported = orReport(() => reportedBy(reply, url), report) ?? NOTHING_REPORTED
     const guessed = !reply.final || reported.output === null
     const output = guessed ? Math.max(reported.output ?? 0, await countOutput(call, reply)) : reported.output
@@ -98,18 +100,12 @@ export class CallMeter {
     const assumed = this.#assumed(model, prices)
     const reason =
       receipt.missReason === 'upstream_miss' && receipt.reported.cacheRead === 0 ? 'provider_miss' : receipt.missReason
-    // Loaded here, so that importing the library does not wait for it.
-    const finder =
-      this.#finder ?? new (await import('../../misses/finder.ts')).MissFinder(Math.floor(this.#maxBytes / 2))
-    this.#finder = finder
-    const itemized = await meter.itemize(call)
-    const misses = orReport(() => finder.add(itemized, receipt).misses, report) ?? []
-    // The finder keeps the receipt, and a callback may change its own.
+    const misses = trace.diagnoses.map((diagnosis) => describeMiss(diagnosis, receipt, model.policy))
+    // Receipts share their rates, and a callback may change its own.
     return { receipt: structuredClone(receipt), details: { reason, misses, assumed } }
   }
 
   async close(): Promise<void> {
-    this.#finder = undefined
     // A meter that never opened has been reported already.
     await (await this.#opening?.catch(() => undefined))?.meter.close()
   }

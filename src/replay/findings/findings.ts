@@ -1,86 +1,90 @@
-import Big from 'big.js'
-import { type Diagnosis, isInText, isOfCache, NOWHERE } from '../../misses/diagnose.ts'
-import { isMechanical } from '../../misses/difference.ts'
-import type { Pairing } from '../../misses/finder.ts'
-import type { Seen } from '../../misses/seen.ts'
+import { isOfCache } from '../../misses/classify/cache-faults.ts'
+import { NOWHERE } from '../../misses/classify/describe.ts'
+import type { Diagnosis } from '../../misses/classify/diagnose.ts'
+import { isMechanical } from '../../misses/compare/difference.ts'
+import { hasOwnPlace } from '../../misses/search/pairing.ts'
+import { fixFor } from '../fixes/choose.ts'
+import type { Fix } from '../fixes/fix.ts'
 import { dropMarkers } from '../fixes/markers.ts'
-import { remedyFor } from '../fixes/remedies.ts'
-import type { Remedy } from '../fixes/remedy.ts'
+import type { LogPlace } from '../import/read.ts'
 import type { Finding } from '../report/report.ts'
-import { addCosts, entryOf } from '../tally.ts'
-import type { Family } from './families.ts'
-import { Shortenings } from './shortenings.ts'
-import { unreadOf, type Writes } from './writes.ts'
+import { entryOf } from '../tally.ts'
+import type { PromptCluster } from './clusters.ts'
+import { byMoney, Loss } from './loss.ts'
+import type { MeteredRequest } from './metered-request.ts'
+import type { Shortenings } from './shortenings.ts'
+import { type ClusterWrites, unreadOf } from './writes.ts'
 
-/** A finding, with its fix for each family that has one. */
-export interface Fixable {
+/** A finding, with its fix for each cluster that has one. */
+export interface FixableFinding {
   readonly finding: Finding
-  readonly remedies: Map<Family, Remedy>
+  readonly fixes: Map<PromptCluster, Fix>
 }
 
-/** A finding within one family. `worst` is what its example lost. */
+/** A finding within one cluster. */
 interface Share {
-  readonly finding: Finding
-  worst: number
+  readonly loss: Loss
   /** Whether each miss was between two conversations, and at a value or an order that passages can have by chance. */
-  mayBeChance?: boolean
-  readonly inMessages?: boolean
-  readonly remedy: Remedy | undefined
+  mayBeChance: boolean
+  readonly inMessages: boolean
+  fix: Fix | undefined
 }
 
 const MAX_PLACES = 500
-/** Some remedies hold a prompt. */
-const MAX_REMEDIES = 256
+/** Some fixes hold a prompt. */
+const MAX_FIXES = 256
 /** A conversation's last write is never read, and that is no fault. */
 const MIN_UNREAD_SHARE = 0.9
-/** As a share of its family's input. */
+/** As a share of its cluster's input. */
 const MIN_VARYING_LOSS = 0.1
 const MAX_CHANCE_SHARE = 0.15
-const UNMEASURED = { saving: null, savedTokens: null } as const
 const PAYS_AS_IT_IS = 'None: it pays as it is. The shorter history saves more on later turns than the miss costs.'
 
 /** Groups misses by cause and place. */
 export class Findings {
-  readonly #groups = new Map<string, Map<Family, Share>>()
-  readonly #shortenings = new Shortenings()
-  #remedies = 0
+  readonly #groups = new Map<string, Map<PromptCluster, Share>>()
+  #fixes = 0
 
-  add(pairing: Pairing, family: Family, example: Finding['example']): void {
-    const { seen, comparison, diagnoses } = pairing
-    this.#shortenings.add(pairing, family)
+  add(request: MeteredRequest, cluster: PromptCluster, earlier: LogPlace | null): void {
+    const { diagnoses, pairing, pair } = request
     for (const diagnosis of diagnoses) {
-      const { miss } = diagnosis
-      const shares = entryOf(this.#groups, this.#keyOf(diagnosis, seen), () => new Map())
-      const share = entryOf(shares, family, () => {
-        const remedy = comparison && this.#remedies < MAX_REMEDIES ? remedyFor(diagnosis, comparison) : undefined
-        if (remedy?.changesPrompt) this.#remedies++
-        const { cause } = miss as Pick<Finding, 'cause'>
-        const sums = { requests: 0, lostTokens: 0, lostCost: null, ...UNMEASURED, actionable: !isOfCache(miss.cause) }
-        return {
-          finding: { ...miss, cause, ...sums, models: [family.model], example },
-          worst: 0,
-          remedy,
-          inMessages: diagnosis.differences[0]?.section === 'messages',
-        }
-      })
-      absorb(share, { ...share.finding, ...(miss as Partial<Finding>), requests: 1, example }, miss.lostTokens)
-      share.mayBeChance =
-        (share.mayBeChance ?? true) && comparison?.continues === false && diagnosis.differences.some(isMechanical)
-      if (comparison) share.remedy?.learn?.(diagnosis, comparison)
+      const { cause, differences, lostTokens } = diagnosis
+      const shares = entryOf(this.#groups, this.#keyOf(diagnosis, request), () => new Map())
+      const inMessages = differences[0]?.section === 'messages'
+      const share = entryOf(shares, cluster, () => ({
+        loss: new Loss(cause),
+        mayBeChance: true,
+        inMessages,
+        fix: undefined,
+      }))
+      if (!share.fix && this.#fixes < MAX_FIXES) {
+        share.fix = fixFor(diagnosis, request, pair)
+        if (share.fix?.changesPrompt) this.#fixes++
+      }
+      const miss = {
+        lostTokens,
+        lostCost: request.costOf(diagnosis),
+        model: cluster.model,
+        request: request.place,
+        earlier,
+      }
+      if (share.loss.add(miss)) share.loss.shown = request.describe(diagnosis)
+      share.mayBeChance &&= pairing?.continues === false && differences.some(isMechanical)
+      if (pair) share.fix?.learn?.(diagnosis, pair)
     }
   }
 
   /** The costliest first. */
-  finish(writes: readonly Writes[]): Fixable[] {
-    const explained = new Set<Family>()
+  finish(writes: readonly ClusterWrites[], shortenings: Shortenings): FixableFinding[] {
+    const explained = new Set<PromptCluster>()
     const found = [...this.#groups.values()].flatMap((shares) => {
       const kept = [...shares].filter(
-        ([family, share]) => matters(share.finding, family) && !this.#isChance(share, family),
+        ([cluster, share]) => matters(share.loss, cluster) && !this.#isChance(share, cluster),
       )
       // Where the prefix only expires, it may be cheapest not to write it.
-      for (const [family, { finding }] of kept)
-        if (family.opening !== null && finding.cause !== 'expired') explained.add(family)
-      const paid = kept.length > 0 && kept.every(([family, { finding }]) => this.#shortenings.payFor(finding, family))
+      for (const [cluster, { loss }] of kept)
+        if (cluster.opening !== null && loss.cause !== 'expired') explained.add(cluster)
+      const paid = kept.length > 0 && kept.every(([cluster, { loss }]) => shortenings.payFor(loss, cluster))
       const merged = merge(kept)
       for (const { finding } of paid ? merged : []) Object.assign(finding, { fix: PAYS_AS_IT_IS, actionable: false })
       return merged
@@ -88,79 +92,57 @@ export class Findings {
     const wasted = [false, true].flatMap((inMessages) =>
       merge(
         writes
-          .filter((one) => one.marker.inMessages === inMessages && !explained.has(one.family))
-          .flatMap((one) => neverRead(one).map((share): [Family, Share] => [one.family, share])),
+          .filter((one) => one.marker.inMessages === inMessages && !explained.has(one.cluster))
+          .flatMap((one) => neverRead(one).map((share): [PromptCluster, Share] => [one.cluster, share])),
       ),
     )
     const all = [...found, ...wasted]
-    const priced = all.every(({ finding }) => finding.lostCost !== null)
-    return all.sort(({ finding: a }, { finding: b }) => byLoss(a, b, priced))
+    const compare = byMoney(all.map(({ finding }) => finding))
+    return all.sort((a, b) => compare(a.finding, b.finding))
   }
 
   /** Two retrieved passages may differ first at a date. A real fault comes with a good share of the conversations. */
-  #isChance({ mayBeChance, inMessages, finding }: Share, family: Family): boolean {
-    const conversations = family.requests - family.followUps
-    if (!mayBeChance || family.opening === null || finding.requests >= MAX_CHANCE_SHARE * conversations) return false
-    const isVarying = (other: Finding | undefined): boolean =>
-      other?.path === finding.path && other.requests > finding.requests
-    return inMessages || [...this.#groups.values()].some((shares) => isVarying(shares.get(family)?.finding))
+  #isChance({ mayBeChance, inMessages, loss }: Share, cluster: PromptCluster): boolean {
+    const conversations = cluster.requests - cluster.followUps
+    if (!mayBeChance || cluster.opening === null || loss.requests >= MAX_CHANCE_SHARE * conversations) return false
+    const isVarying = (other: Loss | undefined): boolean =>
+      other?.shown.path === loss.shown.path && other.requests > loss.requests
+    return inMessages || [...this.#groups.values()].some((shares) => isVarying(shares.get(cluster)?.loss))
   }
 
-  #keyOf({ miss, differences: [difference] }: Diagnosis, after: Seen): string {
-    if (!difference) return miss.cause
-    const exact = `${miss.cause} ${miss.path}`
-    const hasPlace = isInText(after, difference) && (this.#groups.size < MAX_PLACES || this.#groups.has(exact))
-    return hasPlace ? exact : `${miss.cause} ${difference.section} ${difference.detail}`
+  #keyOf({ cause, path, differences: [difference] }: Diagnosis, request: MeteredRequest): string {
+    if (!difference) return cause
+    const exact = `${cause} ${path}`
+    const hasPlace = hasOwnPlace(request, difference) && (this.#groups.size < MAX_PLACES || this.#groups.has(exact))
+    return hasPlace ? exact : `${cause} ${difference.section} ${difference.detail}`
   }
 }
 
 /** Every conversation is short at first, and opens with its own task. That matters only where many get no further. */
-function matters({ cause, requests, lostTokens }: Finding, family: Family): boolean {
-  if (cause === 'below_minimum') return requests * 2 >= family.requests
-  return cause !== 'varying_prefix' || lostTokens >= MIN_VARYING_LOSS * family.input
+function matters({ cause, requests, lostTokens }: Loss, cluster: PromptCluster): boolean {
+  if (cause === 'below_minimum') return requests * 2 >= cluster.requests
+  return cause !== 'varying_prefix' || lostTokens >= MIN_VARYING_LOSS * cluster.input
 }
 
-/** By tokens, unless all have a price. Causes that stop the same requests lose the same, and stay in prompt order. */
-function byLoss(a: Finding, b: Finding, priced: boolean): number {
-  return (priced && new Big(b.lostCost ?? 0).cmp(a.lostCost ?? 0)) || b.lostTokens - a.lostTokens
-}
-
-function absorb(into: Share, more: Finding, worst: number): void {
-  const { requests, lostTokens, lostCost, models } = into.finding
-  Object.assign(into.finding, worst > into.worst && more, {
-    requests: requests + more.requests,
-    lostTokens: lostTokens + more.lostTokens,
-    lostCost: addCosts(lostCost, more.lostCost),
-    models: [...new Set([...models, ...more.models])],
-  })
-  into.worst = Math.max(into.worst, worst)
-}
-
-function merge(shares: readonly [Family, Share][]): Fixable[] {
-  const [first, ...rest] = shares.map(([, share]) => share)
+function merge(shares: readonly [PromptCluster, Share][]): FixableFinding[] {
+  const [first] = shares
   if (!first) return []
-  for (const { finding, worst } of rest) absorb(first, finding, worst)
-  const remedies = new Map(shares.flatMap(([family, { remedy }]) => (remedy ? [[family, remedy] as const] : [])))
-  return [{ finding: first.finding, remedies }]
+  const total = new Loss(first[1].loss.cause)
+  for (const [, { loss }] of shares) total.absorb(loss)
+  const fixes = new Map(shares.flatMap(([cluster, { fix }]) => (fix ? [[cluster, fix] as const] : [])))
+  return [{ finding: total.toFinding(!isOfCache(total.cause)), fixes }]
 }
 
-function neverRead(writes: Writes): Share[] {
+function neverRead(writes: ClusterWrites): Share[] {
   const { writes: requests, tokens, extraCost } = unreadOf([writes])
   if (tokens < MIN_UNREAD_SHARE * writes.tokens || Number(extraCost ?? 1) <= 0) return []
   const { inMessages, implicit, path, example } = writes.marker
-  const remedy = dropMarkers(inMessages, implicit)
-  const finding: Finding = {
-    cause: 'never_read',
-    ...NOWHERE,
-    path,
-    lostTokens: tokens,
-    lostCost: extraCost,
-    fix: remedy.describe(writes.family.shape),
+  const fix = dropMarkers(inMessages, implicit)
+  const loss = new Loss('never_read')
+  loss.add(
+    { lostTokens: tokens, lostCost: extraCost, model: writes.cluster.model, request: example, earlier: null },
     requests,
-    models: [writes.family.model],
-    example: { request: example, earlier: null },
-    ...UNMEASURED,
-    actionable: true,
-  }
-  return [{ finding, worst: tokens, remedy }]
+  )
+  loss.shown = { ...NOWHERE, path, fix: fix.describe(writes.cluster.shape) }
+  return [{ loss, mayBeChance: false, inMessages, fix }]
 }

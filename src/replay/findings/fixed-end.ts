@@ -1,7 +1,7 @@
 import { formatPath } from '../../json/path.ts'
 import type { Conversation, Part } from '../../prompt/conversation.ts'
 import type { PromptPart } from '../../prompt/prompt.ts'
-import type { FixedEnd } from './families.ts'
+import type { FixedEnd } from './clusters.ts'
 
 /** Where a part's fixed text ends, if more follows it. */
 export function cutOf(part: PromptPart, end: FixedEnd | undefined): number | undefined {

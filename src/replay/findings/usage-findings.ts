@@ -1,252 +1,220 @@
-// What usage and times alone can show, for calls whose prompts a log does not hold.
 import Big from 'big.js'
-import { LRUCache } from 'lru-cache'
-import type { Rates } from '../../billing/rates.ts'
-import type { BlockPolicy, MarkerPolicy, Policy } from '../../cache/policy.ts'
-import { formatDollars } from '../../html/format.ts'
+import type { Amount } from '../../billing/money.ts'
+import type { Policy } from '../../cache/policy.ts'
+import { formatCount, formatDollars } from '../../html/format.ts'
+import { CAUSES } from '../../misses/causes.ts'
+import { isOfCache } from '../../misses/classify/cache-faults.ts'
+import { NOWHERE } from '../../misses/classify/describe.ts'
+import { lostCostOf } from '../../misses/lost-cost.ts'
 import type { BilledUsage } from '../bill/types.ts'
-import type { LogPlace } from '../import/read.ts'
 import type { Finding, UnreadWrites } from '../report/report.ts'
-import { addCosts, entryOf } from '../tally.ts'
+import { entryOf } from '../tally.ts'
+import type { Rereader } from './log.ts'
+import { type CallLoss, keepCostliest, Loss } from './loss.ts'
+import {
+  lifetimeWritten,
+  lossToWriter,
+  lossWithin,
+  stepBefore,
+  stepOf,
+  type UsageCause,
+  type UsageLoss,
+  type UsageStep,
+} from './usage-losses.ts'
+import { WrittenTokens } from './written-tokens.ts'
 
-type Receipt = Pick<BilledUsage, 'tokens' | 'rates'> & { model: string; time: number }
-type Cause = 'expired' | 'model_changed' | 'never_read'
-
-/** One call of a conversation. */
-interface Step {
-  readonly place: LogPlace
-  readonly model: string
-  readonly at: number
-  readonly input: number
-  readonly cacheRead: number
-  /** The prefix that it left in the cache, and for how long. */
+/** A fall in what a conversation reads, with the counts that show it. */
+interface Drop extends CallLoss {
   readonly held: number
-  readonly seconds: number
-  /** Its write, until a later call reads that. */
-  unread: Pick<Receipt, 'tokens' | 'rates'> | undefined
+  readonly cacheRead: number
 }
 
-/** Tokens by the rates that they were billed at. Prices are linear, so they are priced once, at the end. */
-class Tokens {
-  readonly #byRates = new Map<Rates | null, Record<string, number>>()
+/** Conversations are numbered as they begin, so one takes the slot of another that began this many before it. */
+const SLOTS = 1 << 14
+const STEPS_KEPT = 6
+/** Rebuilding two requests and comparing them takes some tens of milliseconds. */
+const MAX_DROPS_EXPLAINED = 32
 
-  add(rates: Rates | null, byTtl: Readonly<Record<string, number>>, sign = 1): void {
-    const sums = entryOf(this.#byRates, rates, () => ({}))
-    for (const ttl in byTtl) sums[ttl] = (sums[ttl] ?? 0) + sign * (byTtl[ttl] as number)
-  }
-
-  get count(): number {
-    return [...this.#byRates.values()].flatMap(Object.values).reduce((sum, tokens) => sum + tokens, 0)
-  }
-
-  /** What they cost as writes, or as input, beyond what they would at another rate. Null without a price. */
-  beyond(other: (rates: Rates) => string | null | undefined): string | null {
-    let total: string | null = null
-    for (const [rates, sums] of this.#byRates) {
-      for (const [ttl, tokens] of Object.entries(rates ? sums : {})) {
-        const paid = rates?.cacheWrite[ttl] ?? (rates as Rates).input
-        total = addCosts(
-          total,
-          new Big(paid)
-            .minus(other(rates as Rates) ?? paid)
-            .times(tokens)
-            .times('1e-6')
-            .toFixed(),
-        )
-      }
-    }
-    return total
-  }
-}
-
-interface Group {
-  readonly lost: Tokens
-  readonly models: Set<string>
-  requests: number
-  worst: number
-  example: Finding['example']
-}
-
-const MAX_SESSIONS = 20_000
-/** Subagents may take turns in one session. */
-const STEPS_KEPT = 8
-const MAX_MODELS_NAMED = 20
-/** A hit ends at a block or a marker, so it always falls a little short of the prompt before. */
-const MIN_LOST_SHARE = 0.2
-const NO_WRITE = ''
-
+/** The findings of calls whose prompts a log does not hold. It takes a few operations for a call that lost nothing. */
 export class UsageFindings {
-  readonly #sessions = new LRUCache<number, Step[]>({ max: MAX_SESSIONS })
-  readonly #groups = new Map<Cause, Group>()
-  readonly #unread = new Tokens()
+  /** How many calls belong to a conversation. */
+  compared = 0
+  readonly #conversations = new Array<{ readonly number: number; readonly steps: UsageStep[] } | undefined>(SLOTS)
+  readonly #losses = new Map<UsageCause, Loss>()
+  /** The costliest, which are not in `#losses` until it is known whether their requests say more. */
+  readonly #drops: Drop[] = []
+  #latestWrite: UsageStep | undefined
+  readonly #unread = new WrittenTokens()
   #unreadWrites = 0
-  /** Under a policy with a longer, dearer lifetime: all that was written, and what that lifetime would have kept. */
-  readonly #written = new Tokens()
-  readonly #keptLonger = new Tokens()
+  /** All that was written, and what a longer, dearer lifetime would have kept. */
+  readonly #written = new WrittenTokens()
+  readonly #keptLonger = new WrittenTokens()
   #longer: string | undefined
-  #anyRead = false
-
-  add({ file, line, conversation, at, timed, tokens, rates, model: { name: model, policy } }: BilledUsage): void {
-    const receipt = { tokens, rates, model, time: at }
-    const place = { file, line }
-    this.#anyRead ||= tokens.cacheRead > 0
-    if (policy.servedBy !== 'provider' || policy.stores === 'nothing') return
-    if (longerLifetime(policy)) this.#written.add(rates, tokens.cacheWriteByTtl)
-    if (tokens.cacheWrite > 0 && !this.#anyRead) this.#note('never_read', receipt, tokens.cacheWriteByTtl, place, null)
-    if (conversation === undefined) return
-
-    const steps = entryOf<number, Step[]>(this.#sessions, conversation, () => [])
-    const own = steps.findLast((step) => step.model === model && step.input <= tokens.input)
-    for (const step of steps) {
-      if (step.model !== model) continue
-      if (step.held <= tokens.cacheRead) this.#markRead(step)
-      // Its prefix is being written again, so a later hit is on the new write.
-      else if (step.input <= tokens.input) step.unread = undefined
-    }
-
-    const step = stepOf(receipt, place, policy, own)
-    this.#explainLoss(receipt, step, steps, own, policy, timed)
-    if (step.unread) {
-      this.#unreadWrites++
-      this.#unread.add(rates, tokens.cacheWriteByTtl)
-    }
-    if (steps.push(step) > STEPS_KEPT) steps.shift()
+  /** The writes of a log that has read nothing yet. */
+  #neverRead: { readonly loss: Loss; readonly tokens: WrittenTokens } | undefined = {
+    loss: new Loss('never_read'),
+    tokens: new WrittenTokens(),
   }
 
-  /** `own` is the call that this one continues on its own model. Without a time of its own, nothing is known to expire. */
-  #explainLoss(
-    receipt: Receipt,
-    step: Step,
-    steps: Step[],
-    own: Step | undefined,
-    policy: Policy,
-    timed: boolean,
-  ): void {
-    const { model, at, input, cacheRead, place } = step
-    const last = steps.at(-1)
-    // A conversation only grows, so a shorter prompt is another conversation's, or has been compacted.
-    const switched = last && last.model !== model && last.input <= input && at - last.at <= last.seconds * 1000
-    const before = switched ? last : own
-    if (!before) return
-    const lost = before.held - cacheRead
-    if (lost < Math.max(policy.minTokens, before.held * MIN_LOST_SHARE)) return
-    const byTtl = { [lifetimeWritten(receipt)]: lost }
-    const gap = (at - before.at) / 1000
-    if (switched) this.#note('model_changed', receipt, byTtl, place, before.place)
-    else if (timed && gap > before.seconds && !steps.some((other) => renews(other, before))) {
-      this.#note('expired', receipt, byTtl, place, before.place)
-      const longer = longerLifetime(policy)
-      this.#longer ??= longer?.ttl
-      if (longer && gap <= longer.seconds) this.#keptLonger.add(receipt.rates, byTtl)
+  /** Gives what the call's miss cost. */
+  add(call: BilledUsage): Amount | null {
+    const { tokens, model, conversation, inRange } = call
+    const { policy } = model
+    if (tokens.cacheRead > 0) this.#neverRead = undefined
+    if (policy.servedBy !== 'provider' || policy.stores === 'nothing') return null
+    const writes = tokens.cacheWrite > 0
+    if (writes && inRange) this.#noteWrite(call)
+    if (conversation === undefined && !writes) return null
+
+    const steps = conversation === undefined ? undefined : this.#stepsOf(conversation)
+    const own = steps && stepBefore(call, steps)
+    const step = stepOf(call, policy, own)
+    let loss = writes ? lossToWriter(step, this.#latestWrite) : undefined
+    if (writes) this.#latestWrite = step
+    if (steps) {
+      loss ??= lossWithin(step, own, steps[steps.length - 1], call.timed)
+      this.#follow(steps, step, own)
+      if (inRange) this.compared++
     }
+    return loss && inRange ? this.#noteLoss(step, loss) : null
   }
 
-  #markRead(step: Step): void {
+  #stepsOf(number: number): UsageStep[] {
+    const held = this.#conversations[number % SLOTS]
+    if (held?.number === number) return held.steps
+    for (const step of held?.steps ?? []) this.#close(step)
+    const steps: UsageStep[] = []
+    this.#conversations[number % SLOTS] = { number, steps }
+    return steps
+  }
+
+  /** Puts a call in place of the one that it goes on from. */
+  #follow(steps: UsageStep[], step: UsageStep, own: UsageStep | undefined): void {
+    const oldest = steps.length === STEPS_KEPT ? steps[0] : undefined
+    let kept = 0
+    for (const earlier of steps) {
+      const wasRead = earlier.model.name === step.model.name && earlier.held <= step.tokens.cacheRead
+      if (wasRead) earlier.unread = false
+      if (earlier === own || (!own && earlier === oldest)) this.#close(earlier)
+      else steps[kept++] = earlier
+    }
+    steps[kept++] = step
+    if (steps.length > kept) steps.length = kept
+  }
+
+  #close(step: UsageStep): void {
     if (!step.unread) return
-    this.#unreadWrites--
-    this.#unread.add(step.unread.rates, step.unread.tokens.cacheWriteByTtl, -1)
-    step.unread = undefined
+    this.#unreadWrites++
+    this.#unread.add(step.rates, step.tokens.cacheWriteByTtl)
   }
 
-  #note(
-    cause: Cause,
-    { rates, model }: Receipt,
-    byTtl: Record<string, number>,
-    request: LogPlace,
-    earlier: LogPlace | null,
-  ): void {
-    const example = { request, earlier }
-    const group = entryOf(this.#groups, cause, () => ({
-      lost: new Tokens(),
-      models: new Set<string>(),
-      requests: 0,
-      worst: 0,
-      example,
-    }))
-    const tokens = Object.values(byTtl).reduce((sum, count) => sum + count, 0)
-    group.lost.add(rates, byTtl)
-    group.requests++
-    if (group.models.size < MAX_MODELS_NAMED) group.models.add(model)
-    if (tokens > group.worst) Object.assign(group, { worst: tokens, example })
+  #noteWrite({ tokens, rates, model, file, line }: BilledUsage): void {
+    this.#written.add(rates, tokens.cacheWriteByTtl)
+    this.#neverRead?.tokens.add(rates, tokens.cacheWriteByTtl)
+    this.#neverRead?.loss.add({
+      lostTokens: tokens.cacheWrite,
+      lostCost: null,
+      model: model.name,
+      request: { file, line },
+      earlier: null,
+    })
   }
 
-  finish(): { findings: Finding[]; unreadWrites: UnreadWrites } {
-    const wasted = this.#groups.get('never_read')
-    // Only a log with no read at all shows that the writes are at fault, and one write may be a conversation's last.
-    const neverRead = wasted && !this.#anyRead && wasted.requests > 1 && this.#groups.size === 1
-    const findings = [...this.#groups]
-      .filter(([cause]) => cause !== 'never_read' || neverRead)
-      .map(([cause, group]) => this.#findingOf(cause, group))
-    const [writes, unread] =
-      wasted && !this.#anyRead ? [wasted.requests, wasted.lost] : [this.#unreadWrites, this.#unread]
-    return {
-      findings: findings.sort((a, b) => b.lostTokens - a.lostTokens),
-      unreadWrites: { writes, tokens: unread.count, extraCost: unread.beyond(({ input }) => input) },
-    }
-  }
-
-  #findingOf(cause: Cause, { lost, models, requests, example }: Group): Finding {
-    const lostCost = lost.beyond((rates) => (cause === 'never_read' ? rates.input : rates.cachedInput))
-    const nowhere = { path: null, offset: null, before: null, after: null, changed: null }
-    return {
-      cause,
-      ...nowhere,
-      lostTokens: lost.count,
+  #noteLoss(step: UsageStep, { cause, tokens: lostTokens, earlier }: UsageLoss): Amount | null {
+    const lostCost = lostCostOf(step, lostTokens)
+    const miss = {
+      lostTokens,
       lostCost,
-      requests,
-      models: [...models].sort(),
-      example,
-      ...this.#fixFor(cause),
+      model: step.model.name,
+      request: { file: step.file, line: step.line },
+      earlier: { file: earlier.file, line: earlier.line },
+      held: earlier.held,
+      cacheRead: step.tokens.cacheRead,
     }
+    if (cause === 'expired') {
+      const longer = longerLifetime(step.model.policy)
+      this.#longer ??= longer?.ttl
+      if (longer && step.at - earlier.at <= longer.seconds * 1000)
+        this.#keptLonger.add(step.rates, { [lifetimeWritten(step)]: lostTokens })
+    }
+    if (cause !== 'read_dropped') this.#lossOf(cause).add(miss)
+    else {
+      keepCostliest(this.#drops, miss, MAX_DROPS_EXPLAINED + 1)
+      if (this.#drops.length > MAX_DROPS_EXPLAINED) this.#addDrop(this.#drops.pop() as Drop)
+    }
+    return lostCost
   }
 
-  #fixFor(cause: Cause): Pick<Finding, 'fix' | 'saving'> {
-    if (cause === 'model_changed')
-      return { fix: 'Keep a conversation on one model, since each model has a cache of its own.', saving: null }
-    if (cause === 'never_read')
-      return { fix: 'Every write was paid for and none was read. A log with the prompts would show why.', saving: null }
+  #lossOf(cause: UsageCause): Loss {
+    return entryOf(this.#losses, cause, () => new Loss(cause))
+  }
+
+  #addDrop(drop: Drop): void {
+    const loss = this.#lossOf('read_dropped')
+    if (!loss.add(drop)) return
+    const fact = `The costliest read ${formatCount(drop.cacheRead)} tokens, where the call before had left ${formatCount(drop.held)}.`
+    const usual =
+      'The usual causes are a tool or an MCP server that comes or goes, a changed system prompt or setting, and an edited history.'
+    loss.shown = { ...NOWHERE, fix: `${fact} ${usual} To see which, log the prompts with cachemeter record.` }
+  }
+
+  async finish(log: Pick<Rereader, 'promptAt'>): Promise<{ findings: Finding[]; unreadWrites: UnreadWrites }> {
+    for (const held of this.#conversations) for (const step of held?.steps ?? []) this.#close(step)
+    const explained = await this.#explainDrops(log)
+    const findings = [...explained, ...[...this.#losses.values()].map((loss) => this.#findingOf(loss))]
+    const wasted = this.#neverRead?.loss.requests ? this.#neverRead : undefined
+    const [writes, unread] = wasted ? [wasted.loss.requests, wasted.tokens] : [this.#unreadWrites, this.#unread]
+    const extraCost = unread.beyond(({ input }) => input)
+    // Only a log with no read at all shows that the writes are at fault, and one write may be a conversation's last.
+    if (wasted && writes > 1 && findings.every(({ cause }) => cause === 'read_dropped')) {
+      const fix = 'Every write was paid for and none was read. A log with the prompts would show why.'
+      findings.splice(0, findings.length, { ...wasted.loss.toFinding(true), lostCost: extraCost, fix })
+    }
+    return { findings, unreadWrites: { writes, tokens: unread.count, extraCost } }
+  }
+
+  /** Where the log holds the pieces of both requests, says what changed between them. */
+  async #explainDrops(log: Pick<Rereader, 'promptAt'>): Promise<Finding[]> {
+    const losses = new Map<string, Loss>()
+    for (const drop of this.#drops) {
+      const after = await log.promptAt(drop.request)
+      const before = after && drop.earlier && (await log.promptAt(drop.earlier))
+      const miss = before && after && (await (await import('../explain-requests.ts')).explainRebuilt(before, after))
+      if (!miss || miss.cause === 'none') {
+        this.#addDrop(drop)
+        continue
+      }
+      const { cause, path } = miss
+      const loss = entryOf(losses, `${cause} ${path?.replace(/\W.*/, '')}`, () => new Loss(cause))
+      if (loss.add(drop)) loss.shown = miss
+    }
+    return [...losses.values()].map((loss) => loss.toFinding(!isOfCache(loss.cause)))
+  }
+
+  #findingOf(loss: Loss): Finding {
+    const finding = loss.toFinding(true)
+    if (loss.cause === 'expired') return { ...finding, ...this.#fixForExpiry() }
+    return loss.cause === 'read_dropped' || loss.cause === 'never_read'
+      ? finding
+      : { ...finding, fix: CAUSES[loss.cause].fix }
+  }
+
+  #fixForExpiry(): Pick<Finding, 'fix' | 'saving' | 'actionable'> {
     const ttl = this.#longer
     const idle = 'A conversation was idle for longer than its cache lifetime.'
+    const resume = 'Come back to a long conversation sooner, or compact it before a pause.'
     const dearer = ttl && this.#written.beyond((rates) => rates.cacheWrite[ttl])
-    if (!ttl || !dearer) return { fix: idle, saving: null }
+    if (!ttl || !dearer) return { fix: `${idle} ${resume}`, saving: null, actionable: true }
     // What would have been kept is read, where it would otherwise be among the dearer writes.
-    const kept = new Big(this.#keptLonger.beyond((rates) => rates.cachedInput) ?? 0).minus(
-      this.#keptLonger.beyond((rates) => rates.cacheWrite[ttl]) ?? 0,
-    )
-    const saving = kept.plus(dearer)
+    const saving = new Big(this.#keptLonger.beyond((rates) => rates.cachedInput) ?? 0)
+      .minus(this.#keptLonger.beyond((rates) => rates.cacheWrite[ttl]) ?? 0)
+      .plus(dearer)
+    const amount = formatDollars(saving.abs().toFixed())
     if (saving.gt(0))
-      return {
-        fix: `${idle} Writing for ${ttl} would save ${formatDollars(saving.toFixed())}.`,
-        saving: saving.toFixed(),
-      }
-    const more = saving.eq(0) ? 'save nothing' : `not pay: it would cost ${formatDollars(saving.abs().toFixed())} more`
-    return { fix: `${idle} Writing for ${ttl} would ${more}.`, saving: null }
+      return { fix: `${idle} Writing for ${ttl} would save ${amount}.`, saving: saving.toFixed(), actionable: true }
+    const more = saving.eq(0) ? 'save nothing' : `not pay: it would cost ${amount} more`
+    return { fix: `${idle} Writing for ${ttl} would ${more}. ${resume}`, saving: null, actionable: true }
   }
-}
-
-function lifetimeWritten({ tokens: { cacheWriteByTtl } }: Receipt): string {
-  return Object.keys(cacheWriteByTtl).find((ttl) => cacheWriteByTtl[ttl]) ?? NO_WRITE
-}
-
-/** A call that only read keeps the lifetime of the one before. Where that is unknown, the longest invents no expiry. */
-function stepOf(receipt: Receipt, place: LogPlace, policy: MarkerPolicy | BlockPolicy, before: Step | undefined): Step {
-  const { tokens, rates, model, time: at } = receipt
-  const { input, cacheRead, cacheWrite } = tokens
-  const markers = policy.stores === 'markers'
-  const seconds = markers
-    ? (policy.lifetimes[lifetimeWritten(receipt)]?.seconds ?? before?.seconds ?? longestOf(policy))
-    : policy.ttlSeconds
-  const unread = cacheWrite > 0 ? { tokens, rates } : undefined
-  return { place, model, at, input, cacheRead, held: markers ? cacheRead + cacheWrite : input, seconds, unread }
-}
-
-/** Whether a call after `earlier` read all that it left, which starts the lifetime again. */
-function renews(step: Step, earlier: Step): boolean {
-  return step.at > earlier.at && step.model === earlier.model && step.cacheRead >= earlier.held
-}
-
-function longestOf({ lifetimes }: MarkerPolicy): number {
-  return Math.max(...Object.values(lifetimes).map(({ seconds }) => seconds))
 }
 
 /** Only one with a rate of its own: OpenAI has published none for its longer lifetime. */

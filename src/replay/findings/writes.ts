@@ -2,25 +2,25 @@ import { LRUCache } from 'lru-cache'
 import { subtractAmounts } from '../../billing/money.ts'
 import type { Tariff } from '../../billing/tariff.ts'
 import { formatPath } from '../../json/path.ts'
-import type { Seen } from '../../misses/seen.ts'
 import type { TokenCounts } from '../../prompt/counts.ts'
 import type { LogPlace } from '../import/read.ts'
 import type { UnreadWrites } from '../report/report.ts'
 import { entryOf, Tally } from '../tally.ts'
-import type { Family } from './families.ts'
+import type { PromptCluster } from './clusters.ts'
+import type { MeteredRequest } from './metered-request.ts'
 
 const MAX_OPEN_WRITES = 100_000
 
-/** What a family wrote with its markers before the messages, or with those among them. */
-export class Writes {
-  readonly family: Family
+/** What a cluster wrote with its markers before the messages, or with those among them. */
+export class ClusterWrites {
+  readonly cluster: PromptCluster
   readonly marker: FirstMarker
   tokens = 0
   unread = 0
   readonly unreadTally: Tally = new Tally()
 
-  constructor(family: Family, marker: FirstMarker) {
-    this.family = family
+  constructor(cluster: PromptCluster, marker: FirstMarker) {
+    this.cluster = cluster
     this.marker = marker
   }
 }
@@ -34,7 +34,7 @@ interface FirstMarker {
 }
 
 interface OpenWrite {
-  writes: Writes | undefined
+  writes: ClusterWrites | undefined
   readonly tariff: Tariff
   readonly counts: Omit<TokenCounts, 'reasoning'>
   /** The same request's write before it, which a read of this one reads too. */
@@ -44,15 +44,15 @@ interface OpenWrite {
 /** Follows each paid write until something reads it. */
 export class WriteWatch {
   readonly #open = new LRUCache<string, OpenWrite>({ max: MAX_OPEN_WRITES })
-  readonly #writes = new Map<Family, Map<boolean, Writes>>()
+  readonly #writes = new Map<PromptCluster, Map<boolean, ClusterWrites>>()
   #merged = 0
 
-  add(seen: Seen, family: Family, place: LogPlace): void {
-    const { receipt, plan } = seen
-    if (seen.model.policy.stores !== 'markers') return
+  add(request: MeteredRequest, cluster: PromptCluster): void {
+    const { receipt, plan, place } = request
+    if (request.model.policy.stores !== 'markers') return
     const keyAt = (part: number): string => Buffer.from(plan.prefixKeys([part])).toString('latin1')
     if (receipt.predicted.cacheRead > 0) {
-      let hit = seen.last
+      let hit = request.last
       while (plan.end(hit - 1) >= receipt.matchedTokens) hit--
       this.#read(keyAt(hit))
     }
@@ -60,35 +60,35 @@ export class WriteWatch {
 
     let covered = receipt.tokens.cacheRead
     let earlier: OpenWrite | undefined
-    for (const { part, ttl, path } of seen.breakpoints) {
-      const tokens = seen.scaled(plan.end(part)) - covered
-      if (plan.end(part) < seen.shortest || plan.end(part) <= receipt.matchedTokens || tokens <= 0) continue
+    for (const { part, ttl, path } of request.breakpoints) {
+      const tokens = request.scaled(plan.end(part)) - covered
+      if (plan.end(part) < request.shortest || plan.end(part) <= receipt.matchedTokens || tokens <= 0) continue
       covered += tokens
-      const writes = this.#writesOf(family, {
-        inMessages: part >= seen.opening,
+      const writes = this.#writesOf(cluster, {
+        inMessages: part >= request.opening,
         implicit: path[0] === 'prompt_cache_options',
-        path: formatPath(seen.part(part).path),
+        path: formatPath(request.part(part).path),
         example: place,
       })
       const counts = { input: tokens, cacheRead: 0, cacheWrite: tokens, cacheWriteByTtl: { [ttl]: tokens }, output: 0 }
       writes.tokens += tokens
       writes.unread++
-      writes.unreadTally.add(seen.tariff, counts)
-      earlier = { writes, tariff: seen.tariff, counts, earlier }
+      writes.unreadTally.add(request.tariff, counts)
+      earlier = { writes, tariff: request.tariff, counts, earlier }
       this.#open.set(keyAt(part), earlier)
     }
     if (this.#writes.size - this.#merged > MAX_OPEN_WRITES / 4) this.#mergeLoners()
   }
 
-  all(): Writes[] {
+  all(): ClusterWrites[] {
     this.#mergeLoners()
     return [...this.#writes.values()].flatMap((both) => [...both.values()])
   }
 
   #read(key: string): void {
     for (let write = this.#open.get(key); write?.writes; write = write.earlier) {
-      const { family, marker } = write.writes
-      const holder = this.#writes.has(family) ? family : (family.mergedInto ?? family)
+      const { cluster, marker } = write.writes
+      const holder = this.#writes.has(cluster) ? cluster : (cluster.mergedInto ?? cluster)
       const writes = this.#writesOf(holder, marker)
       writes.unread--
       writes.unreadTally.add(write.tariff, write.counts, -1)
@@ -97,17 +97,17 @@ export class WriteWatch {
     this.#open.delete(key)
   }
 
-  #writesOf(family: Family, marker: FirstMarker): Writes {
-    const both = entryOf(this.#writes, family, () => new Map())
-    return entryOf(both, marker.inMessages, () => new Writes(family, marker))
+  #writesOf(cluster: PromptCluster, marker: FirstMarker): ClusterWrites {
+    const both = entryOf(this.#writes, cluster, () => new Map())
+    return entryOf(both, marker.inMessages, () => new ClusterWrites(cluster, marker))
   }
 
   #mergeLoners(): void {
-    for (const [family, both] of this.#writes) {
-      if (!family.mergedInto) continue
-      this.#writes.delete(family)
+    for (const [cluster, both] of this.#writes) {
+      if (!cluster.mergedInto) continue
+      this.#writes.delete(cluster)
       for (const { marker, tokens, unread, unreadTally } of both.values()) {
-        const into = this.#writesOf(family.mergedInto, marker)
+        const into = this.#writesOf(cluster.mergedInto, marker)
         into.tokens += tokens
         into.unread += unread
         into.unreadTally.absorb(unreadTally)
@@ -117,7 +117,7 @@ export class WriteWatch {
   }
 }
 
-export function unreadOf(all: readonly Writes[]): UnreadWrites {
+export function unreadOf(all: readonly ClusterWrites[]): UnreadWrites {
   const tally = all.reduce((sum, { unreadTally }) => sum.absorb(unreadTally), new Tally())
   const [{ cacheWrite, cost }, plain] = [tally.outcome(), tally.costWithoutCache()]
   const writes = all.reduce((sum, { unread }) => sum + unread, 0)

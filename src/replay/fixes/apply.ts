@@ -4,19 +4,19 @@ import type { Model } from '../../meter/models.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
 import { toPrompt } from '../../prompt/prompt.ts'
 import { readRequest } from '../../protocols/read.ts'
-import { Draft } from './draft.ts'
-import type { Remedy, Shape } from './remedy.ts'
+import type { ClusterShape, Fix } from './fix.ts'
+import { RequestEdit } from './request-edit.ts'
 
 /** A request with these fixes made. Both the replay that measures them and the repaired log come from here. */
-export function applyFixes(sent: Conversation, model: Model, remedies: readonly Remedy[], shape: Shape): Conversation {
-  if (remedies.length === 0) return sent
+export function applyFixes(sent: Conversation, model: Model, fixes: readonly Fix[], shape: ClusterShape): Conversation {
+  if (fixes.every(({ waits }) => waits)) return sent
   const { policy, laterSystem } = model
-  const markersOf = (request: Conversation): Draft['sentMarkers'] =>
+  const markersOf = (request: Conversation): RequestEdit['sentMarkers'] =>
     policy.stores === 'markers' ? findBreakpoints(request, toPrompt(request, policy, laterSystem).parts, policy) : []
   try {
-    const draft = new Draft(sent, model, markersOf(sent))
-    for (const remedy of remedies) remedy.apply(draft, shape)
-    const fixed = readRequest(sent.endpoint, draft.finish(shape))
+    const edit = new RequestEdit(sent, model, markersOf(sent))
+    for (const fix of fixes) fix.apply(edit, shape)
+    const fixed = readRequest(sent.endpoint, edit.finish(shape))
     markersOf(fixed)
     return fixed
   } catch (error) {

@@ -40,6 +40,14 @@ export class EditableBody {
     return this.#derived(value, Object.fromEntries(keys.map((key) => [key, this.sorted(value[key])])))
   }
 
+  /** A copy of a shared value, such as a schema, without the member at a path. */
+  without(value: unknown, [step, ...rest]: Path): unknown {
+    const copy = this.#derived(value, Array.isArray(value) ? [...value] : { ...(value as JsonObject) }) as JsonObject
+    if (rest.length > 0) copy[step as string] = this.without(copy[step as string], rest)
+    else delete copy[step as string]
+    return copy
+  }
+
   toBody(): RequestBody {
     return this.#origins ? RequestBody.from(this.toJson()) : RequestBody.ofSize(this.value, 0)
   }

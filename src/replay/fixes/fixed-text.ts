@@ -1,6 +1,6 @@
+import { textChanges } from '../../misses/compare/text-changes.ts'
 import type { Range } from '../../misses/miss.ts'
-import { textChanges } from '../../misses/text-changes.ts'
-import { SEPARATOR } from './draft.ts'
+import { SEPARATOR } from './request-edit.ts'
 
 /** How far from a change the start and the end of its line, or else of its sentence, are looked for. */
 const REACH = 160
@@ -33,7 +33,7 @@ function indexOfLong(text: string, run: string, from: number): number {
   return likely < 0 || text.slice(likely, likely + run.length) === run ? likely : text.indexOf(run, likely + 1)
 }
 
-/** The stretches of text that all of a family's requests hold, in order. Whatever stands between them varies. */
+/** The stretches of text that all of a cluster's requests hold, in order. Whatever stands between them varies. */
 export class FixedText {
   readonly #reference: string
   /** What varies in the reference, in order. An empty range is a place where other texts have more. */

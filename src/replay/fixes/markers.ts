@@ -2,19 +2,21 @@ import { canBeMarked, findBreakpoints, opensPosition } from '../../cache/markers
 import type { MarkerPolicy } from '../../cache/policy.ts'
 import { formatPath } from '../../json/path.ts'
 import type { JsonObject } from '../../json/values.ts'
-import { valueAt } from '../../misses/difference.ts'
-import type { SeenPair } from '../../misses/seen.ts'
+import { valueAt } from '../../misses/compare/place.ts'
 import { type Prompt, type PromptPart, toPrompt } from '../../prompt/prompt.ts'
 import { blockOf, withoutMarkers } from '../../providers/place-markers.ts'
 import { lastPartAt } from '../../providers/placements.ts'
 import { cutOf } from '../findings/fixed-end.ts'
-import type { Draft, Scope } from './draft.ts'
-import type { Remedy, Shape } from './remedy.ts'
+import type { RequestPair } from '../findings/metered-request.ts'
+import type { ClusterShape, Fix } from './fix.ts'
+import type { RequestEdit, Scope } from './request-edit.ts'
 
 /** What the fixes want done to a request's markers. */
 export interface MarkerPlan {
   /** Mark the end of the shared prefix, and in a conversation the newest turn. */
   mark: boolean
+  /** Mark the newest turn, and keep the other markers. */
+  newestTurn: boolean
   /** The last scope that text was moved from, and how many text parts the opening then had left. */
   moved: Scope | undefined
   openingParts: number
@@ -29,6 +31,7 @@ export interface MarkerPlan {
 export function noMarkerChanges(): MarkerPlan {
   return {
     mark: false,
+    newestTurn: false,
     bridge: false,
     lengthen: false,
     dropInHead: false,
@@ -45,14 +48,21 @@ const MAX_OPENING = 32
 type Marks = Map<number, number | undefined>
 
 /** Writes the plan into the request. Text that goes to the end is added afterwards, so no marker covers it. */
-export function remark(draft: Draft, shape: Shape): void {
-  const { request, endpoint, markers: plan, model, sentMarkers } = draft
+export function remark(edit: RequestEdit, shape: ClusterShape): void {
+  const { request, endpoint, markers: plan, model, sentMarkers } = edit
   const { policy, laterSystem } = model
   const { mark, transient, bridge, lengthen, dropInHead, dropInMessages, moved } = plan
   const hasWork =
-    mark || transient || bridge || lengthen || dropInHead || dropInMessages || (moved && sentMarkers.length > 0)
+    mark ||
+    plan.newestTurn ||
+    transient ||
+    bridge ||
+    lengthen ||
+    dropInHead ||
+    dropInMessages ||
+    (moved && sentMarkers.length > 0)
   if (policy.stores !== 'markers' || !hasWork) return
-  const conversation = draft.read()
+  const conversation = edit.read()
   const prompt = toPrompt(conversation, policy, laterSystem)
   const present = findBreakpoints(conversation, prompt.parts, policy).map(({ part }) => part)
   const marks = chooseMarks(prompt, present, plan, shape, policy)
@@ -75,7 +85,13 @@ export function remark(draft: Draft, shape: Shape): void {
   }
 }
 
-function chooseMarks(prompt: Prompt, present: number[], plan: MarkerPlan, shape: Shape, policy: MarkerPolicy): Marks {
+function chooseMarks(
+  prompt: Prompt,
+  present: number[],
+  plan: MarkerPlan,
+  shape: ClusterShape,
+  policy: MarkerPolicy,
+): Marks {
   const { parts, sections } = prompt
   const [opening] = sections.messages
   const lastBefore = (end: number): number => parts.findLastIndex((part, at) => at < end && canBeMarked(part))
@@ -85,7 +101,7 @@ function chooseMarks(prompt: Prompt, present: number[], plan: MarkerPlan, shape:
 
   const kept = present.filter((part) => (places ? parts[part]?.kind === 'tool' : part <= newest))
   const marks: Marks = new Map(kept.map((part) => [part, undefined]))
-  if (places ? shape.converses : plan.transient > 0) marks.set(newest, undefined)
+  if (places ? shape.converses : plan.transient > 0 || plan.newestTurn) marks.set(newest, undefined)
   if (places) {
     const end = shape.end ? lastPartAt(parts, shape.end.path) : -1
     if (plan.moved || end < 0) marks.set(lastBefore(opening), undefined)
@@ -122,11 +138,20 @@ export function noOtherMarker({ markerRules }: MarkerPolicy): string {
   return markerRules === 'openai' ? 'set prompt_cache_options.mode to "explicit"' : 'send no top-level cache_control'
 }
 
-function changing(change: Partial<MarkerPlan>, describe: Remedy['describe']): Remedy {
+/** The field to add, for a reader who has not met markers. */
+export function markerField({ markerRules }: MarkerPolicy): string {
+  const field =
+    markerRules === 'openai'
+      ? '"prompt_cache_breakpoint": {"mode": "explicit"}'
+      : '"cache_control": {"type": "ephemeral"}'
+  return `A marker is the field ${field} on a block.`
+}
+
+function changing(change: Partial<MarkerPlan>, describe: Fix['describe']): Fix {
   return { apply: ({ markers }) => void Object.assign(markers, change), describe, changesPrompt: false }
 }
 
-export function markSharedPrefix(policy: MarkerPolicy): Remedy {
+export function markSharedPrefix(policy: MarkerPolicy): Fix {
   return changing({ mark: true }, ({ end, converses }) => {
     const place = !end
       ? 'Put a marker at the end of the system prompt'
@@ -134,17 +159,37 @@ export function markSharedPrefix(policy: MarkerPolicy): Remedy {
         ? `Split the text of ${end.path} into two blocks where its fixed part ends, at offset ${end.split.offset}. Put a marker on the first`
         : `Put a marker on ${end.path}, the last block that stays the same`
     const turn = converses ? ', and one on the last block of the newest turn' : ''
-    return `${place}${turn}. Remove the other markers from the system prompt and the messages, and ${noOtherMarker(policy)}.`
+    return `${place}${turn}. Remove the other markers from the system prompt and the messages, and ${noOtherMarker(policy)}. ${markerField(policy)}`
   })
 }
 
+/** For a last marker that stands before the history, or before a document that several requests hold. */
+export function markRepeatedText(policy: MarkerPolicy): Fix {
+  const betweenConversations = markSharedPrefix(policy)
+  let marksPrefix = false
+  return {
+    learn(_, { continues }) {
+      marksPrefix ||= !continues
+    },
+    apply(edit, shape) {
+      if (marksPrefix) betweenConversations.apply(edit, shape)
+      else edit.markers.newestTurn = true
+    },
+    describe: (shape) =>
+      marksPrefix
+        ? betweenConversations.describe(shape)
+        : `Also put a marker on the last block of the last message, in every request. ${markerField(policy)}`,
+    changesPrompt: false,
+  }
+}
+
 /** For a marker that covers what varies: between conversations, from one turn to the next, or both. */
-export function moveMarkers(policy: MarkerPolicy): Remedy {
+export function moveMarkers(policy: MarkerPolicy): Fix {
   const betweenConversations = markSharedPrefix(policy)
   let [marksPrefix, transient, example] = [false, 0, '']
   /** The words that the passing text opens with, where it ends the newest block and has none of its own. */
   let opening: string | undefined
-  const learnSuffix = ({ before, after, shared }: SeenPair): boolean => {
+  const learnSuffix = ({ before, after, shared }: RequestPair): boolean => {
     const [sent, kept] = [before.part(before.last), after.prompt.parts[shared.part + 1]]
     if (shared.beforePart + 1 !== before.last || !kept || !('text' in sent) || !('text' in kept)) return false
     if (!kept.text || !sent.text.startsWith(kept.text)) return false
@@ -162,12 +207,12 @@ export function moveMarkers(policy: MarkerPolicy): Remedy {
       transient = Math.max(transient, onlyRemoved ? before.last - shared.beforePart : learnSuffix(pair) ? 1 : Infinity)
       example ||= formatPath(before.part(before.last).path)
     },
-    apply(draft, shape) {
-      if (marksPrefix) betweenConversations.apply(draft, shape)
-      draft.markers.transient = transient
-      const last = transient === 1 && opening ? draft.read().messages.at(-1) : undefined
+    apply(edit, shape) {
+      if (marksPrefix) betweenConversations.apply(edit, shape)
+      edit.markers.transient = transient
+      const last = transient === 1 && opening ? edit.read().messages.at(-1) : undefined
       const cut = last && 'text' in last ? last.text.lastIndexOf(opening as string) : 0
-      if (last && cut > 0) blockOf(draft.request, asText(draft.request, last), draft.endpoint, cut)
+      if (last && cut > 0) blockOf(edit.request, asText(edit.request, last), edit.endpoint, cut)
     },
     describe(shape) {
       if (transient === 0) return betweenConversations.describe(shape)
@@ -195,16 +240,16 @@ function asText(request: JsonObject, part: PromptPart): PromptPart {
   return { kind: 'text', role: 'tool', text: part.text, path: [...part.path, key, 0] }
 }
 
-export function bridgeLookback({ lookback, maxMarkers }: MarkerPolicy): Remedy {
+export function bridgeLookback({ lookback, maxMarkers }: MarkerPolicy): Fix {
   const sentence = `A marker looks back ${lookback} blocks. Add one every ${lookback} blocks before the last, up to ${maxMarkers} in all.`
   return changing({ bridge: true }, () => sentence)
 }
 
-export function lengthenLifetime(policy: MarkerPolicy): Remedy {
+export function lengthenLifetime(policy: MarkerPolicy): Fix {
   return changing({ lengthen: true }, () => `Give every marker the ttl "${longestLifetime(policy)}".`)
 }
 
-export function dropMarkers(inMessages: boolean, implicit: boolean): Remedy {
+export function dropMarkers(inMessages: boolean, implicit: boolean): Fix {
   const where = inMessages ? 'in the messages' : 'on the tools and the system prompt'
   const how = implicit ? ', by setting prompt_cache_options.mode to "explicit"' : ''
   const sentence = `Drop the markers ${where}${how}: what they write is never read, and a write costs more than plain input.`

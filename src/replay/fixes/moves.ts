@@ -1,13 +1,13 @@
 import type { Policy } from '../../cache/policy.ts'
-import type { Difference } from '../../misses/difference.ts'
+import { lastShared } from '../../misses/compare/compare.ts'
+import type { Difference } from '../../misses/compare/difference.ts'
+import { labelOf, volatileSpans } from '../../misses/compare/volatile.ts'
 import type { Range } from '../../misses/miss.ts'
-import { lastShared } from '../../misses/policy-faults.ts'
-import type { SeenPair } from '../../misses/seen.ts'
-import { labelOf, volatileSpans } from '../../misses/volatile.ts'
-import { type Draft, POINTER, type Scope, SEPARATOR, textIn } from './draft.ts'
+import type { RequestPair } from '../findings/metered-request.ts'
+import type { ClusterShape, Fix } from './fix.ts'
 import { FixedText, wholeLines } from './fixed-text.ts'
-import { noOtherMarker } from './markers.ts'
-import type { Remedy, Shape } from './remedy.ts'
+import { markerField, noOtherMarker } from './markers.ts'
+import { POINTER, type RequestEdit, type Scope, SEPARATOR, textIn } from './request-edit.ts'
 
 const MAX_QUOTED = 3
 const QUOTE_LENGTH = 40
@@ -26,44 +26,45 @@ interface Marking {
   readonly hasMarkers: boolean
 }
 
-function markingOf({ model, breakpoints }: SeenPair['after']): Marking {
+export function markingOf({ model, breakpoints }: RequestPair['after']): Marking {
   return { policy: model.policy, hasMarkers: breakpoints.length > 0 }
 }
 
 /** Where a difference stands, if text can be moved from there. */
-export function scopeOf({ section, part }: Difference, { after }: SeenPair): Scope | undefined {
+export function scopeOf({ section, part }: Difference, { after }: RequestPair): Scope | undefined {
   if (section !== 'messages') return section
   const answered = after.prompt.parts.slice(after.opening, part + 1).some(({ role }) => role === 'assistant')
   return answered ? undefined : 'opening'
 }
 
 /** How many of the user's turns the shared prefix reaches into, as it does past examples that are sent as turns. */
-export function turnsShared(pair: SeenPair): number {
+export function turnsShared(pair: RequestPair): number {
   const ends = [...pair.after.turnEnds()]
   const answered = ends.filter((end) => end < pair.shared.part).length
-  const reachesNext = answered === ends.length || pair.after.part(lastShared(pair)).role !== 'assistant'
+  const reachesNext =
+    answered === ends.length || pair.after.part(lastShared(pair.after, pair.shared)).role !== 'assistant'
   return answered === 0 || reachesNext ? answered + 1 : answered
 }
 
 /** Moves whatever varies behind the text that stays the same. */
-export function moveVarying(scope: Scope, { before, after }: SeenPair, turns = 1): Remedy {
+export function moveVarying(scope: Scope, { before, after }: RequestPair, turns = 1): Fix {
   const text = new FixedText(textIn(before.conversation, scope, turns))
   const sample = textIn(after.conversation, scope, turns)
   const marked = markingOf(after)
   let variesByTurn = false
   // What holds for a whole conversation is read by its later turns, if it stays in one place.
-  const staysPut = ({ converses }: Shape): boolean => converses && !variesByTurn && turns === 1
+  const staysPut = ({ converses }: ClusterShape): boolean => converses && !variesByTurn && turns === 1
   return {
     learn(_, pair) {
       variesByTurn ||= pair.continues
       for (const { conversation } of [pair.before, pair.after]) text.learn(textIn(conversation, scope, turns))
     },
-    apply(draft, shape) {
-      draft.editText(
+    apply(edit, shape) {
+      edit.editText(
         scope,
         (sent) => {
           const split = text.split(sent)
-          if (split) noteMove(draft, scope, split.varying, staysPut(shape))
+          if (split) noteMove(edit, scope, split.varying, staysPut(shape))
           return split?.fixed
         },
         turns,
@@ -78,7 +79,7 @@ export function moveVarying(scope: Scope, { before, after }: SeenPair, turns = 1
  * Moves one line that changes every turn, out of a first message whose other text is each conversation's own. The line
  * is found again by the words that it opens with, or as a time or an id. Undefined where neither would find it.
  */
-export function moveLine({ cause, texts: [, sample], change }: Difference, { after }: SeenPair): Remedy | undefined {
+export function moveLine({ cause, texts: [, sample], change }: Difference, { after }: RequestPair): Fix | undefined {
   if (!change || change.after[1] - change.after[0] > MAX_VALUE_LENGTH) return undefined
   const [start] = change.after
   const lead = sample
@@ -99,12 +100,12 @@ export function moveLine({ cause, texts: [, sample], change }: Difference, { aft
     return span && wholeLines(text, [span.start, span.end])
   }
   return {
-    apply(draft) {
-      draft.editText('opening', (sent) => {
+    apply(edit) {
+      edit.editText('opening', (sent) => {
         const found = find(sent)
         const line = found && sent.slice(...found)
         if (!found || !line || line.includes(SEPARATOR) || line === sent) return undefined
-        noteMove(draft, 'opening', [line.trim()], false)
+        noteMove(edit, 'opening', [line.trim()], false)
         return sent.slice(0, found[0]) + sent.slice(found[1])
       })
     },
@@ -113,17 +114,17 @@ export function moveLine({ cause, texts: [, sample], change }: Difference, { aft
   }
 }
 
-function noteMove(draft: Draft, scope: Scope, pieces: readonly string[], staysPut: boolean): void {
-  ;(staysPut ? draft.toOpening : draft.toEnd).push(...pieces)
-  if (draft.markers.moved !== 'opening') draft.markers.moved = scope
+export function noteMove(edit: RequestEdit, scope: Scope, pieces: readonly string[], staysPut: boolean): void {
+  ;(staysPut ? edit.toOpening : edit.toEnd).push(...pieces)
+  if (edit.markers.moved !== 'opening') edit.markers.moved = scope
 }
 
 function describeMove(
   scope: Scope,
   pieces: string[],
   staysPut: boolean,
-  shape: Shape,
-  { policy, hasMarkers }: Marking,
+  shape: ClusterShape,
+  marking: Marking,
   turns = 1,
 ): string {
   const quote = (piece: string): string => {
@@ -134,14 +135,29 @@ function describeMove(
     return `"${words.length > QUOTE_LENGTH ? `${words.slice(0, QUOTE_LENGTH).toWellFormed()}…` : words}"`
   }
   const examples = pieces.length > 0 ? ` (${pieces.slice(0, MAX_QUOTED).map(quote).join(', ')})` : ''
-  const end = `the end of the last message${shape.converses ? ', and leave it out of that message on later turns' : ''}`
+  const end = endOfRequest(shape)
   const to = staysPut ? 'the end of the first user message, and keep it there on later turns' : end
   const from = turns === 1 ? SCOPE_NAMES[scope] : `the user's first ${turns} turns`
   const pointer = turns === 1 ? '' : ` Where that leaves a reply with no turn before it, write "${POINTER}"`
   const move = `Move the text that varies in ${from}${examples} to ${to}.${pointer}`
-  if (policy.stores !== 'markers') return move
+  return `${move}${describeMarkers(scope, staysPut, shape, marking, turns)}`
+}
+
+export function endOfRequest({ converses }: ClusterShape): string {
+  return `the end of the last message${converses ? ', and leave it out of that message on later turns' : ''}`
+}
+
+/** What a move needs beside it where a model caches at markers. It opens with a space. */
+export function describeMarkers(
+  scope: Scope,
+  staysPut: boolean,
+  shape: ClusterShape,
+  { policy, hasMarkers }: Marking,
+  turns = 1,
+): string {
+  if (policy.stores !== 'markers') return ''
   if (!hasMarkers)
-    return staysPut ? move : `${move} Give it a block of its own, and when you add markers, put the last one before it.`
+    return staysPut ? '' : ' Give it a block of its own, and when you add markers, put the last one before it.'
 
   const places = [
     'at the end of the system prompt',
@@ -152,5 +168,5 @@ function describeMove(
     shape.converses && (staysPut ? 'on the last block of the newest turn' : 'on the block before the moved text'),
   ]
   const markers = places.filter(Boolean).join(' and ')
-  return `${move} Give it a block of its own. Put markers ${markers}, no other in the messages, and ${noOtherMarker(policy)}.`
+  return ` Give it a block of its own. Put markers ${markers}, no other in the messages, and ${noOtherMarker(policy)}. ${markerField(policy)}`
 }

@@ -1,13 +1,14 @@
 import { formatPath, type Path } from '../../json/path.ts'
 import { canonicalJson, isObject, type JsonObject } from '../../json/values.ts'
-import { valueAt } from '../../misses/difference.ts'
-import { hashText } from '../../misses/signatures.ts'
-import { objectSpans, replaceSpans } from '../../misses/volatile.ts'
-import type { Conversation } from '../../prompt/conversation.ts'
-import type { Section } from '../../prompt/prompt.ts'
+import { textsOf } from '../../misses/compare/outline.ts'
+import { valueAt } from '../../misses/compare/place.ts'
+import { objectSpans, replaceSpans } from '../../misses/compare/volatile.ts'
+import { hashText } from '../../misses/search/hash.ts'
+import type { Conversation, Part } from '../../prompt/conversation.ts'
+import type { PromptPart, Section } from '../../prompt/prompt.ts'
 import { LIST_KEYS } from '../../protocols/read.ts'
-import { type Draft, type Scope, SEPARATOR, textIn } from './draft.ts'
-import type { Remedy } from './remedy.ts'
+import type { Fix } from './fix.ts'
+import { type RequestEdit, type Scope, SEPARATOR, textIn } from './request-edit.ts'
 
 const MARKER_KEYS = ['cache_control', 'prompt_cache_breakpoint']
 const SCHEMA_KEYS = ['parameters', 'input_schema']
@@ -32,7 +33,7 @@ function permutedLength(reference: readonly string[], items: readonly string[]):
 }
 
 /** Puts the pieces of a text in the order that they had in `first`, as far as they are the same pieces. */
-export function orderText(scope: Scope, first: Conversation, delimiter: RegExp, place: string): Remedy {
+export function orderText(scope: Scope, first: Conversation, delimiter: RegExp, place: string): Fix {
   const references = textIn(first, scope)
     .split(SEPARATOR)
     .map((text) => text.split(delimiter))
@@ -42,7 +43,7 @@ export function orderText(scope: Scope, first: Conversation, delimiter: RegExp, 
     return [...reference.slice(0, length), ...pieces.slice(length)].join('')
   }
   return {
-    apply: (draft) => draft.editText(scope, (text) => text.split(SEPARATOR).map(ordered).join(SEPARATOR)),
+    apply: (edit) => edit.editText(scope, (text) => text.split(SEPARATOR).map(ordered).join(SEPARATOR)),
     describe: () => `Send the examples or passages in ${place} in one fixed order, such as that of the first request.`,
     changesPrompt: true,
   }
@@ -55,8 +56,16 @@ function keysOf(list: unknown): string[] {
   })
 }
 
+/** Of two parts that were joined from blocks: the first block of the later that stands elsewhere in the earlier. */
+export function movedBlock(before: PromptPart | undefined, after: PromptPart | undefined): Part | undefined {
+  const blocksOf = (part: PromptPart | undefined): readonly Part[] => (part && 'blocks' in part && part.blocks) || []
+  const earlier = blocksOf(before).map((block) => textsOf(block).at(-1))
+  const block = blocksOf(after).find((one, at) => textsOf(one).at(-1) !== earlier[at])
+  return block && earlier.includes(textsOf(block).at(-1)) ? block : undefined
+}
+
 /** The same for the blocks of the message that holds `place` if those were moved, and else for the messages. */
-export function orderItems(place: Path, first: Conversation, second: Conversation): Remedy {
+export function orderItems(place: Path, first: Conversation, second: Conversation): Fix {
   const inner = place.slice(
     0,
     Math.max(
@@ -102,17 +111,17 @@ export function replaceKeepingMarkers(list: JsonObject[], items: readonly JsonOb
   list.splice(0, list.length, ...items)
 }
 
-export function sortKeys(section: Section): Remedy {
+export function sortKeys(section: Section): Fix {
   const sortedText = (text: string): string =>
     replaceSpans(text, objectSpans(text), (json) => canonicalJson(json) ?? json)
-  const visit = (draft: Draft, owner: unknown, keys: readonly string[]): void => {
-    if (Array.isArray(owner)) for (const item of owner) visit(draft, item, [...NESTING_KEYS, ...SCHEMA_KEYS, 'input'])
+  const visit = (edit: RequestEdit, owner: unknown, keys: readonly string[]): void => {
+    if (Array.isArray(owner)) for (const item of owner) visit(edit, item, [...NESTING_KEYS, ...SCHEMA_KEYS, 'input'])
     if (!isObject(owner)) return
     for (const key of keys) {
       const value = owner[key]
       if (typeof value === 'string') owner[key] = sortedText(value)
-      else if (isObject(value) && key !== 'function') owner[key] = draft.body.sorted(value)
-      else visit(draft, value, [...NESTING_KEYS, ...SCHEMA_KEYS])
+      else if (isObject(value) && key !== 'function') owner[key] = edit.body.sorted(value)
+      else visit(edit, value, [...NESTING_KEYS, ...SCHEMA_KEYS])
     }
   }
   const what = {
@@ -121,11 +130,11 @@ export function sortKeys(section: Section): Remedy {
     messages: 'the JSON in the messages',
   }
   return {
-    apply(draft) {
-      const { request } = draft
-      if (section === 'tools') return visit(draft, request, ['tools', 'functions'])
-      if (section === 'messages') return visit(draft, request, [LIST_KEYS[draft.endpoint]])
-      draft.editText('system', (text) => text.split(SEPARATOR).map(sortedText).join(SEPARATOR))
+    apply(edit) {
+      const { request } = edit
+      if (section === 'tools') return visit(edit, request, ['tools', 'functions'])
+      if (section === 'messages') return visit(edit, request, [LIST_KEYS[edit.endpoint]])
+      edit.editText('system', (text) => text.split(SEPARATOR).map(sortedText).join(SEPARATOR))
     },
     describe: () => `Write ${what[section]} with sorted keys and no spacing, every time.`,
     changesPrompt: false,

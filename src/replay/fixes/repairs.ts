@@ -4,8 +4,8 @@ import type { CacheMeter } from '../../meter/meter.ts'
 import type { Conversation, Part } from '../../prompt/conversation.ts'
 import { readRequest } from '../../protocols/read.ts'
 import { readUsage } from '../../protocols/usage/write.ts'
-import type { Family } from '../findings/families.ts'
-import type { Fixable } from '../findings/findings.ts'
+import type { PromptCluster } from '../findings/clusters.ts'
+import type { FixableFinding } from '../findings/findings.ts'
 import type { LogEntry } from '../import/entry.ts'
 import type { LogPlace } from '../import/read.ts'
 import type { Report } from '../report/report.ts'
@@ -21,17 +21,17 @@ export class Repairs {
   /** The first request that they changed. */
   example: Report['example'] = null
   readonly #meter: CacheMeter
-  readonly #fixes: readonly Fixable[]
+  readonly #fixes: readonly FixableFinding[]
 
-  constructor(meter: CacheMeter, fixes: readonly Fixable[]) {
+  constructor(meter: CacheMeter, fixes: readonly FixableFinding[]) {
     this.#meter = meter
     this.#fixes = fixes
   }
 
-  repair(entry: LogEntry & LogPlace, family: Family): Conversation {
+  repair(entry: LogEntry & LogPlace, cluster: PromptCluster): Conversation {
     const sent = readRequest(entry.endpoint, entry.body)
-    const remedies = this.#fixes.flatMap((fix) => fix.remedies.get(family) ?? [])
-    const fixed = applyFixes(sent, this.#meter.model(sent.model), remedies, family.shape)
+    const fixes = this.#fixes.flatMap(({ fixes }) => fixes.get(cluster) ?? [])
+    const fixed = applyFixes(sent, this.#meter.model(sent.model), fixes, cluster.shape)
     if (!this.example && fixed !== sent && JSON.stringify(fixed.body.value) !== JSON.stringify(sent.body.value)) {
       this.example = { request: { file: entry.file, line: entry.line }, before: outline(sent), after: outline(fixed) }
     }
@@ -39,17 +39,24 @@ export class Repairs {
   }
 }
 
-/** A line of our own log format. A request that a fix applies to loses its cache counts, which were the old one's. */
-export function logLine(entry: LogEntry, { body }: Conversation): string {
-  const { endpoint, time, tenant, usage } = entry
+/**
+ * A line of our own log format. A request that a fix applies to loses its cache counts, which were the old one's.
+ * `heldUntil` is its new time, if it waits for the call that writes its prefix.
+ */
+export function logLine(entry: LogEntry, { body }: Conversation, heldUntil: number | undefined): string {
+  const { endpoint, time, replyTime, tenant, project, session, usage } = entry
   const { input, output } = readUsage(usage)
   const counts = { prompt_tokens: input ?? undefined, completion_tokens: output ?? undefined, cache_counts: 'unknown' }
+  const keepsUsage = (body === entry.body && heldUntil === undefined) || (input === null && output === null)
   return jsonObject({
-    time: JSON.stringify(time),
+    time: JSON.stringify(heldUntil ?? time),
+    replyTime: JSON.stringify(heldUntil === undefined ? replyTime : undefined),
     tenant: JSON.stringify(tenant),
+    project: JSON.stringify(project),
+    session: JSON.stringify(session),
     endpoint: JSON.stringify(endpoint),
     request: new EditableBody(body).toJson(),
-    usage: JSON.stringify(body === entry.body || (input === null && output === null) ? usage : counts),
+    usage: JSON.stringify(keepsUsage ? usage : counts),
   })
 }
 

@@ -1,12 +1,12 @@
 import { EXTENDED_RETENTION, withExtendedRetention } from '../../cache/retention.ts'
-import type { Itemized } from '../../misses/seen.ts'
-import type { Remedy } from './remedy.ts'
+import type { Model } from '../../meter/models.ts'
+import type { Fix } from './fix.ts'
 
 /** The models for which OpenAI lists it. Their smaller variants are not among them. */
 const TAKES_RETENTION =
   /gpt-(?:4\.1|5(?:\.[124])?(?:-codex)?|5\.1-(?:codex-max|codex-mini|chat-latest))(?:-[\d-]{10})?$/
 
-export function extendRetention({ name, policy }: Itemized['model']): Remedy | undefined {
+export function extendRetention({ name, policy }: Model): Fix | undefined {
   if (!withExtendedRetention(policy) || !TAKES_RETENTION.test(name)) return undefined
   return {
     apply: ({ request }) => void Object.assign(request, { prompt_cache_retention: EXTENDED_RETENTION }),

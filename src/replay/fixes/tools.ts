@@ -1,29 +1,57 @@
-import { isObject, type JsonObject } from '../../json/values.ts'
-import type { Difference } from '../../misses/difference.ts'
-import type { SeenPair } from '../../misses/seen.ts'
+import type { JsonObject } from '../../json/values.ts'
+import type { Difference } from '../../misses/compare/difference.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
-import type { Draft } from './draft.ts'
+import type { RequestPair } from '../findings/metered-request.ts'
+import type { Fix } from './fix.ts'
+import { moveVarying } from './moves.ts'
 import { replaceKeepingMarkers } from './orders.ts'
-import type { Remedy } from './remedy.ts'
+import type { RequestEdit } from './request-edit.ts'
+import { moveSchemaValues, nameOf, toolsOf } from './schemas.ts'
 
 const MAX_TOOLS = 512
 
-const nameOf = (tool: JsonObject): string => String((isObject(tool.function) ? tool.function : tool).name ?? tool.type)
-const toolsOf = ({ tools }: JsonObject): JsonObject[] => (Array.isArray(tools) ? tools : [])
-
-function sendTools({ request }: Draft, added: readonly JsonObject[]): void {
+function sendTools({ request }: RequestEdit, added: readonly JsonObject[]): void {
   const tools = toolsOf(request)
   const all = [...tools, ...added].sort((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1))
   replaceKeepingMarkers(tools, all)
   if (tools.length > 0) request.tools = tools
 }
 
-export function sortTools(): Remedy {
-  return { apply: (draft) => sendTools(draft, []), describe: () => 'Sort the tools by name.', changesPrompt: true }
+export function sortTools(): Fix {
+  return { apply: (edit) => sendTools(edit, []), describe: () => 'Sort the tools by name.', changesPrompt: true }
+}
+
+/** Tools can change in three ways at once: in which are sent, in their descriptions and in their schemas. */
+export function fixTools(first: RequestPair): Fix {
+  const makers = {
+    schema: () => moveSchemaValues(first),
+    description: (pair: RequestPair) => moveVarying('tools', pair),
+    list: () => sameTools(first.before.conversation),
+  }
+  const fixes = new Map<keyof typeof makers, Fix>()
+  const inOrder = (): Fix[] => (['schema', 'description', 'list'] as const).flatMap((kind) => fixes.get(kind) ?? [])
+  return {
+    learn(diagnosis, pair) {
+      for (const { change, texts, part } of diagnosis.differences) {
+        const tool = pair.after.prompt.parts[part]
+        const kind = !change || tool?.kind !== 'tool' ? 'list' : texts[1] === tool.schema ? 'schema' : 'description'
+        if (!fixes.has(kind)) fixes.set(kind, makers[kind](pair))
+      }
+      for (const fix of fixes.values()) fix.learn?.(diagnosis, pair)
+    },
+    apply(edit, shape) {
+      for (const fix of inOrder()) fix.apply(edit, shape)
+    },
+    describe: (shape) =>
+      inOrder()
+        .map((fix) => fix.describe(shape))
+        .join(' '),
+    changesPrompt: true,
+  }
 }
 
 /** Gives each request the tools that it lacks of all that were ever offered. */
-export function sameTools(first: Conversation): Remedy {
+function sameTools(first: Conversation): Fix {
   const known = new Map<string, JsonObject>()
   return {
     learn(_, { before, after }) {
@@ -34,10 +62,10 @@ export function sameTools(first: Conversation): Remedy {
         }
       }
     },
-    apply(draft) {
-      const sent = new Set(toolsOf(draft.request).map(nameOf))
+    apply(edit) {
+      const sent = new Set(toolsOf(edit.request).map(nameOf))
       const lacking = [...known].filter(([name]) => !sent.has(name)).map(([, tool]) => structuredClone(tool))
-      if (draft.endpoint === first.endpoint) sendTools(draft, lacking)
+      if (edit.endpoint === first.endpoint) sendTools(edit, lacking)
     },
     describe: () => `Send all ${known.size} tools in every request, sorted by name.`,
     changesPrompt: true,
@@ -45,14 +73,14 @@ export function sameTools(first: Conversation): Remedy {
 }
 
 /** Gives each request the value that the earlier one had. */
-export function sameSetting({ path: [key = ''] }: Difference, { before }: SeenPair): Remedy {
+export function sameSetting({ path: [key = ''] }: Difference, { before }: RequestPair): Fix {
   const { endpoint, body } = before.conversation
   const value = body.value[key]
   return {
-    apply(draft) {
-      if (draft.endpoint !== endpoint) return
-      if (value === undefined) delete draft.request[key]
-      else draft.request[key] = value
+    apply(edit) {
+      if (edit.endpoint !== endpoint) return
+      if (value === undefined) delete edit.request[key]
+      else edit.request[key] = value
     },
     describe: () =>
       value === undefined ? `Leave ${key} out of every request.` : `Send the same ${key} in every request.`,

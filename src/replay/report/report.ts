@@ -10,6 +10,8 @@ export interface Report extends Views {
   /** The costliest first. */
   models: (Totals & { model: string; policy: string })[]
   findings: Finding[]
+  /** What the findings rest on. Null where none were looked for. */
+  coverage: Coverage | null
   /** The log as our index serves it, then with each fix added in turn. Empty if no fix is offered. */
   fixes: FixStep[]
   /** One request before the fixes and after them, as a line for each of its blocks. */
@@ -21,6 +23,13 @@ export interface Report extends Views {
   assumptions: string[]
   /** How many lines could not be metered, and the first of them. */
   badLines: { count: number; first: LogProblem[] }
+}
+
+export interface Coverage {
+  /** The calls whose prompts the log holds, which are those that `predicted`, the fixes and the comparisons cover. */
+  prompts: { requests: number; input: number; cacheRead: number }
+  /** How many calls without a prompt belong to a conversation, so that each could be set beside the one before. */
+  usageOnly: number
 }
 
 export interface Totals {
@@ -37,17 +46,19 @@ export interface Totals {
 
 /** The misses of one cause at one place. The excerpts and the path are those of the costliest. */
 export interface Finding extends Omit<Miss, 'cause'> {
-  cause: Exclude<Cause, 'none'> | 'never_read'
+  cause: Exclude<Cause, 'none'> | 'never_read' | 'read_dropped'
   requests: number
   models: string[]
   /** The costliest miss, and the request that it should have matched. */
   example: { request: LogPlace; earlier: LogPlace | null }
+  /** The places of the costliest misses, up to five. */
+  lines: LogPlace[]
   /** What its fix takes off the cost, after the fixes before it. Null without a price or a replayed fix. */
   saving: Amount | null
   /** The same in billed tokens, which an unpriced model has too. */
-  savedTokens?: number | null
-  /** False where the requests are not at fault, or where fixing them would not pay. */
-  actionable?: boolean
+  savedTokens: number | null
+  /** False where the requests are not at fault, where fixing them would not pay, or where the loss is slight. */
+  actionable: boolean
 }
 
 /** The log's bill in one replay. */

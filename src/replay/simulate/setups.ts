@@ -1,107 +1,176 @@
 import { Tariff } from '../../billing/tariff.ts'
 import type { Breakpoint } from '../../cache/markers.ts'
-import { type BlockPolicy, type Policy, policySignature } from '../../cache/policy.ts'
+import { type BlockPolicy, type MarkerPolicy, type Policy, policySignature } from '../../cache/policy.ts'
 import { presetFor } from '../../cache/presets.ts'
 import { withExtendedRetention } from '../../cache/retention.ts'
+import { keyRequest } from '../../meter/look-up.ts'
+import type { Countable } from '../../meter/measured.ts'
 import type { Model } from '../../meter/models.ts'
 import { formatSeconds } from '../../misses/advice.ts'
-import type { Conversation } from '../../prompt/conversation.ts'
-import { markedParts, PLACEMENTS } from '../../providers/placements.ts'
+import { markedParts, type Placement } from '../../providers/placements.ts'
+import type { PromptCluster } from '../findings/clusters.ts'
 import { splitAt } from '../findings/fixed-end.ts'
 import type { Setup } from '../report/report.ts'
 import { entryOf } from '../tally.ts'
-import type { TriedModel, VariantPlanner } from './variant-planner.ts'
-import { type Call, type Variant, WhatIf } from './what-if.ts'
+import { SimulatedCache } from './simulated-cache.ts'
+import type { SentRequest, Variant, Variants } from './variants.ts'
 
-export interface TriedSetup extends Setup {
-  readonly cache: WhatIf
+export interface SimulatedSetup extends Setup {
+  readonly cache: SimulatedCache
 }
 
 const RIVALS = [presetFor('automatic', ''), presetFor('explicit', ''), presetFor('none', '')]
+/** Those that take no knowledge of other requests. */
+const FIXED_PLACEMENTS = ['system', 'newest-turn', 'system-and-turn'] as const
 const AN_HOUR = 3600
+/** A log may name thousands of models, of which a report shows few. */
+const MAX_MODELS = 256
 
-function longerLived(policy: BlockPolicy): BlockPolicy {
-  return withExtendedRetention(policy) ?? { ...policy, ttlSeconds: Math.max(policy.ttlSeconds, AN_HOUR) }
-}
-
-/** A log's text as it is, served under each policy, lifetime and placement of markers. */
+/**
+ * A log's text as it is, served under each policy, lifetime and placement of markers. Nearly all of that is done in the
+ * first reading, while each request is at hand.
+ */
 export class Setups {
-  readonly #tried = new Map<string, TriedSetup>()
-  readonly #planner: VariantPlanner
-  readonly #caches: ReadonlySet<string>
-  readonly #rivalModels = new WeakMap<Model, Map<Policy, TriedModel>>()
+  readonly #variants: Variants
+  readonly #setups = new Map<string, SimulatedSetup>()
+  /** By model: what is tried, and in which caches. */
+  readonly #rivals = new Map<string, Rival[]>()
   readonly #rivalTariffs = new WeakMap<Tariff, Map<Policy, Tariff>>()
 
-  /** Only calls to `caches` are tried, since a report shows few of the thousands of models that a log may name. */
-  constructor(planner: VariantPlanner, caches: ReadonlySet<string>) {
-    this.#planner = planner
-    this.#caches = caches
+  constructor(variants: Variants) {
+    this.#variants = variants
   }
 
-  get all(): TriedSetup[] {
-    return [...this.#tried.values()]
+  get all(): SimulatedSetup[] {
+    return [...this.#setups.values()]
   }
 
-  async add(call: Call, conversation: Conversation, model: Model, asSent: Variant): Promise<void> {
-    if (!this.#caches.has(model.cacheName)) return
-    for (const rival of RIVALS) {
-      const own = rival.stores === model.policy.stores
-      const sent = rival.stores === 'markers' ? splitAt(conversation, call.family.shape.end) : conversation
+  async add(request: SentRequest, asSent: Countable): Promise<void> {
+    for (const rival of this.#rivalsOf(request.model)) {
+      const { policy } = rival.model
       // Where nothing can be cached, the keys do not matter.
-      const isTooShort = !own && 2 * call.input < (rival.stores === 'blocks' ? rival.blockTokens : rival.minTokens)
-      const planned = (own && sent === conversation) || rival.stores === 'nothing' || isTooShort
-      const tried = own ? model : this.#underRival(model, rival)
-      const { prompt, plan } = planned ? asSent : await this.#planner.plan(sent, tried, call.scope.tenant, rival.preset)
-      const tariff = own ? asSent.tariff : this.#rivalTariff(asSent.tariff, rival)
-      this.#serveEach(call, { policy: tried.policy, tariff, prompt, plan, breakpoints: [] })
-    }
-  }
-
-  close(): void {
-    for (const { cache } of this.all) cache.close()
-  }
-
-  #serveEach(call: Call, variant: Variant): void {
-    const { policy, tariff, prompt, plan } = variant
-    const serve = (lifetime: Setup['lifetime'], placement: Setup['placement'], tried: Variant): void => {
-      const make = (): TriedSetup => ({ policy: policy.preset, lifetime, placement, cache: new WhatIf() })
-      entryOf(this.#tried, `${policy.preset} ${lifetime} ${placement}`, make).cache.serve(call, tried)
-    }
-    if (policy.stores === 'nothing') {
-      serve(null, null, variant)
-      return
-    }
-    if (policy.stores === 'blocks') {
-      const longer = longerLived(policy)
-      serve(formatSeconds(policy.ttlSeconds), null, variant)
-      if (longer.ttlSeconds > policy.ttlSeconds)
-        serve(formatSeconds(longer.ttlSeconds), null, { ...variant, policy: longer })
-      return
-    }
-    const path = call.family.shape.end?.path
-    serve(null, 'none', variant)
-    for (const placement of PLACEMENTS) {
-      if (placement === 'none') continue
-      // A family without a known shared prefix shares its tools and system prompt, if anything.
-      const known = placement !== 'shared-prefix' || path !== undefined
-      const parts = markedParts(known ? placement : 'system', prompt.parts, prompt.sections.messages[0], path)
-      for (const [ttl, { seconds }] of Object.entries(policy.lifetimes)) {
-        const breakpoints = parts.map((part): Breakpoint => ({ part, ttl, seconds, path: [] }))
-        serve(ttl, placement, { policy, tariff, prompt, plan, breakpoints })
+      const least =
+        policy.stores === 'nothing'
+          ? Infinity
+          : Math.max(policy.minTokens, policy.stores === 'blocks' ? policy.blockTokens : 0)
+      const needsKeys = !rival.isOwn && 2 * (request.reportedInput ?? request.ownInput) >= least
+      const measured = needsKeys
+        ? await this.#variants.measure(request, request.conversation, rival.model, policy.preset)
+        : asSent
+      const variant = this.#variantOf(request, rival, measured)
+      for (const { cache, policy: longer } of rival.unmarked) {
+        cache.serve(
+          request,
+          longer === policy ? variant : { ...variant, cacheKeys: keyRequest(measured, longer).cacheKeys },
+        )
+      }
+      for (const placement of policy.stores === 'markers' ? FIXED_PLACEMENTS : []) {
+        this.#serveMarked(request, rival, measured, variant, placement)
       }
     }
   }
 
-  /** One object for each, since a plan is resumed only under the same one. */
-  #underRival(model: Model, policy: Policy): TriedModel {
-    const rivals = entryOf(this.#rivalModels, model, () => new Map())
-    return entryOf(rivals, policy, () => ({ ...model, keySpace: `${policySignature(policy)}\n${model.name}`, policy }))
+  /** Whether a cluster's shared prefix ends elsewhere than its system prompt, which only a second reading can mark. */
+  needsSharedPrefix({ model, shape: { end }, headPath }: PromptCluster): boolean {
+    return this.#rivals.has(model) && end !== undefined && (end.split !== undefined || end.path !== headPath)
+  }
+
+  async addSharedPrefix(request: SentRequest): Promise<void> {
+    const rival = this.#rivalsOf(request.model).find(({ marked }) => marked.size > 0)
+    if (!rival || !this.needsSharedPrefix(request.cluster)) return
+    const { end } = request.cluster.shape
+    const measured = await this.#variants.measure(
+      request,
+      splitAt(request.conversation, end),
+      rival.model,
+      'shared prefix',
+    )
+    this.#serveMarked(request, rival, measured, this.#variantOf(request, rival, measured), 'shared-prefix', end?.path)
+  }
+
+  /** Frees the caches. Where the shared prefix is the system prompt, its bill is that of a marker there. */
+  close(clusters: readonly PromptCluster[]): void {
+    for (const { cache } of this.all) cache.close()
+    for (const cluster of clusters.filter((one) => !this.needsSharedPrefix(one))) {
+      for (const { marked } of this.#rivals.get(cluster.model) ?? []) {
+        marked.get('system')?.forEach(({ cache }, lifetime) => {
+          const [bill, twin] = [cluster.bills.get(cache), marked.get('shared-prefix')?.[lifetime]]
+          if (bill && twin) cluster.bills.set(twin.cache, bill)
+        })
+      }
+    }
+  }
+
+  #variantOf(request: SentRequest, { model: { policy }, isOwn }: Rival, measured: Countable): Variant {
+    const tariff = isOwn ? request.tariff : this.#rivalTariff(request.tariff, policy)
+    return this.#variants.count(request, keyRequest(measured, policy, []), tariff)
+  }
+
+  #serveMarked(
+    request: SentRequest,
+    rival: Rival,
+    measured: Countable,
+    variant: Variant,
+    placement: Placement,
+    path?: string,
+  ): void {
+    const { parts, sections } = measured.prompt
+    const marked = markedParts(placement, parts, sections.messages[0], path)
+    for (const { cache, ttl, seconds } of rival.marked.get(placement) ?? []) {
+      const breakpoints = marked.map((part): Breakpoint => ({ part, ttl, seconds, path: [] }))
+      cache.serve(request, { ...variant, cacheKeys: keyRequest(measured, variant.policy, breakpoints).cacheKeys })
+    }
+  }
+
+  #rivalsOf(model: Model): readonly Rival[] {
+    if (this.#rivals.size === MAX_MODELS) return this.#rivals.get(model.name) ?? []
+    return entryOf(this.#rivals, model.name, () => RIVALS.map((policy) => this.#rivalOf(model, policy)))
+  }
+
+  #rivalOf(own: Model, tried: Policy): Rival {
+    const isOwn = tried.stores === own.policy.stores
+    const model = isOwn ? own : { ...own, keySpace: `${policySignature(tried)}\n${own.name}`, policy: tried }
+    const { policy } = model
+    const cacheFor = (lifetime: Setup['lifetime'], placement: Setup['placement']): SimulatedCache => {
+      const make = (): SimulatedSetup => ({ policy: policy.preset, lifetime, placement, cache: new SimulatedCache() })
+      return entryOf(this.#setups, `${policy.preset} ${lifetime} ${placement}`, make).cache
+    }
+    const unmarked =
+      policy.stores === 'blocks'
+        ? lifetimesOf(policy).map((one) => ({ policy: one, cache: cacheFor(formatSeconds(one.ttlSeconds), null) }))
+        : [{ policy, cache: cacheFor(null, policy.stores === 'markers' ? 'none' : null) }]
+    const marked: Rival['marked'] = new Map()
+    for (const placement of policy.stores === 'markers' ? [...FIXED_PLACEMENTS, 'shared-prefix' as const] : []) {
+      const lifetimes = Object.entries((policy as MarkerPolicy).lifetimes)
+      marked.set(
+        placement,
+        lifetimes.map(([ttl, { seconds }]) => ({ ttl, seconds, cache: cacheFor(ttl, placement) })),
+      )
+    }
+    return { model, isOwn, unmarked, marked }
   }
 
   /** The model's input and output rates, with the rival's own multiples. */
   #rivalTariff(own: Tariff, rival: Policy): Tariff {
     const tariffs = entryOf(this.#rivalTariffs, own, () => new Map())
-    const price = own.rates ? { input: own.rates.input, output: own.rates.output } : undefined
-    return entryOf(tariffs, rival, () => new Tariff(price, rival))
+    return entryOf(
+      tariffs,
+      rival,
+      () => new Tariff(own.rates ? { input: own.rates.input, output: own.rates.output } : undefined, rival),
+    )
   }
+}
+
+/** A model under one kind of policy, with a cache for each way to use that. */
+interface Rival {
+  readonly model: Model
+  readonly isOwn: boolean
+  readonly unmarked: readonly { readonly policy: Policy; readonly cache: SimulatedCache }[]
+  readonly marked: Map<Placement, { readonly ttl: string; readonly seconds: number; readonly cache: SimulatedCache }[]>
+}
+
+/** Its own, and a longer one. */
+function lifetimesOf(policy: BlockPolicy): BlockPolicy[] {
+  const longer = withExtendedRetention(policy) ?? { ...policy, ttlSeconds: AN_HOUR }
+  return longer.ttlSeconds > policy.ttlSeconds ? [policy, longer] : [policy]
 }

@@ -1,5 +1,0 @@
-/** Combines a word into a running hash of 30 bits, which V8 keeps unboxed. */
-export function hashCombine(hash: number, word: number): number {
-  const mixed = Math.imul(hash ^ word, 0x9e3779b1)
-  return ((mixed ^ (mixed >>> 15)) + 1) & 0x3fffffff
-}
