@@ -2,10 +2,10 @@ import { isDeepStrictEqual } from 'node:util'
 import test from 'ava'
 import fc from 'fast-check'
 import { sql } from 'kysely'
+import { openDatabase } from '../../src/ledger/database/location.ts'
+import { migrate } from '../../src/ledger/database/migrations.ts'
 import { copyLedger, openLedger } from '../../src/ledger/index.ts'
-import { openDatabase } from '../../src/ledger/location.ts'
-import { migrate } from '../../src/ledger/migrations.ts'
-import { rollUp } from '../../src/ledger/roll-up.ts'
+import { rollUp } from '../../src/ledger/receipts/roll-up.ts'
 import {
   appendAll,
   DAY,

@@ -1,31 +1,21 @@
-import { setImmediate as nextTurn } from 'node:timers/promises'
 import test from 'ava'
-import { GroupWriter } from '../../src/ledger/group-writer.ts'
+import { systemClock } from '../../src/clock.ts'
+import { openDatabase } from '../../src/ledger/database/location.ts'
+import { ReceiptQueue } from '../../src/ledger/receipts/queue.ts'
+import { encodeReceipt } from '../../src/ledger/receipts/rows.ts'
+import { receipt } from './support.ts'
 
-test('under load a group is written once it is worth a commit, and no receipt is lost or answered early', async (t) => {
-  const groups: number[][] = []
-  const sink = {
-    write: async (json) => {
-      await nextTurn()
-      groups.push(JSON.parse(json))
-    },
-    probe: async () => {},
+test('receipts that come together share a commit, and none is lost or answered early', async (t) => {
+  const { database } = await openDatabase(':memory:', true)
+  t.teardown(() => database.close())
+  let commits = 0
+  database.checkPresent = () => void commits++
+  const queue = new ReceiptQueue(database, undefined, systemClock, undefined)
+  const add = async (id) => {
+    t.is(await queue.add(encodeReceipt(receipt({ id }), null), false), 'database')
+    t.truthy(await database.db.selectFrom('cachemeter_receipts').select('id').where('id', '=', id).executeTakeFirst())
   }
-  const writer = new GroupWriter(sink, undefined)
-  const add = (row) => writer.add(String(row)).then(() => t.true(groups.flat().includes(row)))
-  await Promise.all([add(0), add(1)])
-
-  // These come within one turn of the event loop, so no timer can end the gathering.
-  const added = []
-  for (let row = 2; row < 100; row++) {
-    added.push(add(row))
-    for (let tick = 0; tick < 10; tick++) await undefined
-  }
-  await Promise.all(added)
-  await writer.close()
-  t.deepEqual(
-    groups.map((rows) => rows.length),
-    [2, 32, 66],
-  )
-  t.deepEqual(groups.flat(), [...Array(100).keys()])
+  await Promise.all(Array.from({ length: 1500 }, (_, index) => add(`call ${index}`)))
+  await queue.flush()
+  t.is(commits, 2)
 })

@@ -1,8 +1,8 @@
 // Upgrades a ledger, and is killed after the given number of versions, before anything is committed.
 import pg from 'pg'
-import { MIGRATIONS, migrate } from '../../src/ledger/migrations.ts'
-import { PostgresDatabase } from '../../src/ledger/postgres/database.ts'
-import { SqliteDatabase } from '../../src/ledger/sqlite/database.ts'
+import { MIGRATIONS, migrate } from '../../src/ledger/database/migrations.ts'
+import { PostgresDatabase } from '../../src/ledger/database/postgres/database.ts'
+import { SqliteDatabase } from '../../src/ledger/database/sqlite/database.ts'
 
 const [location, versions] = process.argv.slice(2)
 const database = location.startsWith('postgres')

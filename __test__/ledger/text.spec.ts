@@ -1,9 +1,9 @@
 import test from 'ava'
 import Big from 'big.js'
 import fc from 'fast-check'
-import { sumAmounts } from '../../src/ledger/amounts.ts'
-import { entriesCsv, totalsCsv } from '../../src/ledger/csv.ts'
-import { parseFilter } from '../../src/ledger/query.ts'
+import { sumAmounts } from '../../src/ledger/database/amounts.ts'
+import { entriesCsv, totalsCsv } from '../../src/ledger/reports/csv.ts'
+import { parseFilter } from '../../src/ledger/reports/query.ts'
 import { DAY, expectedTotals, HOUR, MARCH, receipt } from './support.ts'
 
 test('sums equal those of a decimal library', (t) => {

@@ -2,9 +2,9 @@ import { readdirSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import test from 'ava'
 import pg from 'pg'
+import { openDatabase } from '../../src/ledger/database/location.ts'
 import { openLedger } from '../../src/ledger/index.ts'
-import { openDatabase } from '../../src/ledger/location.ts'
-import { rollUp } from '../../src/ledger/roll-up.ts'
+import { rollUp } from '../../src/ledger/receipts/roll-up.ts'
 import { ledgerContract } from '../ledger/contract.ts'
 import {
   appendAll,

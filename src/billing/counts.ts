@@ -68,6 +68,14 @@ export function chooseCounts(
   return { cacheRead, cacheWrite, cacheWriteByTtl: spread(cacheWrite, split, found) }
 }
 
+/** The whole blocks of the engine's own count. A tenant that is kept apart in the engine is billed no fewer as cached. */
+export function reusedBlocks(policy: Policy, reported: number | null, input: number): number {
+  if (policy.stores !== 'blocks' || reported === null) return 0
+  const reused = Math.min(reported, input)
+  const whole = reused - (reused % policy.blockTokens)
+  return whole < policy.minTokens ? 0 : whole
+}
+
 /**
  * A provider's own cache counts, where what it leaves out is 0. Writes that it does not split by lifetime follow the
  * request's markers, if those are known.

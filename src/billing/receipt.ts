@@ -6,6 +6,13 @@ import type { MissReason } from './miss-reasons.ts'
 import type { Rates } from './rates.ts'
 import type { Cost } from './tariff.ts'
 
+/**
+ * How a billed call ended: its reply was `completed`, its client `cancelled` it after some output, the engine or the
+ * gateway `failed` after some output, or its gateway died and the receipt was `recovered` from a provisional one.
+ */
+export type CallStatus = 'completed' | 'cancelled' | 'failed' | 'recovered'
+export const CALL_STATUSES: readonly CallStatus[] = ['completed', 'cancelled', 'failed', 'recovered']
+
 /** One call's bill, as plain JSON. */
 export interface Receipt<E extends Endpoint = Endpoint> {
   id: string
@@ -14,6 +21,7 @@ export interface Receipt<E extends Endpoint = Endpoint> {
   tenant: string
   model: string
   endpoint: E
+  status: CallStatus
   labels: Record<string, string>
   /** The prompt's length in our own tokens, and how much of it the index held. */
   promptTokens: number

@@ -1,5 +1,5 @@
 import { Command } from 'commander'
-import { formatTime } from '../ledger/views.ts'
+import { formatTime } from '../ledger/reports/views.ts'
 import { type LedgerFlags, usingLedger, withLedgerFlags } from './ledger-flags.ts'
 import { formatTable, print, printJson } from './output.ts'
 

@@ -2,11 +2,11 @@ import { once } from 'node:events'
 import { Command, Option } from 'commander'
 import { CachemeterError } from '../errors.ts'
 import { formatCount, formatShare } from '../html/format.ts'
-import { entriesCsv, totalsCsv } from '../ledger/csv.ts'
 import { copyLedger, type Group, type Grouping, type Ledger, type Totals, type UsageFilter } from '../ledger/index.ts'
-import { type FilterText, parseFilter, parseGroupings } from '../ledger/query.ts'
-import { combineTotals, isPeriod } from '../ledger/totals.ts'
-import { formatTime, hitRate } from '../ledger/views.ts'
+import { entriesCsv, totalsCsv } from '../ledger/reports/csv.ts'
+import { type FilterText, parseFilter, parseGroupings } from '../ledger/reports/query.ts'
+import { combineTotals, isPeriod } from '../ledger/reports/totals.ts'
+import { formatTime, hitRate } from '../ledger/reports/views.ts'
 import { type LedgerFlags, ledgerLocation, usingLedger, withLedgerFlags } from './ledger-flags.ts'
 import { formatTable, print, printable, printJson } from './output.ts'
 
@@ -23,6 +23,7 @@ const HEADINGS = {
   model: 'Model',
   keyId: 'Key',
   missReason: 'Miss reason',
+  status: 'Status',
   minute: 'Minute (UTC)',
   hour: 'Hour (UTC)',
   day: 'Day (UTC)',
@@ -44,8 +45,9 @@ export function command(): Command {
     .option('--model <name>', 'only calls to this model')
     .option('--key <id>', 'only calls made with this key')
     .option('--reason <name>', 'only calls with this miss reason')
+    .option('--status <name>', 'only calls that were completed, cancelled, failed or recovered')
     .addOption(
-      new Option('--by <names>', 'totals by tenant, model, key, reason, minute, hour or day').conflicts([
+      new Option('--by <names>', 'totals by tenant, model, key, reason, status, minute, hour or day').conflicts([
         'limit',
         'after',
       ]),
@@ -65,7 +67,7 @@ export function command(): Command {
   usage
     .command('copy')
     .description(
-      "Add another ledger's keys and receipts to the one that --ledger or --config names. Running it again adds only what is new.",
+      "Copy another ledger's keys, limits and receipts to the one that --ledger or --config names. Run it again to catch up.",
     )
     .argument('<source>', 'an SQLite file or a postgres:// URL')
     .addHelpText('after', '\nExample:\n  cachemeter usage copy cachemeter.db --ledger postgres://billing@db/cachemeter')
@@ -87,20 +89,21 @@ async function showCalls(ledger: Ledger, filter: UsageFilter, { limit, after, cs
   if (json) return printJson({ data: entries, has_more: hasMore, totals })
   if (entries.length === 0) return print('No calls.')
 
-  const rows = entries.map(({ time, id, tenant, model, missReason, tokens, cost }) => [
+  const rows = entries.map(({ time, id, tenant, model, status, missReason, tokens, cost }) => [
     formatTime(time),
     id,
     tenant,
     model,
+    status ?? '-',
     missReason === 'none' ? '' : missReason,
     ...[tokens.input, tokens.cacheRead, tokens.output, tokens.billed].map(formatCount),
     cost?.total ?? '-',
   ])
   print(
     formatTable(
-      ['Time (UTC)', 'Id', 'Tenant', 'Model', 'Miss', 'Input', 'Cached', 'Output', 'Billed', 'Cost ($)'],
+      ['Time (UTC)', 'Id', 'Tenant', 'Model', 'Status', 'Miss', 'Input', 'Cached', 'Output', 'Billed', 'Cost ($)'],
       rows,
-      5,
+      6,
     ),
   )
   if (hasMore) print(printable(`For older calls, add --after ${entries.at(-1)?.id}`))

@@ -3,21 +3,21 @@ import { CachemeterError } from '../errors.ts'
 import { RequestBody } from '../json/body.ts'
 import { stringify } from '../json/values.ts'
 import { inTurns } from '../ledger/turns.ts'
+import { checkModel } from '../limits/models.ts'
 import { inSlices } from '../native/time-slices.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { errorReply } from '../protocols/errors.ts'
+import { errorReply, type PlainReply } from '../protocols/errors.ts'
 import { inferEndpoint } from '../protocols/infer-endpoint.ts'
-import { toResponse } from '../relay/index.ts'
-import { CALL_PATHS, type CallServices, type Calls } from './calls.ts'
+import { CALL_PATHS, type Calls } from './calls.ts'
 import { FetchClient, headersOf } from './client.ts'
 import { type Count, Counting } from './counting.ts'
 import { dashboardRoutes } from './dashboard/index.ts'
-import { checkModel } from './limits/admission.ts'
 import { logFailure } from './log.ts'
 import type { Caller } from './options.ts'
 import { compact } from './routes/compaction.ts'
 import { modelRoutes } from './routes/models.ts'
 import { streamed, usageRoutes } from './routes/usage.ts'
+import type { CallServices } from './services.ts'
 
 export type Health = 'ok' | 'degraded' | 'draining' | 'unavailable'
 
@@ -30,9 +30,9 @@ export function createApp(services: CallServices, calls: Calls, health: () => He
   const app = new Hono()
 
   for (const [path, endpoint] of CALL_PATHS) {
-    app.post(path, async (c) => toResponse(await calls.handle(endpoint, new FetchClient(c.req.raw))))
+    app.post(path, (c) => calls.respond(endpoint, new FetchClient(c.req.raw)))
   }
-  app.post('/v1/responses/compact', async (c) => toResponse(await compact(calls, c.req.raw)))
+  app.post('/v1/responses/compact', (c) => compact(calls, c.req.raw))
   app.route('/', countingRoutes(services))
   app.route('/', modelRoutes(services))
   app.route('/', usageRoutes({ ledger, authenticate }))
@@ -122,6 +122,10 @@ async function* tokensJson({ model, count, estimated }: Count, ids: readonly num
 /** `text` alone does not tell, since a Responses request has a setting of that name. */
 function isWholeRequest({ value }: RequestBody): boolean {
   return (value.messages ?? value.input ?? value.previous_response_id) != null
+}
+
+function toResponse({ status, headers, body }: PlainReply): Response {
+  return new Response(body, { status, headers })
 }
 
 function shapeOf({ req }: Context): Endpoint {

@@ -1,8 +1,8 @@
-import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { IncomingMessage } from 'node:http'
 import { CachemeterError } from '../errors.ts'
-import { bodyTooLarge, LARGE_BODY_BYTES, MAX_BODY_BYTES } from '../json/limits.ts'
+import { bodyTooLarge, LARGE_BODY_BYTES } from '../json/limits.ts'
 import { SLICE_LENGTH } from '../native/time-slices.ts'
-import { AbortFlag } from '../upstream/abort-flag.ts'
+import type { AbortFlag } from '../upstream/abort-flag.ts'
 import { clientLeft } from '../upstream/transport.ts'
 import { type Decoder, decoderFor, decompress } from './decompress.ts'
 
@@ -13,22 +13,21 @@ export interface HasHeaders {
 
 /** A request, from `node:http` or as a `Request`. */
 export interface Client extends HasHeaders {
-  readonly signal: AbortFlag
   /** The body, decompressed. */
-  body(intake?: Intake): Promise<Buffer>
+  body(limits: BodyLimits): Promise<Buffer>
 }
 
 /** The terms on which a body is read. */
-export interface Intake {
+export interface BodyLimits {
   readonly maxBytes: number
-  readonly timeoutMs: number | undefined
+  readonly timeoutMs: number
+  /** Aborted when the body is no longer wanted. */
+  readonly signal: AbortFlag
   /** Gives a promise if a body of this length has to wait for room. */
-  expect(bytes: number, signal: AbortFlag): Promise<void> | undefined
+  expect(bytes: number): Promise<void> | undefined
   /** Throws if there is no room for a body to come to this length. */
   grow(bytes: number): void
 }
-
-const UNSHARED: Intake = { maxBytes: MAX_BODY_BYTES, timeoutMs: undefined, expect: () => undefined, grow: () => {} }
 
 export function headersOf({ headers }: Request): HasHeaders {
   return { headers, header: (name) => headers.get(name) ?? undefined }
@@ -36,14 +35,14 @@ export function headersOf({ headers }: Request): HasHeaders {
 
 /** A body's chunks, within its limits. */
 class Collector {
-  readonly #intake: Intake
+  readonly #limits: BodyLimits
   readonly #chunks: Uint8Array[] = []
   /** For a large body of a known length. Joining its chunks at the end would hold the event loop, and twice the memory. */
   #whole: Buffer | undefined
   #length = 0
 
-  constructor(intake: Intake, announced = 0) {
-    this.#intake = intake
+  constructor(limits: BodyLimits, announced = 0) {
+    this.#limits = limits
     if (announced > LARGE_BODY_BYTES) this.#whole = Buffer.allocUnsafeSlow(announced)
   }
 
@@ -54,8 +53,8 @@ class Collector {
   add(chunk: Uint8Array): void {
     const start = this.#length
     this.#length += chunk.length
-    if (this.#length > this.#intake.maxBytes) throw bodyTooLarge('body', this.#intake.maxBytes)
-    this.#intake.grow(this.#length)
+    if (this.#length > this.#limits.maxBytes) throw bodyTooLarge('body', this.#limits.maxBytes)
+    this.#limits.grow(this.#length)
     if (this.#whole && this.#length <= this.#whole.length) this.#whole.set(chunk, start)
     else this.#chunks.push(...this.#takeWhole(start), chunk)
   }
@@ -75,59 +74,62 @@ class Collector {
 /** Refuses a body by its headers, before any of it is read. Otherwise it calls `receive` once there is room. */
 async function readBody(
   client: Client,
-  intake: Intake,
+  limits: BodyLimits,
   receive: (collector: Collector) => Promise<Buffer>,
 ): Promise<Buffer> {
   const length = Number(client.header('content-length')) || 0
-  if (length > intake.maxBytes) throw bodyTooLarge('body', intake.maxBytes)
+  if (length > limits.maxBytes) throw bodyTooLarge('body', limits.maxBytes)
   const decoder = decoderFor(client.header('content-encoding'))
-  const waiting = intake.expect(Math.max(0, length), client.signal)
+  limits.signal.throwIfAborted()
+  const waiting = limits.expect(Math.max(0, length))
   if (waiting) await waiting
-  const body = await receive(new Collector(intake, length))
-  return decoder ? expand(decoder, body, intake) : body
+  limits.signal.throwIfAborted()
+  const body = await receive(new Collector(limits, length))
+  return decoder ? expand(decoder, body, limits) : body
 }
 
-async function expand(decoder: Decoder, body: Buffer, intake: Intake): Promise<Buffer> {
-  const collector = new Collector(intake)
+async function expand(decoder: Decoder, body: Buffer, limits: BodyLimits): Promise<Buffer> {
+  const collector = new Collector(limits)
   for await (const chunk of decompress(decoder, body)) collector.add(chunk)
   return collector.join()
 }
 
-function startDeadline({ timeoutMs }: Intake, fail: (error: Error) => void): NodeJS.Timeout | undefined {
-  if (timeoutMs === undefined) return undefined
+/** Calls `fail` when the body is late or no longer wanted, unless the result has been called by then. */
+function startDeadline({ timeoutMs, signal }: BodyLimits, fail: ((error: Error) => void) | undefined): () => void {
   const late = (): void =>
-    fail(new CachemeterError('upload_timeout', `the body did not arrive within ${timeoutMs / 1000} seconds`))
-  return setTimeout(late, timeoutMs)
+    fail?.(new CachemeterError('upload_timeout', `the body did not arrive within ${timeoutMs / 1000} seconds`))
+  const timer = setTimeout(late, timeoutMs)
+  signal.onAbort(() => fail?.(clientLeft()))
+  return () => {
+    clearTimeout(timer)
+    fail = undefined
+  }
 }
 
 export class FetchClient implements Client {
-  readonly signal: AbortFlag = new AbortFlag()
-  /** Held whole, since a `Request` that has been collected no longer passes an abort on to its signal. */
-  readonly #request: Request
+  readonly request: Request
 
   constructor(request: Request) {
-    this.#request = request
-    if (request.signal.aborted) this.signal.abort()
-    else request.signal.addEventListener('abort', () => this.signal.abort(), { once: true })
+    this.request = request
   }
 
   get headers(): Headers {
-    return this.#request.headers
+    return this.request.headers
   }
 
   header(name: string): string | undefined {
     return this.headers.get(name) ?? undefined
   }
 
-  body(intake: Intake = UNSHARED): Promise<Buffer> {
-    return readBody(this, intake, (collector) => this.#receive(intake, collector))
+  body(limits: BodyLimits): Promise<Buffer> {
+    return readBody(this, limits, (collector) => this.#receive(limits, collector))
   }
 
-  async #receive(intake: Intake, collector: Collector): Promise<Buffer> {
-    const reader = this.#request.body?.getReader()
+  async #receive(limits: BodyLimits, collector: Collector): Promise<Buffer> {
+    const reader = this.request.body?.getReader()
     let late: Error | undefined
     // Letting go fails the read that waits. Cancelling would close the connection that the refusal has to go out on.
-    const timer = startDeadline(intake, (error) => {
+    const stopDeadline = startDeadline(limits, (error) => {
       late = error
       reader?.releaseLock()
     })
@@ -135,21 +137,19 @@ export class FetchClient implements Client {
       for (let next = await reader?.read(); next?.value; next = await reader?.read()) collector.add(next.value)
       return collector.join()
     } catch (error) {
-      throw this.signal.aborted ? clientLeft() : (late ?? error)
+      throw this.request.signal.aborted ? clientLeft() : (late ?? error)
     } finally {
-      clearTimeout(timer)
+      stopDeadline()
       reader?.releaseLock()
     }
   }
 }
 
 export class NodeClient implements Client {
-  readonly signal: AbortFlag = new AbortFlag()
   readonly #request: IncomingMessage
 
-  constructor(request: IncomingMessage, response: ServerResponse) {
+  constructor(request: IncomingMessage) {
     this.#request = request
-    response.on('close', () => response.writableFinished || this.signal.abort())
   }
 
   get headers(): Headers {
@@ -160,11 +160,11 @@ export class NodeClient implements Client {
     return this.#request.headers[name] as string | undefined
   }
 
-  body(intake: Intake = UNSHARED): Promise<Buffer> {
-    return readBody(this, intake, (collector) => this.#receive(intake, collector))
+  body(limits: BodyLimits): Promise<Buffer> {
+    return readBody(this, limits, (collector) => this.#receive(limits, collector))
   }
 
-  #receive(intake: Intake, collector: Collector): Promise<Buffer> {
+  #receive(limits: BodyLimits, collector: Collector): Promise<Buffer> {
     const request = this.#request
     return new Promise((resolve, reject) => {
       if (request.readableEnded) {
@@ -188,12 +188,12 @@ export class NodeClient implements Client {
       const onError = (): void => finish(clientLeft())
       // Left in place, the listeners would hold the body for as long as the reply lasts.
       const finish = (error?: Error): void => {
-        clearTimeout(timer)
+        stopDeadline()
         request.off('data', onData).off('end', finish).off('error', onError)
         if (error) reject(error)
         else resolve(collector.join())
       }
-      const timer = startDeadline(intake, finish)
+      const stopDeadline = startDeadline(limits, finish)
       request.on('data', onData).on('end', finish).on('error', onError)
     })
   }

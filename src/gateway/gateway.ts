@@ -1,27 +1,28 @@
 import type { RequestListener } from 'node:http'
-import type { Receipt } from '../billing/receipt.ts'
 import type { Ledger } from '../ledger/index.ts'
 import { openSqlLedger, type SqlLedger } from '../ledger/ledger.ts'
-import type { LedgerNode } from '../ledger/node.ts'
+import type { LedgerNode } from '../ledger/receipts/node.ts'
+import { Leases } from '../limits/leases.ts'
 import { CacheMeter, defaultThreads, type Meter } from '../meter/meter.ts'
 import { checkSettings } from '../meter/schema.ts'
 import { neverThrowing } from '../upstream/log.ts'
 import { createApp, type Health } from './app.ts'
 import { Auth } from './auth.ts'
-import { type CallServices, Calls, shuttingDown } from './calls.ts'
+import { Calls } from './calls.ts'
 import { Cors } from './cors.ts'
 import { Engines } from './engines.ts'
 import { History } from './history/history.ts'
 import { MemoryHistory } from './history/memory-store.ts'
 import { sharedHistory } from './history/redis-store.ts'
-import { Pools } from './limits/pools.ts'
 import { createListener } from './listener.ts'
 import { createLog, describeFailure } from './log.ts'
 import { MediaGuard } from './media-urls.ts'
 import { Metrics, type Readings } from './metrics.ts'
+import { shuttingDown } from './open-call.ts'
 import { type GatewayLog, type GatewayOptions, optionsSchema } from './options.ts'
 import { adminRoutes } from './routes/admin.ts'
 import { limitsRoute } from './routes/limits.ts'
+import type { CallServices } from './services.ts'
 import type { ServedModels } from './settings.ts'
 import { StalledReaders } from './stalled-readers.ts'
 import { Uploads } from './uploads.ts'
@@ -46,8 +47,6 @@ const STANDARD_ERROR = 2
 const DEFAULT_HISTORY_SECONDS = 3600
 const DEFAULT_HISTORY_BYTES = 128 * 1024 * 1024
 export const DEFAULT_DRAIN_SECONDS = 30
-/** The time for a cut stream's error event to reach a client that is still reading. */
-const FAREWELL_MS = 1000
 /** More than any provider takes in one request. Each costs the event loop some time, however small it is. */
 const MAX_MEDIA = 4096
 const REQUEST_FIELDS = ['method', 'headers', 'body', 'signal']
@@ -68,9 +67,7 @@ export async function createGateway(options: GatewayOptions): Promise<Gateway> {
   // One core is left to the event loop.
   const maxThreads = options.maxThreads ?? defaultThreads(1)
   const log = neverThrowing(options.log ?? createLog('warn', STANDARD_ERROR), ['debug', 'info', 'warn', 'error'])
-  let gateway: OpenGateway
-  const onReceipt = (receipt: Receipt): Promise<void> => gateway.calls.record(receipt)
-  const meter = await CacheMeter.open({ models: {}, store, maxMemoryBytes, maxThreads, onReceipt })
+  const meter = await CacheMeter.open({ models: {}, store, maxMemoryBytes, maxThreads })
   meter.services.maxMedia = MAX_MEDIA
   const engines = new Engines(meter, log)
   let ledger: SqlLedger | undefined
@@ -80,10 +77,9 @@ export async function createGateway(options: GatewayOptions): Promise<Gateway> {
     const ledgerLog = { info: (text: string) => log.info({}, text), warn: (text: string) => log.warn({}, text) }
     ledger = await openSqlLedger(options.ledger, { spool, keyGraceSeconds, retentionDays, log: ledgerLog })
     meter.keepTenantSecrets(ledger.secret)
-    const node = await ledger.join()
+    const node = await ledger.join((tenant, model, at) => meter.services.reuseCredit.withhold({ tenant, model }, at))
     const key = options.authenticate ? undefined : await ledger.createFirstKey({ tenant: 'default', admin: true })
-    gateway = new OpenGateway(options, { meter, engines, ledger, log }, node, key?.secret)
-    return gateway
+    return new OpenGateway(options, { meter, engines, ledger, log }, node, key?.secret)
   } catch (error) {
     await Promise.allSettled([engines.close(shuttingDown()), ledger?.close(), meter.close()])
     throw error
@@ -99,7 +95,7 @@ class OpenGateway implements Gateway {
   readonly calls: Calls
   readonly #engines: Engines
   readonly #history: History
-  readonly #pools: Pools
+  readonly #leases: Leases
   readonly #uploads: Uploads
   #forgetting: Promise<void> = Promise.resolve()
   #storeUp = true
@@ -107,7 +103,7 @@ class OpenGateway implements Gateway {
 
   constructor(
     options: GatewayOptions,
-    opened: Pick<CallServices, 'meter' | 'engines' | 'log'> & { ledger: SqlLedger },
+    opened: Pick<CallServices, 'meter' | 'engines' | 'ledger' | 'log'>,
     node: LedgerNode,
     firstKey?: string,
   ) {
@@ -116,11 +112,12 @@ class OpenGateway implements Gateway {
     const limits = { ttlSeconds, maxBytes }
     const history = new History(sharedHistory(meter, limits) ?? new MemoryHistory(limits))
     const auth = new Auth(ledger, options.authenticate)
-    this.#pools = new Pools(node)
+    this.#leases = new Leases(node)
     this.#uploads = new Uploads(options.maxInflightBytes, options.uploadTimeoutSeconds)
     const services = {
       ...opened,
-      pools: this.#pools,
+      node,
+      leases: this.#leases,
       uploads: this.#uploads,
       media: new MediaGuard(options.mediaHosts),
       history,
@@ -150,21 +147,17 @@ class OpenGateway implements Gateway {
       return response
     }
     this.#watchStore(log)
-    ledger.onErased((tenant, keyIds) => {
-      this.#forgetting = this.#forget(tenant, keyIds)
+    ledger.onErased((tenant) => {
+      this.#forgetting = this.#forget(tenant)
       this.#forgetting.catch((error) => log.error({ tenant, ...describeFailure(error) }, 'tenant not wholly erased'))
     })
   }
 
   /** Whichever process erased a tenant, each gateway drops what it holds of it. */
-  async #forget(tenant: string, keyIds: readonly string[]): Promise<void> {
-    this.calls.erase(tenant)
-    this.#pools.forget(tenant)
-    await Promise.all([
-      this.#history.forget(tenant),
-      this.meter.clear({ tenant }),
-      this.ledger.eraseLateUsage(tenant, keyIds),
-    ])
+  async #forget(tenant: string): Promise<void> {
+    this.#leases.forget(tenant)
+    await this.calls.erase(tenant)
+    await Promise.all([this.#history.forget(tenant), this.meter.clear({ tenant })])
   }
 
   async configure(settings: ServedModels): Promise<void> {
@@ -179,10 +172,9 @@ class OpenGateway implements Gateway {
   }
 
   async #close(): Promise<void> {
-    await this.calls.idle()
+    await this.calls.close()
     await this.#engines.close(shuttingDown())
-    await this.calls.abandonAfter(FAREWELL_MS)
-    await this.#pools.close()
+    await this.#leases.close()
     await Promise.all([this.#history.close(), this.ledger.close()])
     await this.meter.close()
   }

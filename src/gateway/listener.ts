@@ -1,9 +1,9 @@
-import type { RequestListener, ServerResponse } from 'node:http'
+import type { RequestListener } from 'node:http'
 import { getRequestListener } from '@hono/node-server'
-import type { RawReply } from '../relay/index.ts'
 import { CALL_PATHS, type Calls } from './calls.ts'
 import { NodeClient } from './client.ts'
 import type { Cors } from './cors.ts'
+import { NodeDownstream } from './node-downstream.ts'
 import { dropRest } from './refused-bodies.ts'
 import type { StalledReaders } from './stalled-readers.ts'
 
@@ -21,25 +21,11 @@ export function createListener(
     const endpoint = method === 'POST' && CALL_PATHS.get(url.includes('?') ? url.slice(0, url.indexOf('?')) : url)
     readers.watch(request.socket)
     if (!endpoint) return void otherRoutes(request, response)
-    calls
-      .handle(endpoint, new NodeClient(request, response))
-      .then((reply) => {
-        if (!request.complete) dropRest(request)
-        cors?.addHeaders(reply.headers, request.headers.origin)
-        return send(response, reply, calls.draining)
-      })
-      .catch(() => response.destroy())
+    const downstream = new NodeDownstream(request, response, (status, headers) => {
+      if (!request.complete) dropRest(request)
+      cors?.addHeaders(headers, request.headers.origin)
+      if (calls.draining || status === UPLOAD_TIMED_OUT) headers.connection = 'close'
+    })
+    calls.handle(endpoint, new NodeClient(request), downstream)
   }
-}
-
-function send(
-  response: ServerResponse,
-  { status, headers, body }: RawReply,
-  draining: boolean,
-): Promise<void> | undefined {
-  if (draining || status === UPLOAD_TIMED_OUT) headers.connection = 'close'
-  if (typeof body !== 'string') return body.pipeTo(response.writeHead(status, headers))
-  headers['content-length'] = String(Buffer.byteLength(body))
-  response.writeHead(status, headers).end(body)
-  return undefined
 }

@@ -1,9 +1,9 @@
 import { LARGE_BODY_BYTES, MAX_BODY_BYTES } from '../json/limits.ts'
 import { FairQueue } from '../native/fair-queue.ts'
 import { WireError } from '../protocols/errors.ts'
-import type { AbortFlag } from '../upstream/abort-flag.ts'
+import { AbortFlag } from '../upstream/abort-flag.ts'
 import { clientLeft } from '../upstream/transport.ts'
-import type { Client, Intake } from './client.ts'
+import type { BodyLimits, Client } from './client.ts'
 
 export const DEFAULT_INFLIGHT_BYTES: number = 8 * MAX_BODY_BYTES
 const DEFAULT_UPLOAD_SECONDS = 60
@@ -29,7 +29,7 @@ export class Uploads {
 
   /** Reads a body and does `work` on it, for a route that needs the body no longer than that. */
   async read<T>(client: Client, tenant: string, work: (body: Buffer) => Promise<T>, maxBytes?: number): Promise<T> {
-    const upload = new Upload(this, tenant, maxBytes)
+    const upload = new Upload(this, tenant, new AbortFlag(), maxBytes)
     try {
       const body = await client.body(upload)
       return await this.inTurn(tenant, body, () => work(body))
@@ -76,36 +76,40 @@ export class Uploads {
 }
 
 /** One request's share of the bytes in flight. */
-export class Upload implements Intake {
+export class Upload implements BodyLimits {
   readonly timeoutMs: number
   readonly maxBytes: number
+  readonly signal: AbortFlag
   readonly #uploads: Uploads
   readonly #tenant: string
   #bytes = 0
 
-  constructor(uploads: Uploads, tenant: string, maxBytes: number = MAX_BODY_BYTES) {
+  constructor(uploads: Uploads, tenant: string, signal: AbortFlag, maxBytes: number = MAX_BODY_BYTES) {
+    this.signal = signal
     this.#uploads = uploads
     this.#tenant = tenant
     this.timeoutMs = uploads.timeoutMs
     this.maxBytes = maxBytes
   }
 
-  expect(bytes: number, signal: AbortFlag): Promise<void> | undefined {
+  expect(bytes: number): Promise<void> | undefined {
     const taken = (): void => {
       this.#bytes = bytes
+      if (this.signal.aborted) this.release()
     }
     if (this.#uploads.take(this.#tenant, bytes)) return void taken()
-    return this.#uploads.takeLater(this.#tenant, bytes, signal).then(taken)
+    return this.#uploads.takeLater(this.#tenant, bytes, this.signal).then(taken)
   }
 
   grow(bytes: number): void {
+    this.signal.throwIfAborted()
     if (bytes <= this.#bytes) return
     if (!this.#uploads.take(this.#tenant, bytes - this.#bytes)) throw tooManyBytes()
     this.#bytes = bytes
   }
 
   release(): void {
-    this.#uploads.give(this.#tenant, this.#bytes)
+    if (this.#bytes > 0) this.#uploads.give(this.#tenant, this.#bytes)
     this.#bytes = 0
   }
 }

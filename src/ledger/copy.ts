@@ -1,18 +1,19 @@
+import { type SqlBool, sql } from 'kysely'
 import { CachemeterError, messageOf } from '../errors.ts'
-import { nextRevision } from './audit.ts'
-import type { Database } from './database.ts'
-import { openDatabase } from './location.ts'
-import { rollUp } from './roll-up.ts'
-import { RECEIPT_COLUMNS, type ReceiptRow } from './tables.ts'
-import { combineTotals, totalsBy } from './totals.ts'
+import type { Database, Db } from './database/database.ts'
+import { openDatabase } from './database/location.ts'
+import { type LedgerRow, RECEIPT_COLUMNS, type ReceiptRow } from './database/tables.ts'
+import { nextRevision } from './keys/audit.ts'
+import { removeReceipts, rollUp, upsertTotals } from './receipts/roll-up.ts'
+import { isErased, writeReceipts } from './receipts/write.ts'
+import { combineTotals, totalsBy } from './reports/totals.ts'
 import { inTurns } from './turns.ts'
 import type { Totals } from './types.ts'
 
-const KEYS_AT_ONCE = 500
 const RECEIPTS_AT_ONCE = 2000
 
 export interface CopyResult {
-  /** How many were read from the source. Those that the destination had already are left as they are. */
+  /** How many were read from the source, whether or not the destination had them already. */
   keys: number
   receipts: number
   source: { location: string; totals: Totals }
@@ -20,7 +21,8 @@ export interface CopyResult {
 }
 
 /**
- * Adds one ledger's keys and receipts to another. Gateways may be using either, and a second run adds only what is new.
+ * Makes one ledger equal to another in all that the other holds. What only the destination holds stays. Gateways may be
+ * using either, and it can be run any number of times.
  *
  * ```ts
  * const { receipts } = await copyLedger('cachemeter.db', 'postgres://billing@db/cachemeter')
@@ -31,17 +33,20 @@ export async function copyLedger(
   to: string,
   onProgress?: (receipts: number) => void,
 ): Promise<CopyResult> {
-  const { database: source } = await openDatabase(from, false)
+  const { database: source, row } = await openDatabase(from, false)
   let destination: Database | undefined
   try {
     destination = (await openDatabase(to, true)).database
     if (destination.location === source.location && source.kind === 'sqlite') {
       throw new CachemeterError('invalid_config', `the source and the destination are both ${source.location}`)
     }
+    await copyTenants(source, destination)
     const keys = await copyKeys(source, destination)
-    await copyAdministration(source, destination)
-    const pruned = await copyPrunedTotals(source, destination)
+    await eraseAsTheSourceDid(destination)
+    await copyRows(source, destination, 'cachemeter_audit')
+    const pruned = await copyPrunedTotals(source, destination, row)
     const receipts = await copyReceipts(source, destination, pruned, onProgress)
+    await dropWithdrawn(source, destination, row, pruned)
     while (await rollUp(destination)) {}
     return { keys, receipts, source: await summary(source), destination: await summary(destination) }
   } catch (cause) {
@@ -56,56 +61,91 @@ async function summary(database: Database): Promise<CopyResult['source']> {
   return { location: database.location, totals: combineTotals(await totalsBy(database, [], {})) }
 }
 
-/** A key that is revoked on either side ends up revoked. */
-async function copyKeys(source: Database, destination: Database): Promise<number> {
-  const keys = await source.reports.selectFrom('cachemeter_keys').selectAll().orderBy('revision').execute()
-  for (let start = 0; start < keys.length; start += KEYS_AT_ONCE) {
-    await destination.db.transaction().execute(async (transaction) => {
-      const revision = await nextRevision(transaction)
-      await transaction
-        .insertInto('cachemeter_keys')
-        .values(keys.slice(start, start + KEYS_AT_ONCE).map((key) => ({ ...key, revision })))
-        .onConflict((conflict) =>
-          conflict.column('id').doUpdateSet(({ fn }) => ({
-            revision,
-            revoked: fn.coalesce('cachemeter_keys.revoked', 'excluded.revoked'),
-          })),
-        )
-        .execute()
-    })
-  }
-  return keys.length
+/** Gateways on the destination hear of a change by its revision. */
+function change(
+  destination: Database,
+  write: (transaction: Db, revision: number) => Promise<unknown>,
+): Promise<unknown> {
+  return destination.db
+    .transaction()
+    .execute(async (transaction) => write(transaction, await nextRevision(transaction)))
 }
 
-/** Where both have limits for a tenant, the destination's hold. */
-async function copyAdministration(source: Database, destination: Database): Promise<void> {
-  const tenants = await source.reports.selectFrom('cachemeter_tenants').selectAll().execute()
-  const changes = await source.reports.selectFrom('cachemeter_audit').selectAll().execute()
-  for await (const rows of inTurns(tenants)) {
-    await destination.db.transaction().execute(async (transaction) => {
-      const revision = await nextRevision(transaction)
-      const values = rows.map((row) => ({ ...row, erased: null, revision }))
-      await transaction
-        .insertInto('cachemeter_tenants')
-        .values(values)
-        .onConflict((known) => known.doNothing())
-        .execute()
-    })
-  }
-  for await (const rows of inTurns(changes)) {
-    await destination.db
-      .insertInto('cachemeter_audit')
+/** Every column of `row`, set to the value that was to be inserted. */
+function overwriting(row: object): object {
+  return Object.fromEntries(Object.keys(row).map((name) => [name, sql.ref(`excluded.${name}`)]))
+}
+
+/** For a table whose rows never change. */
+async function copyRows(
+  source: Database,
+  { db }: Database,
+  table: 'cachemeter_audit' | 'cachemeter_erased_keys',
+): Promise<void> {
+  for await (const rows of inTurns(await source.reports.selectFrom(table).selectAll().execute())) {
+    await db
+      .insertInto(table)
       .values(rows)
       .onConflict((known) => known.doNothing())
       .execute()
   }
 }
 
+/** A tenant that only the destination has erased stays erased. */
+async function copyTenants(source: Database, destination: Database): Promise<void> {
+  await copyRows(source, destination, 'cachemeter_erased_keys')
+  const [sent, held] = [sql`coalesce(excluded.erased_at, 0)`, sql`coalesce(cachemeter_tenants.erased_at, 0)`]
+  const erased = sql<number>`case when ${sent} > ${held} then excluded.erased else cachemeter_tenants.erased end`
+  for await (const rows of inTurns(await source.reports.selectFrom('cachemeter_tenants').selectAll().execute())) {
+    await change(destination, (transaction, revision) =>
+      transaction
+        .insertInto('cachemeter_tenants')
+        .values(rows.map((row) => ({ ...row, erased: row.erased && revision, revision })))
+        .onConflict((known) =>
+          known
+            .column('tenant')
+            .doUpdateSet({ ...overwriting(rows[0] as object), erased })
+            .where(sql<SqlBool>`${sent} >= ${held}`),
+        )
+        .execute(),
+    )
+  }
+}
+
+/** A key that is revoked or erased on either side ends up so. */
+async function copyKeys(source: Database, destination: Database): Promise<number> {
+  const keys = await source.reports.selectFrom('cachemeter_keys').selectAll().orderBy('revision').execute()
+  const revoked = sql<number>`coalesce(excluded.revoked, cachemeter_keys.revoked)`
+  const dropErased = sql`delete from cachemeter_keys where id in (select id from cachemeter_erased_keys)`
+  for await (const rows of inTurns(keys)) {
+    await change(destination, async (transaction, revision) => {
+      await transaction
+        .insertInto('cachemeter_keys')
+        .values(rows.map((key) => ({ ...key, revision })))
+        .onConflict((known) => known.column('id').doUpdateSet({ ...overwriting(rows[0] as object), revoked }))
+        .execute()
+      await dropErased.execute(transaction)
+    })
+  }
+  await change(destination, (transaction) => dropErased.execute(transaction))
+  return keys.length
+}
+
+/** Removes what erased tenants had then. A tenant that has the same name since, or in the destination alone, stays. */
+async function eraseAsTheSourceDid(destination: Database): Promise<void> {
+  const some = sql<SqlBool>`seq in (
+    select seq from cachemeter_receipts as held
+    where tenant in (select tenant from cachemeter_tenants where erased_at is not null) and ${isErased('held')}
+    limit ${RECEIPTS_AT_ONCE})`
+  const removeSome = (transaction: Db): Promise<number> => removeReceipts(destination, transaction, some)
+  while ((await destination.db.transaction().execute(removeSome)) > 0) {}
+}
+
 /**
- * Copies the totals that stand for pruned receipts, unless the destination has its own for that key, model and period.
- * Gives the time before which receipts are not to be copied.
+ * Copies the totals that stand for pruned receipts, and gives the time before which receipts are not to be copied.
+ * Totals are kept by the ledger that first stored their calls, so of two versions the one with more calls is the later.
  */
-async function copyPrunedTotals(source: Database, destination: Database): Promise<number> {
+async function copyPrunedTotals(source: Database, destination: Database, { id }: LedgerRow): Promise<number> {
   const prunedBefore = async ({ db }: Database): Promise<number> =>
     (await db.selectFrom('cachemeter_ledger').select('pruned_before').executeTakeFirstOrThrow()).pruned_before
   // What the destination has pruned is in its totals already, and would count twice.
@@ -113,14 +153,19 @@ async function copyPrunedTotals(source: Database, destination: Database): Promis
   if (before === 0) return 0
   for (const database of [source, destination]) while (await rollUp(database)) {}
   const totals = await source.reports.selectFrom('cachemeter_totals').selectAll().where('time', '<', before).execute()
-  await destination.db.updateTable('cachemeter_ledger').set({ pruned_before: before }).execute()
+  await change(destination, async (transaction) => {
+    await transaction.updateTable('cachemeter_ledger').set({ pruned_before: before }).execute()
+    // These alone can shrink, as final receipts replace them.
+    await sql`delete from cachemeter_totals where time < ${before} and origin = ${id} and status = 'recovered'`.execute(
+      transaction,
+    )
+  })
+  const isLater = sql<SqlBool>`excluded.calls > cachemeter_totals.calls`
   for await (const rows of inTurns(totals)) {
-    await destination.db
-      .insertInto('cachemeter_totals')
-      .values(rows)
-      .onConflict((known) => known.doNothing())
-      .execute()
+    await change(destination, (transaction) => upsertTotals(destination, transaction, rows, isLater))
   }
+  const erased = isErased('cachemeter_totals', sql`time + span - 1`)
+  await change(destination, (transaction) => transaction.deleteFrom('cachemeter_totals').where(erased).execute())
   return before
 }
 
@@ -141,9 +186,23 @@ async function copyReceipts(
     const rows = await settled.where('seq', '>', last).orderBy('seq').limit(RECEIPTS_AT_ONCE).execute()
     const final = rows.at(-1)
     if (!final) return copied
-    await destination.insertReceipts(JSON.stringify(rows.map((row) => names.map((name) => row[name]))))
+    const json = JSON.stringify(rows.map((row) => names.map((name) => row[name])))
+    await writeReceipts(destination, destination.db, json, rows.length)
     last = final.seq
     copied += rows.length
     onProgress?.(copied)
+  }
+}
+
+/** The source takes back a recovered receipt if its gateway was only paused, and its client got nothing. */
+async function dropWithdrawn(source: Database, destination: Database, ledger: LedgerRow, from: number): Promise<void> {
+  const receipts = ({ reports }: Database) => reports.selectFrom('cachemeter_receipts').select('id')
+  const recovered = receipts(destination).where('status', '=', 'recovered').where('origin', '=', ledger.id)
+  for await (const rows of inTurns(await recovered.where('time', '>=', from).execute())) {
+    const ids = rows.map(({ id }) => id)
+    const kept = new Set((await receipts(source).where('id', 'in', ids).execute()).map(({ id }) => id))
+    const gone = ids.filter((id) => !kept.has(id))
+    if (gone.length === 0) continue
+    await change(destination, (transaction) => removeReceipts(destination, transaction, sql`id in (${sql.join(gone)})`))
   }
 }

@@ -1,4 +1,4 @@
 export { type CopyResult, copyLedger } from './copy.ts'
+export { chooseLedger, DEFAULT_LEDGER } from './database/location.ts'
 export { openLedger } from './ledger.ts'
-export { chooseLedger, DEFAULT_LEDGER } from './location.ts'
 export type * from './types.ts'

@@ -1,28 +1,27 @@
 import { createHmac } from 'node:crypto'
 import { join, resolve } from 'node:path'
 import { subtractAmounts } from '../billing/money.ts'
+import { Repeater } from '../clock.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { FairQueue } from '../native/fair-queue.ts'
 import { neverThrowing } from '../upstream/log.ts'
-import { listAudit } from './audit.ts'
-import { CallBrowser } from './browse.ts'
-import type { Database } from './database.ts'
-import { directSink } from './direct-sink.ts'
-import { GroupWriter } from './group-writer.ts'
-import { type ErasureListener, KeyCache } from './key-cache.ts'
-import { createKey, findKey, keyOf, listKeys, revokeKey, SECRET_BYTES, SECRET_PREFIX, updateKey } from './keys.ts'
-import { periodAround } from './limits.ts'
-import { DEFAULT_LEDGER, openDatabase } from './location.ts'
-import { LedgerNode } from './node.ts'
-import { SpoolingSink } from './postgres/spool.ts'
-import { findReceipt, listReceipts, scanReceipts } from './receipts.ts'
-import { Repeater } from './repeat.ts'
-import { prune } from './retention.ts'
-import { rollUp, STEP } from './roll-up.ts'
-import { encodeReceipt } from './rows.ts'
-import { eraseTenant, eraseUsage, findTenant, listTenants, updateTenant } from './tenants.ts'
-import { combineTotals, SPANS, totalsBy } from './totals.ts'
-import { inTurns } from './turns.ts'
+import type { Database } from './database/database.ts'
+import { DEFAULT_LEDGER, openDatabase } from './database/location.ts'
+import { listAudit } from './keys/audit.ts'
+import { KeyCache } from './keys/key-cache.ts'
+import { createKey, findKey, keyOf, listKeys, revokeKey, SECRET_BYTES, SECRET_PREFIX, updateKey } from './keys/keys.ts'
+import { periodAround } from './keys/limits.ts'
+import { eraseTenant, findTenant, listTenants, updateTenant } from './keys/tenants.ts'
+import { type Host, thisHost } from './receipts/host.ts'
+import { LedgerNode } from './receipts/node.ts'
+import { notWritable, type Placement, ReceiptQueue } from './receipts/queue.ts'
+import { prune } from './receipts/retention.ts'
+import { rollUp, STEP } from './receipts/roll-up.ts'
+import { encodeReceipt } from './receipts/rows.ts'
+import type { Spool } from './receipts/spool.ts'
+import { CallBrowser, type Report } from './reports/browse.ts'
+import { findReceipt, listReceipts, scanReceipts } from './reports/list.ts'
+import { combineTotals, SPANS, totalsBy } from './reports/totals.ts'
 import type {
   ApiKey,
   AuditEntry,
@@ -55,6 +54,7 @@ const KEY_GRACE_SECONDS = 3600
 /** Reports read receipts one by one until they are rolled up, which is after this long or a step's worth. */
 const ROLL_UP_MS = 30_000
 const PRUNE_MS = 3_600_000
+const REPORTS_AT_ONCE = 3
 const LIBRARY = 'library'
 
 /**
@@ -79,7 +79,7 @@ export async function openSqlLedger(location: string = DEFAULT_LEDGER, given: Le
   // Named for the ledger, so that receipts are never delivered to another.
   const path = join(resolve(folder), `${row.id}.db`)
   try {
-    return new SqlLedger(database, row.secret, await SpoolingSink.open(database, path, options.log), options)
+    return new SqlLedger(database, row.secret, await thisHost.openSpool(path, true), options)
   } catch (cause) {
     await database.close()
     const problem = `cannot open the spool ${path}: ${messageOf(cause)}. Set CACHEMETER_SPOOL to a folder that can be written`
@@ -92,40 +92,45 @@ export class SqlLedger implements Ledger {
   readonly browser: CallBrowser
   readonly #database: Database
   readonly #secret: string
-  readonly #spool: SpoolingSink | undefined
-  readonly #writer: GroupWriter
+  readonly #host: Host
+  readonly #queue: ReceiptQueue
   readonly #keys: KeyCache
-  readonly #roller = new Repeater(() => this.#rollUp(), ROLL_UP_MS)
+  readonly #roller: Repeater
   readonly #pruner: Repeater | undefined
-  /** One report of groups at a time, which bounds their memory. Tenants take turns. */
-  readonly #reports = new FairQueue(1)
+  /** Tenants take turns, each with one report at a time. SQLite has one connection for them. */
+  readonly #reports: FairQueue
   readonly #log: LedgerOptions['log']
   #node: LedgerNode | undefined
   #appended = 0
   #closing: Promise<void> | undefined
 
-  constructor(database: Database, secret: string, spool: SpoolingSink | undefined, options: LedgerOptions) {
-    this.browser = new CallBrowser(database)
+  constructor(database: Database, secret: string, spool: Spool | undefined, options: LedgerOptions, host = thisHost) {
+    const { clock } = host
+    const { retentionDays, log } = options
+    this.browser = new CallBrowser(this.#report)
     this.#database = database
     this.#secret = secret
-    this.#spool = spool
-    this.#writer = new GroupWriter(spool ?? directSink(database), options.log)
-    this.#keys = new KeyCache(database.db, options.keyGraceSeconds ?? KEY_GRACE_SECONDS)
-    this.#log = options.log
-    const { retentionDays } = options
+    this.#host = host
+    this.#queue = new ReceiptQueue(database, spool, clock, log)
+    this.#keys = new KeyCache(database.db, clock, options.keyGraceSeconds ?? KEY_GRACE_SECONDS)
+    this.#roller = new Repeater(clock, () => this.#rollUp(), ROLL_UP_MS)
+    this.#reports = new FairQueue(database.kind === 'sqlite' ? 1 : REPORTS_AT_ONCE, 1)
+    this.#log = log
     if (retentionDays === undefined) return
-    this.#pruner = new Repeater(() => this.prune(Date.now() - retentionDays * SPANS.day), PRUNE_MS)
+    this.#pruner = new Repeater(clock, () => this.prune(clock.now() - retentionDays * SPANS.day), PRUNE_MS)
     this.#pruner.runNow()
   }
 
   /** Enters a gateway among the ledger's nodes. From then on it knows every key, should the database fail. */
-  async join(): Promise<LedgerNode> {
+  async join(onUnpaid: LedgerNode['onUnpaid']): Promise<LedgerNode> {
     await this.#ask(() => this.#keys.refresh())
-    this.#node = await LedgerNode.join(this.#database, this.#spool, this.#log)
+    this.#node = new LedgerNode(this.#database, this.#queue, this.#host, this.#log)
+    this.#node.onUnpaid = onUnpaid
+    await this.#node.tick().catch(() => {})
     return this.#node
   }
 
-  onErased(listener: ErasureListener): void {
+  onErased(listener: (tenant: string) => void): void {
     this.#keys.onErased = listener
   }
 
@@ -143,41 +148,42 @@ export class SqlLedger implements Ledger {
   }
 
   get healthy(): boolean {
-    return !this.#closing && this.#problem === null
-  }
-
-  get #problem(): string | null {
-    return this.#writer.problem ?? this.#node?.problem ?? null
+    return !this.#closing && this.#queue.problem === null
   }
 
   status(): LedgerStatus {
-    const problem = this.#closing ? 'the ledger is closed' : (this.#problem ?? this.#spool?.outage ?? null)
-    return { healthy: this.healthy, spooled: this.#spool?.spooled ?? 0, problem }
-  }
-
-  append(receipt: StoredReceipt, keyId: string | null = null): Promise<void> {
-    try {
-      this.#refuseIfClosed()
-      const written = this.#writer.add(encodeReceipt(receipt, keyId))
-      if (++this.#appended % STEP === 0) this.#rollUpAfter(written)
-      return written
-    } catch (error) {
-      return Promise.reject(error)
+    const { problem, outage, spool } = this.#queue
+    return {
+      healthy: this.healthy,
+      spooled: spool?.receipts ?? 0,
+      problem: this.#closing ? 'the ledger is closed' : (problem ?? outage),
     }
   }
 
+  async append(receipt: StoredReceipt, keyId: string | null = null): Promise<void> {
+    if ((await this.store(receipt, keyId, false)) === 'memory') throw notWritable()
+  }
+
+  /** `append` for a gateway. A receipt that is `owed`, or may be stored after all, is kept and tried again. */
+  store(receipt: StoredReceipt, keyId: string | null, owed: boolean): Promise<Placement> {
+    this.#refuseIfClosed()
+    const written = this.#queue.add(encodeReceipt(receipt, keyId), owed)
+    if (++this.#appended % STEP === 0) this.#rollUpAfter(written)
+    return written
+  }
+
   find(id: string, { tenant }: { tenant?: string | undefined } = {}): Promise<LedgerEntry | undefined> {
-    return this.#ask(({ reports }) => findReceipt(reports, id, tenant))
+    return this.#report({ tenant }, ({ reports }) => findReceipt(reports, id, tenant))
   }
 
   list(query: UsageQuery = {}): Promise<UsagePage> {
-    return this.#ask(({ reports }) => listReceipts(reports, query))
+    return this.#report(query, ({ reports }) => listReceipts(reports, query))
   }
 
   async *scan(filter: UsageFilter = {}): AsyncGenerator<LedgerEntry[]> {
     const pages = scanReceipts(this.#database.reports, filter)
     for (;;) {
-      const page = await this.#ask(() => pages.next())
+      const page = await this.#report(filter, () => pages.next())
       if (page.done) return
       yield page.value
     }
@@ -188,14 +194,13 @@ export class SqlLedger implements Ledger {
   }
 
   totalsBy<G extends Grouping>(groupings: readonly G[], filter: UsageFilter = {}): Promise<Group<G>[]> {
-    const report = (): Promise<Group<G>[]> => this.#ask((database) => totalsBy(database, groupings, filter))
-    return groupings.length > 0 ? this.#reports.run(filter.tenant ?? '', report) : report()
+    return this.#report(filter, (database) => totalsBy(database, groupings, filter))
   }
 
   async authenticate(secret: string): Promise<ApiKey | undefined> {
     this.#refuseIfClosed()
     const key = await this.#keys.find(secret)
-    return key?.expiresAt != null && key.expiresAt <= Date.now() ? undefined : key
+    return key?.expiresAt != null && key.expiresAt <= this.#host.clock.now() ? undefined : key
   }
 
   createKey(request: KeyRequest, { actor = LIBRARY, idempotencyKey }: CreateKeyOptions = {}): Promise<NewKey> {
@@ -239,19 +244,14 @@ export class SqlLedger implements Ledger {
   }
 
   eraseTenant(name: string, { actor = LIBRARY }: ChangeOptions = {}): Promise<Erasure> {
-    return this.#change(({ db }) => eraseTenant(db, name, actor))
-  }
-
-  /** Removes the receipts that an erased tenant's keys got before this node heard of it. */
-  async eraseLateUsage(name: string, keyIds: readonly string[]): Promise<void> {
-    for await (const some of inTurns(keyIds)) await this.#ask(({ db }) => eraseUsage(db, name, some))
+    return this.#change((database) => eraseTenant(database, name, actor, this.#host.clock.now()))
   }
 
   async balance(
     { tenant, keyId }: { tenant: string; keyId?: string | undefined },
     limits: Limits | null,
   ): Promise<Balance> {
-    const [from, to] = periodAround(limits?.period, Date.now())
+    const [from, to] = periodAround(limits?.period, this.#host.clock.now())
     const spent = (await this.totals({ tenant, keyId, from })).cost.total
     const left = limits?.spend === undefined ? null : subtractAmounts(limits.spend, spent)
     return { spent, remaining: left?.startsWith('-') ? '0' : left, resetsAt: to === Infinity ? null : to }
@@ -263,7 +263,7 @@ export class SqlLedger implements Ledger {
 
   prune(before: number): Promise<number> {
     return this.#ask((database) =>
-      prune(database, Math.min(Math.floor(before), Date.now()), () => this.#closing !== undefined),
+      prune(database, Math.min(Math.floor(before), this.#host.clock.now()), () => this.#closing !== undefined),
     )
   }
 
@@ -273,15 +273,15 @@ export class SqlLedger implements Ledger {
   }
 
   async #close(): Promise<void> {
-    const writing = this.#writer
-      .close()
+    const writing = this.#queue
+      .flush()
       .then(() => this.#node?.leave())
-      .then(() => this.#spool?.close())
+      .then(() => this.#queue.spool?.close())
     await Promise.all([writing, this.#roller.stop(), this.#pruner?.stop(), this.#keys.close()])
     await this.#database.close()
   }
 
-  #rollUpAfter(written: Promise<void>): void {
+  #rollUpAfter(written: Promise<unknown>): void {
     written.then(
       () => this.#roller.runNow(),
       () => {},
@@ -295,6 +295,8 @@ export class SqlLedger implements Ledger {
   #refuseIfClosed(): void {
     if (this.#closing) throw closed()
   }
+
+  readonly #report: Report = ({ tenant = '' }, query) => this.#reports.run(tenant, () => this.#ask(query))
 
   /** A change holds on this node at once. */
   async #change<T>(change: (database: Database) => Promise<T>): Promise<T> {

@@ -1,13 +1,14 @@
 import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
-import type { Receipt } from '../billing/receipt.ts'
-import type { CallBrowser } from './browse.ts'
+import type { CallStatus, Receipt } from '../billing/receipt.ts'
+import type { CallBrowser } from './reports/browse.ts'
 
-/** A receipt from before `cachedFrom` was kept lacks it. */
-export type StoredReceipt = Omit<Receipt, 'cachedFrom'> & Partial<Pick<Receipt, 'cachedFrom'>>
+/** A receipt from before `cachedFrom` or `status` was kept lacks it. */
+export type StoredReceipt = Omit<Receipt, 'cachedFrom' | 'status'> &
+  Partial<Pick<Receipt, 'cachedFrom'>> & { status?: CallStatus | null }
 
 /** A receipt, with the id of the key that made the call. */
-export type LedgerEntry = StoredReceipt & { keyId: string | null }
+export type LedgerEntry = StoredReceipt & { keyId: string | null; status: CallStatus | null }
 
 export const PERIODS = ['day', 'month', 'total'] as const
 export type Period = (typeof PERIODS)[number]
@@ -120,6 +121,7 @@ export interface UsageFilter {
   model?: string | undefined
   keyId?: string | undefined
   missReason?: MissReason | undefined
+  status?: CallStatus | undefined
   /** Epoch milliseconds: `from` is included and `to` is not. */
   from?: number | undefined
   to?: number | undefined
@@ -149,7 +151,7 @@ export interface Totals {
   unconfirmed: { tokens: number; discount: Amount }
 }
 
-export const GROUPINGS = ['tenant', 'model', 'keyId', 'missReason', 'minute', 'hour', 'day'] as const
+export const GROUPINGS = ['tenant', 'model', 'keyId', 'missReason', 'status', 'minute', 'hour', 'day'] as const
 export type Grouping = (typeof GROUPINGS)[number]
 
 /** What a group's receipts share. Periods are UTC, and are given by their start in epoch milliseconds. */
@@ -158,6 +160,7 @@ export interface GroupValues {
   model: string
   keyId: string | null
   missReason: MissReason
+  status: CallStatus | null
   minute: number
   hour: number
   day: number
@@ -184,7 +187,7 @@ export interface Ledger {
   readonly healthy: boolean
   status(): LedgerStatus
 
-  /** Resolves once the receipt is on disk. A second receipt with the same id is ignored. */
+  /** Resolves once the receipt is on disk. A second receipt with the same id is ignored, unless the first is `recovered`. */
   append(receipt: StoredReceipt, keyId?: string | null): Promise<void>
   /** The receipt with this id, if there is one and it is this tenant's. */
   find(id: string, filter?: { tenant?: string | undefined }): Promise<LedgerEntry | undefined>

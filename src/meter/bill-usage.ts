@@ -29,6 +29,7 @@ export function billUsage(model: Model, { id, at, tenant, endpoint, reported, es
     tenant,
     model: model.name,
     endpoint,
+    status: 'completed',
     labels: {},
     promptTokens: 0,
     matchedTokens: 0,

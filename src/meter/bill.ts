@@ -1,6 +1,13 @@
-import { billedFrom, chooseCounts, type IndexResult, predictCounts, providerCounts } from '../billing/counts.ts'
-import type { Receipt } from '../billing/receipt.ts'
-import { aroundMedia, mediaTokensOf, proportional, type Scale } from '../billing/scale.ts'
+import {
+  billedFrom,
+  chooseCounts,
+  type IndexResult,
+  predictCounts,
+  providerCounts,
+  reusedBlocks,
+} from '../billing/counts.ts'
+import type { CallStatus, Receipt } from '../billing/receipt.ts'
+import { aroundMedia, proportional, type Scale } from '../billing/scale.ts'
 import { CachemeterError } from '../errors.ts'
 import { missedUpstream } from '../misses/classify/cache-faults.ts'
 import type { ReportedCounts } from '../prompt/counts.ts'
@@ -15,14 +22,14 @@ export interface Settlement {
   readonly id: string
   readonly reported: Readonly<ReportedCounts>
   readonly input: number
-  /** Whether the store took the prompt. Undefined if it was not asked to. */
-  readonly stored: boolean | undefined
+  readonly status: CallStatus
+  /** Whether the store took the prompt. */
+  readonly stored: boolean
+  /** Whether the engine's reuse is credited even where the index has no record of it. */
+  readonly credited: boolean
   /** Whether `reported` holds a count that is not the engine's. */
   readonly guessed: boolean
 }
-
-/** A key, a count and their place in the map. */
-const BYTES_PER_MEDIA_COUNT = 160
 
 export function scaleOf(
   { promptTokens, media }: Pick<CallContext, 'promptTokens' | 'media'>,
@@ -57,26 +64,25 @@ function showsProvider(
 }
 
 export function bill(context: CallContext, services: Services, settlement: Settlement): Receipt {
-  const { at, tenant, labels, model, policy, match, conversation, measured, promptTokens, ownCount, media } = context
-  const { id, reported, input, stored, guessed } = settlement
+  const { at, tenant, labels, model, policy, match, conversation, measured, promptTokens, ownCount } = context
+  const { id, reported, input, status, stored, credited, guessed } = settlement
   const scale = scaleOf(context, input, services)
-  const found = indexResultOf(context, scale, stored === true)
+  const found = indexResultOf(context, scale, stored)
   const predicted = predictCounts(found)
   const byProvider = model.cachedFrom === 'upstream' && (model.hosted || showsProvider(model, reported))
   const own = byProvider && reported.input !== null && !reported.served?.cacheUnknown
   const reused = reported.cacheRead ?? (own ? 0 : Math.min(predicted.cacheRead, presumedRead(context, scale, input)))
   const engineCounts = reused === reported.cacheRead ? reported : { ...reported, cacheRead: reused }
-  const counts = own
+  const chosen = own
     ? providerCounts(policy, reported, found)
     : chooseCounts(model.cachedFrom, found, predicted, engineCounts, input)
+  const credit = credited ? reusedBlocks(policy, reported.cacheRead, input) : 0
+  const counts = credit > chosen.cacheRead ? { ...chosen, cacheRead: credit } : chosen
   const { tokens, ...priced } = priceCall(model, { at, request: () => measured.request(), input, counts, reported })
   // Whoever asks for the upstream's counts must be able to tell a prediction from them.
   const predictedBill =
     !own && model.cachedFrom === 'upstream' && reported.cacheRead === null && (byProvider || counts.cacheRead > 0)
 
-  const lastMedia = media.at(-1)
-  if (lastMedia)
-    services.mediaCounts.set(lastMedia.key, mediaTokensOf(promptTokens, input, media), BYTES_PER_MEDIA_COUNT)
   const missed = missedUpstream(predicted.cacheRead, reused, !ownCount.estimated, model.engine.blockTokens)
   return {
     id,
@@ -84,19 +90,21 @@ export function bill(context: CallContext, services: Services, settlement: Settl
     tenant,
     model: model.name,
     endpoint: conversation.endpoint,
+    status,
     labels,
     promptTokens,
     matchedTokens: found.matchedTokens,
     tokens,
     predicted: { cacheRead: predicted.cacheRead, cacheWrite: predicted.cacheWrite },
     reported: { input: reported.input, cacheRead: reported.cacheRead, cacheWrite: reported.cacheWrite },
-    cachedFrom: own ? 'upstream' : billedFrom(model.cachedFrom, predicted.cacheRead, reported.cacheRead),
+    cachedFrom:
+      own || counts !== chosen ? 'upstream' : billedFrom(model.cachedFrom, predicted.cacheRead, reported.cacheRead),
     estimated:
       guessed ||
       predictedBill ||
       measured.rendering instanceof CachemeterError ||
       (reported.input === null && ownCount.estimated),
-    degraded: match.degraded === true || stored === false,
+    degraded: match.degraded === true || !stored,
     ...context.trace.settle({
       scale,
       input,

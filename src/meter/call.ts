@@ -1,22 +1,26 @@
-import { predictCounts } from '../billing/counts.ts'
-import type { Receipt } from '../billing/receipt.ts'
-import { firstReaching } from '../billing/scale.ts'
+import { predictCounts, reusedBlocks } from '../billing/counts.ts'
+import type { CallStatus, Receipt } from '../billing/receipt.ts'
+import { firstReaching, mediaTokensOf } from '../billing/scale.ts'
 import { KEY_BYTES, keysWithout } from '../cache/stores/store.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
+import { invalid } from '../json/path.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import type { ReportedCounts, TokenCounts } from '../prompt/counts.ts'
-import { NOTHING_REPORTED, readUsage, type Usage, writeUsage } from '../protocols/usage/write.ts'
+import { NOTHING_REPORTED, type Usage, writeUsage } from '../protocols/usage/write.ts'
 import { type EngineReply, type RelayOptions, relay } from '../relay/index.ts'
 import { bodyChunks, type EngineOptions, type EngineRequest } from '../upstream/request/body.ts'
 import { checkForwardable } from '../upstream/request/forwardable.ts'
 import { type AddedTokens, addedTokens, withoutTag } from '../upstream/request/tenant-tag.ts'
 import { bill, indexResultOf, type Settlement, scaleOf } from './bill.ts'
 import { newCallId } from './call-id.ts'
-import type { CallContext, Services } from './context.ts'
+import type { CallContext, CountingEngine, Services } from './context.ts'
+import { readGivenUsage, refuseToDropCounts } from './given-usage.ts'
 
 export interface SettleOptions {
   /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
   estimated?: boolean | undefined
+  /** For a stream that ended early: its client `cancelled` it, or the engine `failed`. Left out: `completed`. */
+  status?: Exclude<CallStatus, 'recovered'> | undefined
 }
 
 /** One request on its way through a gateway. End it with `settle` or `abort`. */
@@ -33,7 +37,7 @@ export interface Call<E extends Endpoint = Endpoint> {
   commit(): Promise<void>
   /** Bills the call, and commits it if that is still owed. A second `settle` returns the first receipt. */
   settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>>
-  /** Says that the call failed: it is not billed. After `settle` it does nothing. */
+  /** Says that the call failed, or that its client left before any output: it is not billed. After `settle` it does nothing. */
   abort(): void
   /** The Chat Completions body to send to the engine, as bytes, with every digit and the caller's order of keys. */
   engineBody(options?: EngineOptions): Uint8Array<ArrayBuffer>
@@ -47,10 +51,14 @@ export interface Call<E extends Endpoint = Endpoint> {
 export type Rebill = (input: number, output: number) => Receipt
 
 /** Has the last word on a call's receipts, so that a budget is never passed. */
-export interface Ceiling {
-  draft(receipt: Receipt, rebill: Rebill): Receipt
+export interface BudgetCap {
+  provisional(receipt: Receipt, rebill: Rebill): Receipt
   final(receipt: Receipt, rebill: Rebill): Receipt | Promise<Receipt>
 }
+
+const SETTLE_STATUSES: readonly unknown[] = ['completed', 'cancelled', 'failed']
+/** A key, a count and their place in the map. */
+const BYTES_PER_MEDIA_COUNT = 160
 
 export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   readonly promptTokens: number
@@ -58,12 +66,16 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   readonly context: CallContext
   /** The most output that the engine is asked for, for each choice. */
   maxOutputTokens: number | undefined
-  ceiling: Ceiling | undefined
+  cap: BudgetCap | undefined
+  /** The replica that answered, where that is known. */
+  replica: CountingEngine | undefined
   readonly #services: Services
   #id: string | undefined
   #aborted = false
   /** What the tenant's tag added to the request that was last written. */
   #tag: AddedTokens | undefined
+  /** Whether that request keeps the tenant apart in the engine's cache. Undefined until one is written. */
+  #isolated: boolean | undefined
   /** Whether the store took the commit, once one was made, and the keys that it was given. */
   #stored: boolean | Promise<boolean> | undefined
   #storedKeys: Uint8Array | undefined
@@ -110,8 +122,18 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   async settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>> {
     this.#refuseIfAborted()
     if (this.#settling) return this.#settling.catch((error) => this.#receipt ?? Promise.reject(error))
+    return this.settleGiven(readGivenUsage(usage), options ?? {})
+  }
+
+  /** `settle` for a program's usage that has been read already. */
+  async settleGiven(given: Readonly<ReportedCounts>, options: SettleOptions): Promise<Receipt<E>> {
+    const { estimated = false, status = 'completed' } = options
+    if (!SETTLE_STATUSES.includes(status)) throw invalid(['status'], `must be one of ${SETTLE_STATUSES.join(', ')}`)
+    const ended = !estimated && status === 'completed'
+    const reported = this.#withoutTag(ended ? { ...given, cacheRead: this.finalCacheRead(given) } : given)
+    this.#settling = this.#settle(reported, { status, guessed: estimated === true, given: true })
     try {
-      return await this.settleWith(readUsage(usage), options?.estimated === true)
+      return await this.#settling
     } catch (error) {
       // A call that could not be priced is still open.
       if (!this.#receipt) this.#settling = undefined
@@ -119,20 +141,60 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     }
   }
 
-  /** `settle` for usage that has been read already. A prompt that the engine never `answered` is not stored. */
-  settleWith(reported: Readonly<ReportedCounts>, estimated: boolean, answered = true): Promise<Receipt<E>> {
+  /** `settle` for counts that we read ourselves. `guessed` says that the output is our own count. */
+  settleWith(
+    reported: Readonly<ReportedCounts>,
+    guessed: boolean,
+    status: CallStatus = 'completed',
+  ): Promise<Receipt<E>> {
     this.#refuseIfAborted()
-    this.#settling = this.#settle(this.#withoutTag(reported), estimated || this.#tag?.exact === false, answered)
+    this.#settling = this.#settle(this.#withoutTag(reported), { status, guessed, given: false })
     return this.#settling
   }
 
+  finalCacheRead({ input, cacheRead }: Readonly<ReportedCounts>): number | null {
+    const { model } = this.context
+    const { counting } = this.#services
+    if (cacheRead !== null) {
+      if (this.replica) this.replica.reportsCache = true
+      else counting.set(model, { reportsCache: true })
+      return cacheRead
+    }
+    const { reportsCache, omitsZeroCount } = model.engine
+    const omitted = reportsCache || omitsZeroCount || (this.replica ?? counting.get(model))?.reportsCache
+    return omitted && input !== null && model.cachedFrom !== 'index' ? 0 : null
+  }
+
   /** The receipt that the call would get if it ended now. It settles nothing. */
-  draftWith(counts: Readonly<ReportedCounts>): Receipt {
+  async provisionalWith(counts: Readonly<ReportedCounts>): Promise<Receipt> {
     const reported = this.#withoutTag(counts)
     const input = reported.input ?? this.context.ownCount.count
-    const settlement = { id: this.id, reported, input, stored: this.#stored !== false, guessed: true }
+    const credited = this.#mayGain(reported, input) && (await this.#isCredited())
+    const stored = this.#stored !== false
+    const settlement: Settlement = {
+      id: this.id,
+      reported,
+      input,
+      status: 'recovered',
+      stored,
+      credited,
+      guessed: true,
+    }
     const receipt = bill(this.context, this.#services, settlement)
-    return this.ceiling?.draft(receipt, this.#rebill(settlement)) ?? receipt
+    return this.cap?.provisional(receipt, this.#rebill(settlement)) ?? receipt
+  }
+
+  /** Whether crediting the engine's reuse would bill more as cached than the index does. */
+  #mayGain({ cacheRead }: Readonly<ReportedCounts>, input: number): boolean {
+    const { policy, model } = this.context
+    if (!this.#isolated || model.cachedFrom !== 'confirmed') return false
+    const reused = reusedBlocks(policy, cacheRead, input)
+    return reused > 0 && reused > this.#predict(input, true).cacheRead
+  }
+
+  #isCredited(): Promise<boolean> {
+    const { model, tenant, at } = this.context
+    return this.#services.reuseCredit.isGranted({ model: model.cacheName, tenant }, at)
   }
 
   #rebill(settlement: Settlement): Rebill {
@@ -150,7 +212,15 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   abort(): void {
-    this.#aborted ||= !this.#settling
+    this.abandon(this.#isolated !== undefined)
+  }
+
+  abandon(prefilled: boolean): void {
+    if (this.#settling || this.#aborted) return
+    this.#aborted = true
+    const { model, tenant, at } = this.context
+    const { reuseCredit, closed } = this.#services
+    if (prefilled && !closed) reuseCredit.withhold({ model: model.cacheName, tenant }, Math.max(at, Date.now()))
   }
 
   /** `engineBody` in pieces, which are views of what the meter keeps and must not be changed. */
@@ -159,7 +229,8 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     checkForwardable(conversation)
     const prompt = measured.enginePrompt()
     const secrets = this.#services.secretsOf(tenant)
-    const text = (cacheSalt ?? model.engine.honoursCacheSalt) ? undefined : secrets.tag
+    const salted = (cacheSalt ?? model.engine.honoursCacheSalt) === true
+    const text = salted ? undefined : secrets.tag
     const chunks = bodyChunks(conversation, prompt, {
       model: name ?? conversation.model,
       engine: model.engine,
@@ -168,6 +239,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
       tag: text === undefined ? undefined : { text, places: model.tagPlaces },
     })
     this.#tag = text === undefined ? undefined : addedTokens(prompt, model.tagCost)
+    this.#isolated = salted || text !== undefined
     return chunks
   }
 
@@ -230,13 +302,26 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     return this.#stored
   }
 
-  async #settle(reported: Readonly<ReportedCounts>, guessed: boolean, answered: boolean): Promise<Receipt<E>> {
-    const input = reported.input ?? this.context.ownCount.count
-    const storing = answered ? this.#store(input) : undefined
+  /** Counts that a program has `given` are checked, and where it calls them `guessed`, its input may be a guess too. */
+  async #settle(
+    reported: Readonly<ReportedCounts>,
+    { status, guessed, given }: { status: CallStatus; guessed: boolean; given: boolean },
+  ): Promise<Receipt<E>> {
+    const { model, media, promptTokens, ownCount } = this.context
+    const input = reported.input ?? ownCount.count
+    const storing = this.#store(input)
     const stored = storing instanceof Promise ? await storing : storing
-    const settlement = { id: this.id, reported, input, stored, guessed }
+    const credited = this.#mayGain(reported, input) && (await this.#isCredited())
+    const estimated = guessed || this.#tag?.exact === false
+    const settlement = { id: this.id, reported, input, status, stored, credited, guessed: estimated }
     const billed = bill(this.context, this.#services, settlement)
-    const final = this.ceiling?.final(billed, this.#rebill(settlement)) ?? billed
+    if (given && this.#isolated === undefined) refuseToDropCounts(model, reported, billed)
+
+    const lastMedia = media.at(-1)
+    if (lastMedia && reported.input !== null && !(given && guessed)) {
+      this.#services.mediaCounts.set(lastMedia.key, mediaTokensOf(promptTokens, input, media), BYTES_PER_MEDIA_COUNT)
+    }
+    const final = this.cap?.final(billed, this.#rebill(settlement)) ?? billed
     this.#receipt = (final instanceof Promise ? await final : final) as Receipt<E>
     if (this.#services.onReceipt) await deliver(this.#receipt, this.#services.onReceipt)
     return this.#receipt

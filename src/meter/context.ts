@@ -14,7 +14,13 @@ import type { TenantSecrets } from '../upstream/request/tenant-secrets.ts'
 import type { Measured, TokenCount } from './measured.ts'
 import type { Model } from './models.ts'
 import type { MeterOptions } from './options.ts'
+import type { ReuseCredit } from './reuse-credit.ts'
 import type { Turn } from './turn.ts'
+
+/** Once an engine has reported a count of cached tokens, a reply of its without one reused none. */
+export interface CountingEngine {
+  reportsCache: boolean
+}
 
 /** What all calls of a meter share. */
 export interface Services {
@@ -24,6 +30,9 @@ export interface Services {
   readonly recent: RecentRequests
   /** What engines have counted for a prompt's media, by the key of the last. */
   readonly mediaCounts: BoundedMap<string, number>
+  readonly reuseCredit: ReuseCredit
+  /** The models whose engines have been seen to count cached tokens, for calls that name no replica. */
+  readonly counting: WeakMap<Model, CountingEngine>
   readonly secret: string
   secretsOf: (tenant: string) => TenantSecrets
   readonly onReceipt: MeterOptions['onReceipt']

@@ -10,11 +10,11 @@ import { BoundedMap } from '../misses/bounded-map.ts'
 import { type HistoryOptions, RecentRequests } from '../misses/search/recent-requests.ts'
 import { onThreadPool } from '../native/thread-pool.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
-import { readUsage } from '../protocols/usage/write.ts'
 import type { ServingEngine } from '../upstream/profile.ts'
 import { tenantSecrets } from '../upstream/request/tenant-secrets.ts'
 import { type Call, MeteredCall } from './call.ts'
 import type { Services } from './context.ts'
+import { readGivenUsage } from './given-usage.ts'
 import { lookUp } from './look-up.ts'
 import { measure } from './measure.ts'
 import { countOf, type Measured, type TokenCount } from './measured.ts'
@@ -28,6 +28,7 @@ import {
   checkTenant,
   type RecordRequest,
 } from './request.ts'
+import { ReuseCredit } from './reuse-credit.ts'
 import { checkSettings, optionsSchema, settingsSchema } from './schema.ts'
 import type { Turn } from './turn.ts'
 
@@ -107,7 +108,19 @@ export class CacheMeter implements Meter {
     const mediaCounts = new BoundedMap<string, number>(maxMemoryBytes * MEDIA_SHARE)
     const secretsOf = tenantSecrets(secret)
     const conversations = new ConversationCache<Turn>(maxMemoryBytes * CONVERSATION_SHARE)
-    const services = { planner, store, conversations, recent, mediaCounts, secret, secretsOf, onReceipt, closed: false }
+    const services = {
+      planner,
+      store,
+      conversations,
+      recent,
+      mediaCounts,
+      reuseCredit: new ReuseCredit(store, secret),
+      counting: new WeakMap(),
+      secret,
+      secretsOf,
+      onReceipt,
+      closed: false,
+    }
     return new CacheMeter(services, models, secretLasts)
   }
 
@@ -118,6 +131,11 @@ export class CacheMeter implements Meter {
 
   model(name: string): Model {
     return this.#models.get(name)
+  }
+
+  /** Whether a call can cost nothing, and so pass a budget that is spent. */
+  hasFreeModel(): boolean {
+    return this.models().some(({ rates }) => rates?.input === '0' && rates.output === '0')
   }
 
   async begin<E extends Endpoint>(request: CallRequest<E>): Promise<MeteredCall<E>> {
@@ -133,8 +151,8 @@ export class CacheMeter implements Meter {
   }
 
   async record<E extends Endpoint>(request: RecordRequest<E>): Promise<Receipt<E>> {
-    const reported = readUsage(request?.usage)
-    return await (await this.begin(request)).settleWith(reported, false)
+    const reported = readGivenUsage(request?.usage)
+    return await (await this.begin(request)).settleGiven(reported, {})
   }
 
   async countTokens(request: CountRequest): Promise<TokenCount> {

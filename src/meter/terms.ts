@@ -14,6 +14,8 @@ export interface Terms {
   /** Set where the price depends on the call. */
   readonly tariffFor: ((call: PricedCall) => Tariff) | undefined
   readonly cachedFrom: CachedFrom
+  /** Whether nobody chose `cachedFrom`, and it would not bill a provider's counts. */
+  readonly cachedFromIsDefault: boolean
   /** Whether a provider serves the model. */
   readonly hosted: boolean
   /** Whether the policy only stands in for a provider's, so that none of its rules may be stated as that provider's. */
@@ -45,6 +47,7 @@ export function resolveTerms(model: string, own: ModelTerms, offered: OfferedTer
     tariff: new Tariff(price, policy),
     tariffFor,
     cachedFrom: cachedFrom ?? defaultCachedFrom(policy),
+    cachedFromIsDefault: cachedFrom === undefined && policy.servedBy !== 'provider',
     hosted: policy.servedBy === 'provider' || offered.hosted === true,
     rulesAssumed: offered.hosted === true && own.cache === undefined && cache === 'automatic',
   }

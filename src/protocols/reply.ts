@@ -73,10 +73,16 @@ export interface ReplyWriter {
   whole(reply: Reply, tokens: TokenCounts): string
   /** `known` holds the input counts that the receipt will have, if those are certain already. */
   start(reply: Reply, known: Partial<TokenCounts>): string
+  /** Whether the client is sent any output for this delta. */
+  shows(delta: Delta): boolean
   delta(delta: Delta): string
   end(reply: Reply, tokens: TokenCounts): string
   /** The stream's last event, with or without a `start` before it. */
   fail(error: CachemeterError, tokens: TokenCounts | undefined): string
+}
+
+export function hasOutput({ reasoning, text, refusal, calls }: Delta): boolean {
+  return reasoning !== '' || text !== '' || refusal !== '' || calls.length > 0
 }
 
 export function emptyChoice(index: number): Choice {

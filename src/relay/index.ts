@@ -1,38 +1,18 @@
-import type { ForwardedCall } from './call.ts'
-import { Exchange, type RawRelayOptions, type RawReply, type RelayOptions } from './exchange.ts'
-import type { EngineReply } from './source.ts'
+import { systemClock } from '../clock.ts'
+import { RelayedCall, type RelayOutcome, type ReplyOptions } from './call.ts'
+import { WebDownstream } from './downstream.ts'
+import type { ForwardedCall } from './metered.ts'
+import { type EngineReply, toUpstreamReply } from './source.ts'
 
 export type { ResponseObject } from '../protocols/responses/response.ts'
-export type { RawReply, RelayOptions, RelayOutcome } from './exchange.ts'
-export type { ReplyStream } from './outbox.ts'
-export type { EngineReply, RawEngineReply } from './source.ts'
+export type { RelayOutcome } from './call.ts'
+export type { EngineReply } from './source.ts'
 
-type Pending = EngineReply | PromiseLike<EngineReply>
-
-/** `relay` without the cost of a `Response` and its web stream. */
-export function relayRaw(call: ForwardedCall, reply: Pending, options: RawRelayOptions = {}): Promise<RawReply> {
-  return new Exchange(call, options).relay(reply)
-}
-
-export function toResponse({ status, headers, body }: RawReply): Response {
-  if (typeof body === 'string') return new Response(body, { status, headers })
-  let cancelled = false
-  const stream = new ReadableStream<Uint8Array>(
-    {
-      async pull(controller) {
-        const text = await body.read()
-        if (cancelled) return
-        if (text === undefined) controller.close()
-        else controller.enqueue(Buffer.from(text))
-      },
-      cancel() {
-        cancelled = true
-        body.cancel()
-      },
-    },
-    { highWaterMark: 0 },
-  )
-  return new Response(stream, { status, headers })
+export interface RelayOptions extends ReplyOptions {
+  /** Aborted when the client leaves. Give the same signal to the engine's request. */
+  signal?: AbortSignal | { readonly aborted: boolean } | undefined
+  /** Called once, when the call is over. */
+  onEnd?: ((outcome: RelayOutcome) => void) | undefined
 }
 
 /**
@@ -45,6 +25,25 @@ export function toResponse({ status, headers, body }: RawReply): Response {
  * return call.relay(fetch(url, { method: 'POST', headers, body: call.engineBody() }))
  * ```
  */
-export async function relay(call: ForwardedCall, reply: Pending, options?: RelayOptions): Promise<Response> {
-  return toResponse(await relayRaw(call, reply, options))
+export function relay(
+  metered: ForwardedCall,
+  reply: EngineReply | PromiseLike<EngineReply>,
+  options: RelayOptions = {},
+): Promise<Response> {
+  const { signal, onEnd } = options
+  const client = new WebDownstream({ signal: signal && 'addEventListener' in signal ? signal : undefined })
+  const owner = { ended: (outcome: RelayOutcome) => onEnd?.(outcome) }
+  const call = new RelayedCall(metered.context.conversation.endpoint, client, owner, systemClock)
+  // A signal without events is looked at whenever the engine is heard from.
+  const checkClient = (): void => void (signal?.aborted && call.leave())
+  call.admit(metered, options)
+  call.forward(() =>
+    Promise.resolve(reply)
+      .finally(checkClient)
+      .then((given) => toUpstreamReply(given, checkClient)),
+  )
+  // A request made with a signal that is aborted already never reaches the engine.
+  if (!signal?.aborted) call.sent()
+  client.watch(call)
+  return client.response
 }

@@ -1,17 +1,15 @@
-import type { Receipt } from '../billing/receipt.ts'
+import type { CallStatus, Receipt } from '../billing/receipt.ts'
+import type { TokenCounts } from '../prompt/counts.ts'
 import { isWarmUp } from '../protocols/engine-fields.ts'
 import type { Choice } from '../protocols/reply.ts'
 import type { ReplyReader } from '../upstream/reply/reader.ts'
-import type { ForwardedCall } from './call.ts'
+import type { ForwardedCall } from './metered.ts'
 
 interface Output {
   readonly output: number
   readonly reasoning: number | null
   readonly estimated: boolean
 }
-
-/** How far a call came: the engine `worked` on its prompt, `answered`, or its answer was `served` to the client. */
-export type Progress = 'worked' | 'answered' | 'served'
 
 const NO_OUTPUT: Output = { output: 0, reasoning: 0, estimated: false }
 /** A count below this share of our own cannot be for all the choices, whatever the tokenizer. */
@@ -20,35 +18,59 @@ const MIN_SHARE_OF_OWN = 0.6
 const MAX_OWN_TOKENS_A_TOKEN = 4
 
 /** Bills what was served: by the engine's own counts where it gave them, and else by the model's tokenizer. */
-export async function settleReply(call: ForwardedCall, reader: ReplyReader, progress: Progress): Promise<Receipt> {
+export async function settleReply(call: ForwardedCall, reader: ReplyReader, status: CallStatus): Promise<Receipt> {
   if (call.settled) return call.settle()
-  const { conversation, model } = call.context
   const { counts } = reader
-  const served = progress === 'served' && !isWarmUp(conversation)
   const whole = counts.output !== null && !reader.uncounted && reader.choices.length === 1
-  const { output, reasoning, estimated } = !served
+  const { output, reasoning, estimated } = isWarmUp(call.context.conversation)
     ? NO_OUTPUT
     : whole
       ? { output: counts.output, reasoning: counts.reasoning, estimated: false }
       : await countOutput(call, reader)
-  // SGLang leaves the count out when it is 0.
-  const missed = model.engine.reportsCache && reader.finished && counts.input !== null
-  const cacheRead = counts.cacheRead ?? (missed ? 0 : null)
-  return call.settleWith({ ...counts, cacheRead, output, reasoning }, estimated, progress !== 'worked')
+  // Some engines give their cache count only with their last usage.
+  const cacheRead = reader.finished || counts.cacheRead !== null ? call.finalCacheRead(counts) : null
+  return call.settleWith({ ...counts, cacheRead, output, reasoning }, estimated, status)
 }
 
-/**
- * The receipt for a stream as far as it has come, in `pieces` chunks of output. It errs low: a chunk is usually one
- * token, whatever a borrowed tokenizer makes of its text.
- */
-export async function draftReply(call: ForwardedCall, reader: ReplyReader, pieces: number): Promise<Receipt> {
-  const { counts, uncounted, choices } = reader
-  if (pieces === 0) return call.draftWith({ ...counts, output: 0, reasoning: 0 })
-  if (counts.output !== null && !uncounted && choices.length === 1) return call.draftWith(counts)
-  const { output, reasoning } = await countOutput(call, reader)
-  const byChunk = call.context.model.tokenizer.embedded && output <= MAX_OWN_TOKENS_A_TOKEN * pieces
-  const least = byChunk ? Math.min(output, Math.max(pieces, counts.output ?? 0)) : output
-  return call.draftWith({ ...counts, output: least, reasoning })
+/** The input counts that are certain when the reply begins. Only Messages shows any that early. */
+export async function knownCounts(call: ForwardedCall, { counts }: ReplyReader): Promise<Partial<TokenCounts>> {
+  const { conversation, model, cacheKeys } = call.context
+  if (conversation.endpoint !== 'messages') return {}
+  const predicted = counts.input === null ? undefined : await call.predictUsage(counts.input)
+  const mayWrite =
+    model.policy.stores === 'markers' && (cacheKeys.markers.length > 0 || model.cachedFrom === 'upstream')
+  return predicted ?? (mayWrite ? {} : { cacheWriteByTtl: {} })
+}
+
+/** Makes an open stream's provisional receipts. Without the engine's count it tokenizes only new text, and errs low. */
+export class RunningCount {
+  readonly #call: ForwardedCall
+  readonly #reader: ReplyReader
+  #output = 0
+
+  constructor(call: ForwardedCall, reader: ReplyReader) {
+    this.#call = call
+    this.#reader = reader
+  }
+
+  receipt(output: number): Promise<Receipt> {
+    return this.#call.provisionalWith({ ...this.#reader.counts, output })
+  }
+
+  async receiptIfChanged(): Promise<Receipt | undefined> {
+    const { tokenizer } = this.#call.context.model
+    const { text, chunks } = this.#reader.takeFresh()
+    if (chunks === 0) return undefined
+    const { counts, uncounted, choices } = this.#reader
+    if (counts.output !== null && !uncounted && choices.length === 1) this.#output = counts.output
+    else {
+      // A chunk is usually one token, whatever a borrowed tokenizer makes of its text.
+      const own = (await tokenizer.encode(text)).length
+      const byChunk = tokenizer.embedded && own <= MAX_OWN_TOKENS_A_TOKEN * chunks
+      this.#output += byChunk ? Math.min(own, chunks) : own
+    }
+    return this.receipt(this.#output)
+  }
 }
 
 async function countOutput(call: ForwardedCall, reader: ReplyReader): Promise<Output> {

@@ -1,3 +1,7 @@
+import { Readable } from 'node:stream'
+import { CachemeterError } from '../errors.ts'
+import { ReplyBody, type UpstreamReply } from '../upstream/reply-body.ts'
+
 /** The result of undici's `request`, or the same with a body that has been read. */
 export interface RawEngineReply {
   readonly statusCode: number
@@ -8,108 +12,84 @@ export interface RawEngineReply {
 /** An engine's HTTP reply, from `fetch` or from undici's `request`. */
 export type EngineReply = Response | RawEngineReply
 
-/** Either kind of reply behind one face. */
-export interface Source {
-  readonly status: number
-  header(name: string): string | undefined
-  text(): string | Promise<string>
-  read(): Promise<{ done?: boolean | undefined; value?: Uint8Array | undefined }>
-  /** Closes the connection, which stops the engine. A waiting `read` ends or rejects. */
-  cancel(): void
-}
+const ignore = (): void => {}
 
-const utf8 = new TextDecoder()
-export const ignore = (): void => {}
-
-export function sourceOf(reply: EngineReply): Source {
-  return 'statusCode' in reply ? new RawSource(reply) : new FetchSource(reply)
-}
-
-abstract class ReadSource {
-  abstract read(): ReturnType<Source['read']>
-
-  async readText(): Promise<string> {
-    const chunks: Uint8Array[] = []
-    for (let next = await this.read(); next.value; next = await this.read()) chunks.push(next.value)
-    return utf8.decode(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks))
+/** `beforeEach` runs before each chunk, and the end, is passed on. */
+export function toUpstreamReply(reply: EngineReply, beforeEach: () => void): UpstreamReply {
+  if (typeof reply === 'object' && reply !== null && 'statusCode' in reply) {
+    return { statusCode: reply.statusCode, headers: reply.headers, body: rawBody(reply.body, beforeEach) }
+  }
+  if (typeof reply?.headers?.get !== 'function') {
+    const problem = "relay takes the engine's HTTP reply, from fetch or undici's request. For parsed JSON, use settle"
+    throw new CachemeterError('invalid_config', problem)
+  }
+  const reader = reply.body?.getReader()
+  const next = () => reader?.read() ?? { value: undefined }
+  const body = pulled(next, () => reader?.cancel().catch(ignore), beforeEach)
+  const header = (name: string): string | undefined => reply.headers.get(name) ?? undefined
+  return {
+    statusCode: reply.status,
+    headers: { 'content-type': header('content-type'), 'retry-after': header('retry-after') },
+    body,
   }
 }
 
-class FetchSource extends ReadSource implements Source {
-  readonly status: number
-  readonly #headers: Headers
-  readonly #reader: ReadableStreamDefaultReader<Uint8Array> | undefined
-
-  constructor({ status, headers, body }: Response) {
-    super()
-    this.status = status
-    this.#headers = headers
-    this.#reader = body?.getReader()
-  }
-
-  header(name: string): string | undefined {
-    return this.#headers.get(name) ?? undefined
-  }
-
-  text(): Promise<string> {
-    return this.readText()
-  }
-
-  read(): ReturnType<Source['read']> {
-    return this.#reader?.read() ?? Promise.resolve({ done: true })
-  }
-
-  cancel(): void {
-    this.#reader?.cancel().catch(ignore)
-  }
+function rawBody(source: RawEngineReply['body'], beforeEach: () => void): ReplyBody {
+  if (source instanceof Readable) return pushed(source, beforeEach)
+  const chunks = source instanceof Uint8Array ? [source].values() : source[Symbol.asyncIterator]()
+  return pulled(
+    () => chunks.next(),
+    () => source instanceof Uint8Array || source.destroy(),
+    beforeEach,
+  )
 }
 
-class RawSource extends ReadSource implements Source {
-  readonly status: number
-  readonly #reply: RawEngineReply
-  #chunks: AsyncIterator<Uint8Array> | Iterator<Uint8Array> | undefined
-
-  constructor(reply: RawEngineReply) {
-    super()
-    this.status = reply.statusCode
-    this.#reply = reply
+/** A Node stream's events cost no promise for each chunk. */
+function pushed(source: Readable, beforeEach: () => void): ReplyBody {
+  const body = new ReplyBody({
+    pause: () => source.pause(),
+    resume: () => source.resume(),
+    abort: () => source.destroy(),
+  })
+  const end = (error?: unknown): void => {
+    beforeEach()
+    body.end(error)
   }
-
-  header(name: string): string | undefined {
-    return this.#reply.headers[name]?.toString()
-  }
-
-  /** undici's own `text` is several times cheaper than iterating its stream. */
-  text(): string | Promise<string> {
-    const { body } = this.#reply
-    if (body instanceof Uint8Array) return utf8.decode(body)
-    return 'text' in body && typeof body.text === 'function' ? body.text() : this.readText()
-  }
-
-  async read(): ReturnType<Source['read']> {
-    const { body } = this.#reply
-    this.#chunks ??= body instanceof Uint8Array ? [body].values() : body[Symbol.asyncIterator]()
-    return this.#chunks.next()
-  }
-
-  cancel(): void {
-    const { body } = this.#reply
-    if (body instanceof Uint8Array) return
-    // undici destroys an unfinished body with an error, which ends the process if nothing listens.
-    if ('on' in body && typeof body.on === 'function') body.on('error', ignore)
-    body.destroy()
-  }
+  source.on('data', (chunk) => {
+    beforeEach()
+    body.push(chunk)
+  })
+  source.on('end', end).on('error', end)
+  source.on('close', () => source.readableEnded || end(new Error('the stream was closed early')))
+  return body
 }
 
-const DRAIN_MS = 1000
+type Chunk = { value?: Uint8Array | undefined }
 
-/** Reads past `[DONE]` to the end of the body, so that its connection can be used again. */
-export async function drain(source: Source): Promise<void> {
-  const timer = setTimeout(() => source.cancel(), DRAIN_MS).unref()
-  try {
-    while ((await source.read()).value);
-  } catch {
-    // The reply was complete, so only the connection is lost.
+function pulled(next: () => Chunk | Promise<Chunk>, abort: () => unknown, beforeEach: () => void): ReplyBody {
+  let paused: Promise<void> | undefined
+  let resume = ignore
+  const pause = (): void => {
+    paused ??= new Promise((resolve) => {
+      resume = () => {
+        paused = undefined
+        resolve()
+      }
+    })
   }
-  clearTimeout(timer)
+  const body = new ReplyBody({ pause, resume: () => resume(), abort })
+  const pump = async (): Promise<void> => {
+    for (let chunk = await next(); chunk.value && !body.ended; chunk = await next()) {
+      beforeEach()
+      body.push(chunk.value)
+      if (paused) await paused
+    }
+  }
+  pump()
+    .finally(beforeEach)
+    .then(
+      () => body.end(undefined),
+      (error) => body.end(error),
+    )
+  return body
 }

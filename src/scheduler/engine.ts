@@ -9,7 +9,8 @@ import type { Description } from '../upstream/discovery/engines.ts'
 import type { GatewayLog } from '../upstream/log.ts'
 import type { EngineProfile } from '../upstream/profile.ts'
 import { statusError } from '../upstream/reply/error.ts'
-import type { Delivery, EngineReply } from '../upstream/reply-handler.ts'
+import type { UpstreamReply } from '../upstream/reply-body.ts'
+import type { Requester } from '../upstream/reply-handler.ts'
 import { repair } from '../upstream/request/repair.ts'
 import type { ReplicaState } from './health.ts'
 import { type CallRouter, Replicas, type Sent } from './replicas.ts'
@@ -33,6 +34,8 @@ export interface UpstreamOptions {
 
 /** What sending needs of the meter's call. */
 export interface SentCall {
+  /** Set to what is known of the replica that the call was last sent to. */
+  replica: { reportsCache: boolean } | undefined
   readonly context: {
     readonly conversation: Conversation
     readonly ownCount: { readonly count: number }
@@ -70,6 +73,8 @@ export class Engine<Call extends SentCall> {
   readonly #loaded = new Map<string, LoadedModels>()
   /** The models that have refused images, by the engine's names for them. */
   readonly #blind = new Set<string>()
+  /** Whether each replica has been seen to count cached tokens since it last stopped. */
+  readonly #counting = new Map<string, { reportsCache: boolean }>()
   readonly #unloadedAt = new Map<string, number>()
   #stoppedAt = 0
 
@@ -84,14 +89,14 @@ export class Engine<Call extends SentCall> {
     dispatcher.on('disconnect', this.#onDisconnect)
   }
 
-  send(call: Call, chunks: readonly Buffer[], delivery: Delivery): Promise<Sent<EngineReply>> {
+  send(call: Call, chunks: readonly Buffer[], requester: Requester): Promise<Sent> {
     const { ownCount, model } = call.context
     const { kind, contextTokens = Infinity } = model.engine
     // The other engines refuse such a prompt themselves, by their own count. Ollama would drop its oldest messages.
     if ((kind === 'ollama' || kind === undefined) && ownCount.count > contextTokens) {
       return Promise.reject(contextOverflow(ownCount.count, contextTokens))
     }
-    const sending = this.replicas.send(call, (url) => this.#attempt(call, url, chunks, delivery), delivery.client)
+    const sending = this.replicas.send(call, (url) => this.#attempt(call, url, chunks, requester), requester.signal)
     return kind === 'ollama' ? sending.then((sent) => this.#unlessTruncated(call, sent)) : sending
   }
 
@@ -100,16 +105,18 @@ export class Engine<Call extends SentCall> {
     return this.#blind.has(model)
   }
 
-  async #attempt(call: Call, url: string, chunks: readonly Buffer[], delivery: Delivery): Promise<EngineReply> {
+  async #attempt(call: Call, url: string, chunks: readonly Buffer[], requester: Requester): Promise<UpstreamReply> {
     const client = this.#client(url)
-    let reply = await client.send(chunks, delivery)
+    call.replica = this.#counting.get(url) ?? { reportsCache: false }
+    this.#counting.set(url, call.replica)
+    let reply = await client.send(chunks, requester)
     for (let repairs = 0; repairs < MAX_REPAIRS && REFUSALS.has(reply.statusCode); repairs++) {
       const { message } = statusError(reply.statusCode, await reply.body.peek(), undefined)
       const keepsImages = newAttachments(call.context.conversation).some(({ kind }) => kind === 'image')
-      const repaired = delivery.client.aborted ? undefined : repair(chunks, message, keepsImages)
+      const repaired = requester.signal.aborted ? undefined : repair(chunks, message, keepsImages)
       if (!repaired) break
       chunks = repaired.chunks
-      reply = await client.send(chunks, delivery)
+      reply = await client.send(chunks, requester)
       if (repaired.blind && reply.statusCode === 200) this.#noteBlind(this.#nameFor(call))
     }
     return reply
@@ -122,7 +129,7 @@ export class Engine<Call extends SentCall> {
   }
 
   /** Ollama chooses a model's context as it loads it, often far below what the model was trained for. */
-  async #unlessTruncated(call: Call, sent: Sent<EngineReply>): Promise<Sent<EngineReply>> {
+  async #unlessTruncated(call: Call, sent: Sent): Promise<Sent> {
     if (sent.reply.statusCode !== 200) return sent
     const name = this.#nameFor(call)
     const { count } = call.context.ownCount
@@ -214,6 +221,7 @@ export class Engine<Call extends SentCall> {
     if (state !== 'down') return
     this.#stoppedAt = Date.now()
     this.#loaded.delete(url)
+    this.#counting.delete(url)
     this.#blind.clear()
     this.#awaited.add(url)
   }

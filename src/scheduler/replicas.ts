@@ -1,16 +1,11 @@
 import { CachemeterError } from '../errors.ts'
+import type { UpstreamReply } from '../upstream/reply-body.ts'
 import type { RouteReason } from './choose.ts'
 import { Health, type HealthOptions } from './health.ts'
 import type { Route } from './replica-set.ts'
 
-/** An engine's reply whose headers have come and whose body is unread. */
-export interface Reply {
-  readonly statusCode: number
-  readonly body: { dump(): Promise<unknown> }
-}
-
-export interface Sent<R extends Reply> {
-  readonly reply: R
+export interface Sent {
+  readonly reply: UpstreamReply
   readonly url: string
   /** Absent where there is one URL, and so no choice. */
   readonly reason?: RouteReason
@@ -61,11 +56,11 @@ export class Replicas<Call> {
   }
 
   /** Gives the first reply that is not worth a retry, or else the last attempt's reply or error. */
-  async send<R extends Reply>(
+  async send(
     call: Call,
-    attempt: (url: string) => Promise<R>,
+    attempt: (url: string) => Promise<UpstreamReply>,
     signal?: { readonly aborted: boolean },
-  ): Promise<Sent<R>> {
+  ): Promise<Sent> {
     const [router, health] = [this.#router, this.#health]
     if (!router) {
       const url = this.#urls[0] as string
@@ -87,7 +82,7 @@ export class Replicas<Call> {
         const down = DOWN_STATUSES.has(reply.statusCode)
         if (down) health.suspect(url)
         if (!(down || BUSY_STATUSES.has(reply.statusCode)) || !mayRetry()) return accept(route, reply)
-        reply.body.dump().catch(nothing)
+        reply.body.destroy()
       } catch (error) {
         if (!signal?.aborted) health.suspect(url)
         if (!mayRetry() || isTimeout(error)) {
@@ -110,7 +105,7 @@ export class Replicas<Call> {
   }
 }
 
-function accept<R extends Reply>(route: Route, reply: R): Sent<R> {
+function accept(route: Route, reply: UpstreamReply): Sent {
   // Not awaited: a lost note costs at most one cold prefill, and must not delay the first token.
   if (reply.statusCode < 300) route.commit().catch(nothing)
   return { reply, url: route.replica, reason: route.reason, release: route.release }

@@ -1,3 +1,5 @@
+import { clientLeft } from './transport.ts'
+
 /** An abort signal, at far less cost than an `AbortController`. */
 export class AbortFlag {
   aborted = false
@@ -7,6 +9,10 @@ export class AbortFlag {
   onAbort(listener: () => void): void {
     if (this.aborted) listener()
     else this.#listeners.push(listener)
+  }
+
+  throwIfAborted(): void {
+    if (this.aborted) throw clientLeft()
   }
 
   abort(): void {

@@ -2,7 +2,8 @@ import type { Readable } from 'node:stream'
 import type { Dispatcher } from 'undici'
 import { MAX_BODY_BYTES } from '../json/limits.ts'
 import { parseJson } from '../protocols/reply.ts'
-import { type Delivery, type EngineReply, ReplyHandler } from './reply-handler.ts'
+import type { UpstreamReply } from './reply-body.ts'
+import { ReplyHandler, type Requester } from './reply-handler.ts'
 
 export interface Answer {
   readonly status: number
@@ -49,7 +50,7 @@ export class EngineClient {
   }
 
   /** Posts a call. The promise resolves with the head of its reply. */
-  send(chunks: readonly Uint8Array[], delivery: Delivery): Promise<EngineReply> {
+  send(chunks: readonly Uint8Array[], requester: Requester): Promise<UpstreamReply> {
     const { dispatcher, timeoutMs } = this.#options
     const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0)
     const long = length >= MIN_WRITE_BYTES
@@ -62,7 +63,7 @@ export class EngineClient {
       headersTimeout: timeoutMs,
       bodyTimeout: timeoutMs,
     }
-    return new Promise((resolve, reject) => dispatcher.dispatch(options, new ReplyHandler(delivery, resolve, reject)))
+    return new Promise((resolve, reject) => dispatcher.dispatch(options, new ReplyHandler(requester, resolve, reject)))
   }
 
   /** Gets a path, or posts JSON to it. */

@@ -16,6 +16,8 @@ export interface EngineProfile {
   readonly caches?: boolean | undefined
   /** Whether it counts cached tokens. If it does, a reply without the count reused none. */
   readonly reportsCache?: boolean | undefined
+  /** Whether its version leaves out a count of 0, so that no count may also mean that its counting is turned off. */
+  readonly omitsZeroCount?: boolean | undefined
   readonly honoursCacheSalt?: boolean | undefined
   /** Whether it passes on a call to a tool that is not in `tools`. */
   readonly callsUnlistedTools?: boolean | undefined

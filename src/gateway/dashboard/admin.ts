@@ -1,6 +1,6 @@
 import type { Context } from 'hono'
 import { CachemeterError } from '../../errors.ts'
-import { invalidField } from '../../ledger/limits.ts'
+import { invalidField } from '../../ledger/keys/limits.ts'
 import { adminLink, auditPage, keyPage, type Refusal, tenantPage, tenantsPage } from './admin-pages.ts'
 import { keysPage } from './keys.ts'
 import type { Page } from './layout.ts'

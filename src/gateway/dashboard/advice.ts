@@ -1,6 +1,6 @@
 import { formatCompact } from '../../html/format.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
-import { MAX_MISSES_SUMMED, type MissTotal } from '../../ledger/browse.ts'
+import { MAX_MISSES_SUMMED, type MissTotal } from '../../ledger/reports/browse.ts'
 import { CAUSES, MARK_BEFORE_IT } from '../../misses/causes.ts'
 import { count, dollars } from './parts.ts'
 import { reasonLabel } from './reasons.ts'

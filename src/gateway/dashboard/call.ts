@@ -1,13 +1,13 @@
 import { decimalsOf, formatUnits, subtractAmounts, toUnits } from '../../billing/money.ts'
 import { CachemeterError } from '../../errors.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
+import { formatTime } from '../../ledger/reports/views.ts'
 import type { LedgerEntry } from '../../ledger/types.ts'
-import { formatTime } from '../../ledger/views.ts'
 import { CAUSES } from '../../misses/causes.ts'
 import { lostCostOf } from '../../misses/lost-cost.ts'
 import { fixOf, placeOf } from './advice.ts'
 import type { Page } from './layout.ts'
-import { count, dollars, numberColumn, table, textColumn } from './parts.ts'
+import { count, dollars, numberColumn, STATUS_WORDS, table, textColumn } from './parts.ts'
 import { reasonLabel } from './reasons.ts'
 import { listLink, tenantOf, type Visit } from './visit.ts'
 
@@ -28,6 +28,7 @@ export async function callPage(visit: Visit): Promise<Page> {
     ['Key', entry.keyId && html`<code>${entry.keyId}</code>`],
     ['Model', entry.model],
     ['Endpoint', entry.endpoint],
+    ['Status', entry.status && `${STATUS_WORDS[entry.status].label}. ${STATUS_WORDS[entry.status].meaning}`],
     ['Miss reason', `${reasonLabel(entry.missReason)}. ${CAUSES[entry.missReason]?.meaning ?? ''}`],
     ['Billed tokens', html`${count(entry.tokens.billed)}<br><small>${BILLED_TOKENS}</small>`],
     ['Reasoning tokens', entry.tokens.reasoning > 0 && `${count(entry.tokens.reasoning)}, included in the output`],

@@ -1,13 +1,13 @@
 import { MISS_REASONS } from '../../billing/miss-reasons.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
-import { CALL_ORDERS, type CallOrder } from '../../ledger/browse.ts'
+import { CALL_ORDERS, type CallOrder } from '../../ledger/reports/browse.ts'
+import { formatTime, hitRate } from '../../ledger/reports/views.ts'
 import type { LedgerEntry } from '../../ledger/types.ts'
-import { formatTime, hitRate } from '../../ledger/views.ts'
 import { BILLED_TOKENS, callPage } from './call.ts'
 import { toolbar } from './filters.ts'
 import type { Page } from './layout.ts'
 import { noCalls } from './no-calls.ts'
-import { count, dollars, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
+import { count, dollars, name, numberColumn, STATUS_WORDS, shareBar, table, textColumn } from './parts.ts'
 import { reasonLabel } from './reasons.ts'
 import { filterOf, link, listLink, tenantOf, type Visit } from './visit.ts'
 
@@ -76,6 +76,7 @@ function rows({ viewer, query }: Visit, entries: readonly LedgerEntry[]): Markup
       ),
       viewer.admin === true && textColumn('Tenant', ({ tenant }) => name(tenant)),
       textColumn('Model', ({ model }) => name(model)),
+      textColumn('Status', ({ status }) => status && STATUS_WORDS[status].label),
       numberColumn('Input', ({ tokens }) => count(tokens.input)),
       numberColumn('Cached input', ({ tokens }) => count(tokens.cacheRead)),
       numberColumn('Hit rate', (entry) => shareBar(hitRate(entry))),

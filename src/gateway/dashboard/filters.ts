@@ -1,7 +1,9 @@
 import { MISS_REASONS } from '../../billing/miss-reasons.ts'
+import { CALL_STATUSES } from '../../billing/receipt.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
+import { formatTime } from '../../ledger/reports/views.ts'
 import type { ApiKey } from '../../ledger/types.ts'
-import { formatTime } from '../../ledger/views.ts'
+import { STATUS_WORDS } from './parts.ts'
 import { reasonLabel } from './reasons.ts'
 import { daysOf, filterOf, link, RANGES, rangeOf, type Visit } from './visit.ts'
 
@@ -49,6 +51,12 @@ export function toolbar(
       query.reason,
       MISS_REASONS.map((reason) => [reason, reasonLabel(reason)]),
     )}
+    ${choose(
+      'Status',
+      'status',
+      query.status,
+      CALL_STATUSES.map((status) => [status, STATUS_WORDS[status].label]),
+    )}
     <label>First day (UTC)<input type="date" name="first" value="${first}"></label>
     <label>Last day (UTC)<input type="date" name="last" value="${last}"></label>
     <button class="primary">Apply</button>
@@ -70,7 +78,7 @@ function describePeriod(visit: Visit): string {
 }
 
 function isFiltered({ query }: Visit): boolean {
-  return ['tenant', 'model', 'key', 'reason', 'cause', 'first', 'last'].some((name) => query[name])
+  return ['tenant', 'model', 'key', 'reason', 'status', 'cause', 'first', 'last'].some((name) => query[name])
 }
 
 function names(all: readonly (string | undefined)[]): Choice[] {

@@ -1,7 +1,7 @@
 import { html, type Markup } from '../../html/markup.ts'
-import { LIMIT_NAMES, withTypedLimits } from '../../ledger/limits.ts'
+import { LIMIT_NAMES, withTypedLimits } from '../../ledger/keys/limits.ts'
+import { formatTime } from '../../ledger/reports/views.ts'
 import { type Balance, type Limits, PERIODS, type TenantChanges } from '../../ledger/types.ts'
-import { formatTime } from '../../ledger/views.ts'
 
 /** A form's fields, as they were typed. */
 export type Typed = Readonly<Partial<Record<string, string>>>

@@ -1,3 +1,4 @@
+import type { CallStatus } from '../../billing/receipt.ts'
 import { formatDollars, formatShare } from '../../html/format.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
 
@@ -54,4 +55,14 @@ export function shareBar(share: number | null): Content {
 
 export function emptyState(heading: string, advice: Content): Markup {
   return html`<section class="card empty"><h2>${heading}</h2><p class="muted">${advice}</p></section>`
+}
+
+export const STATUS_WORDS: Record<CallStatus, { label: string; meaning: string }> = {
+  completed: { label: 'Completed', meaning: 'The reply finished.' },
+  cancelled: { label: 'Cancelled', meaning: 'The client left. The input and the output so far are billed.' },
+  failed: { label: 'Failed', meaning: 'The reply broke off. The input and the output so far are billed.' },
+  recovered: {
+    label: 'Recovered',
+    meaning: 'The gateway stopped in mid-stream. This is the last bill that it had saved.',
+  },
 }

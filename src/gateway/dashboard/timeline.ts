@@ -1,4 +1,4 @@
-import { combineTotals, SPANS } from '../../ledger/totals.ts'
+import { combineTotals, SPANS } from '../../ledger/reports/totals.ts'
 import type { Ledger, Totals, UsageFilter } from '../../ledger/types.ts'
 
 export interface Timeline {

@@ -1,5 +1,5 @@
-import { parseFilter } from '../../ledger/query.ts'
-import { SPANS } from '../../ledger/totals.ts'
+import { parseFilter } from '../../ledger/reports/query.ts'
+import { SPANS } from '../../ledger/reports/totals.ts'
 import type { Ledger, UsageFilter } from '../../ledger/types.ts'
 import type { ModelInfo } from '../../meter/models.ts'
 
@@ -34,7 +34,7 @@ export const RANGES = {
 } as const
 type RangeName = keyof typeof RANGES
 
-const FILTER_NAMES = ['range', 'first', 'last', 'tenant', 'model', 'key', 'reason', 'cause']
+const FILTER_NAMES = ['range', 'first', 'last', 'tenant', 'model', 'key', 'reason', 'status', 'cause']
 /** Where a list of calls stands. A call's own page keeps them, for the way back. */
 const LIST_NAMES = ['sort', 'page']
 

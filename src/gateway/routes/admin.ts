@@ -1,7 +1,7 @@
 import { type Context, Hono } from 'hono'
 import { CachemeterError } from '../../errors.ts'
 import { RequestBody } from '../../json/body.ts'
-import { invalidField } from '../../ledger/limits.ts'
+import { invalidField } from '../../ledger/keys/limits.ts'
 import type { ApiKey, ChangeOptions, KeyRequest, Ledger, Tenant, TenantChanges } from '../../ledger/types.ts'
 import type { Auth } from '../auth.ts'
 import { FetchClient, headersOf } from '../client.ts'

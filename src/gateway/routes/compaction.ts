@@ -2,7 +2,6 @@ import { RequestBody } from '../../json/body.ts'
 import { isObject, stringify } from '../../json/values.ts'
 import { inSlices } from '../../native/time-slices.ts'
 import { TRIGGER } from '../../protocols/responses/compaction.ts'
-import type { RawReply } from '../../relay/index.ts'
 import type { Calls } from '../calls.ts'
 import { FetchClient } from '../client.ts'
 import { inputOf, withInput } from '../history/history.ts'
@@ -44,11 +43,11 @@ function keptItems(input: readonly unknown[]): unknown[] {
 }
 
 /** `POST /v1/responses/compact`. It is limited, routed and billed as any call is. */
-export async function compact(calls: Calls, request: Request): Promise<RawReply> {
+export async function compact(calls: Calls, request: Request): Promise<Response> {
   const client = new CompactingClient(request)
-  const reply = await calls.handle('responses', client)
+  const reply = await calls.respond('responses', client)
   if (reply.status !== 200) return reply
-  const { id, created_at, output, usage } = JSON.parse(reply.body as string)
+  const { id, created_at, output, usage } = JSON.parse(await reply.text())
   const compacted = { id, object: 'response.compaction', created_at, output: [...client.kept, ...output], usage }
-  return { ...reply, body: stringify(compacted) }
+  return new Response(stringify(compacted), { headers: reply.headers })
 }

@@ -1,19 +1,20 @@
 import { Hono } from 'hono'
-import { isRate } from '../../ledger/leases.ts'
 import type { Ledger, Limits } from '../../ledger/types.ts'
+import { Bucket } from '../../limits/bucket.ts'
+import type { Leases } from '../../limits/leases.ts'
 import type { Auth } from '../auth.ts'
 import { headersOf } from '../client.ts'
-import type { Pools } from '../limits/pools.ts'
 import { PRIVATE } from './usage.ts'
 
 /** `GET /v1/limits`: the caller's own limits and its tenant's, with what is left of each. */
-export function limitsRoute({ ledger, auth, pools }: { ledger: Ledger; auth: Auth; pools: Pools }): Hono {
+export function limitsRoute({ ledger, auth, leases }: { ledger: Ledger; auth: Auth; leases: Leases }): Hono {
   const standing = async (tenant: string, keyId: string | undefined, limits: Limits | null): Promise<object> => {
-    const rates = limits ? pools.of(tenant, keyId, limits, Date.now()).filter(({ kind }) => isRate(kind)) : []
-    if (rates.length > 0) await pools.refill(rates)
-    const left = (wanted: string): number | undefined => {
-      const pool = rates.find(({ kind }) => kind === wanted)
-      return pool && Math.max(0, pool.rateLeft(Date.now()))
+    const all = limits ? leases.of({ tenant, keyId }, limits, Date.now()) : []
+    const buckets = all.filter((lease) => lease instanceof Bucket)
+    if (buckets.length > 0) await leases.refill(buckets)
+    const left = (wanted: Bucket['unit']): number | undefined => {
+      const bucket = buckets.find(({ unit }) => unit === wanted)
+      return bucket && Math.max(0, bucket.left(Date.now()))
     }
     const balance = await ledger.balance({ tenant, keyId }, limits)
     return { limits, ...balance, remainingRequests: left('requests'), remainingTokens: left('tokens') }

@@ -1,10 +1,10 @@
 import { Hono } from 'hono'
+import { checkModel, mayUse } from '../../limits/models.ts'
 import type { CacheMeter } from '../../meter/meter.ts'
 import type { Model } from '../../meter/models.ts'
 import type { Auth } from '../auth.ts'
 import { headersOf } from '../client.ts'
 import type { Engines } from '../engines.ts'
-import { checkModel, mayUse } from '../limits/admission.ts'
 
 export interface ModelRouteOptions {
   readonly meter: CacheMeter

@@ -1,12 +1,12 @@
 import { Hono } from 'hono'
 import { CachemeterError } from '../../errors.ts'
-import { entriesCsv, totalsCsvPieces } from '../../ledger/csv.ts'
-import { invalidField as invalid } from '../../ledger/limits.ts'
-import { parseFilter, parseGroupings } from '../../ledger/query.ts'
-import { combineTotals } from '../../ledger/totals.ts'
+import { invalidField as invalid } from '../../ledger/keys/limits.ts'
+import { entriesCsv, totalsCsvPieces } from '../../ledger/reports/csv.ts'
+import { parseFilter, parseGroupings } from '../../ledger/reports/query.ts'
+import { combineTotals } from '../../ledger/reports/totals.ts'
+import { type Audience, entryForTenant, totalsForTenant } from '../../ledger/reports/views.ts'
 import { inTurns } from '../../ledger/turns.ts'
 import type { Ledger, LedgerEntry, Totals } from '../../ledger/types.ts'
-import { type Audience, entryForTenant, totalsForTenant } from '../../ledger/views.ts'
 
 export interface UsageRouteOptions {
   ledger: Ledger
@@ -16,7 +16,7 @@ export interface UsageRouteOptions {
   audience?: Audience
 }
 
-const FILTERS = ['from', 'to', 'model', 'key', 'reason', 'format']
+const FILTERS = ['from', 'to', 'model', 'key', 'reason', 'status', 'format']
 export const PRIVATE = { 'cache-control': 'no-store' }
 const JSON_TYPE = { 'content-type': 'application/json' }
 

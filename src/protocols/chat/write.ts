@@ -10,6 +10,7 @@ import {
   COMMENT_PING,
   type Delta,
   finishOf,
+  hasOutput,
   type Reply,
   type ReplyContext,
   type ReplyWriter,
@@ -70,6 +71,10 @@ export class ChatWriter implements ReplyWriter {
     return COMMENT_PING + this.#chunk([{ index: 0, delta: {}, logprobs: null, finish_reason: null }])
   }
 
+  shows(delta: Delta): boolean {
+    return hasOutput(this.#hidesReasoning ? { ...delta, reasoning: '' } : delta)
+  }
+
   delta(delta: Delta): string {
     const { choice, text, refusal, calls, extras } = delta
     const reasoning = this.#hidesReasoning ? '' : delta.reasoning
@@ -89,6 +94,7 @@ export class ChatWriter implements ReplyWriter {
     let events = ''
     for (const choice of choices) {
       const { index } = choice
+      if (!this.#begun.has(choice)) events += this.#begin(choice)
       const rest = choice.calls.map((call) => this.#lastFragment(call)).filter(isObject)
       if (rest.length > 0) {
         const delta = this.#legacy ? { function_call: rest[0]?.function } : { tool_calls: rest }

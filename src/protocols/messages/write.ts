@@ -8,6 +8,7 @@ import {
   type Delta,
   type Finish,
   finishOf,
+  hasOutput,
   parseJson,
   type Reply,
   type ReplyContext,
@@ -60,6 +61,10 @@ export class MessagesWriter implements ReplyWriter, BlockWriter {
 
   keepAlive(): string {
     return event('ping', '')
+  }
+
+  shows(delta: Delta): boolean {
+    return hasOutput(delta)
   }
 
   delta(delta: Delta): string {

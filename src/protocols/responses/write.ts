@@ -5,7 +5,15 @@ import type { TokenCounts } from '../../prompt/counts.ts'
 import { type Block, BlockSequence, type BlockWriter, blocksOf } from '../blocks.ts'
 import { CustomInput, toolFinder } from '../custom-input.ts'
 import { CONTEXT_OVERFLOW, wireCodeOf } from '../errors.ts'
-import { type Choice, COMMENT_PING, type Delta, type Reply, type ReplyContext, type ReplyWriter } from '../reply.ts'
+import {
+  type Choice,
+  COMMENT_PING,
+  type Delta,
+  hasOutput,
+  type Reply,
+  type ReplyContext,
+  type ReplyWriter,
+} from '../reply.ts'
 import { compactionItem, isCompacting } from './compaction.ts'
 import {
   contentPart,
@@ -21,6 +29,8 @@ import {
 } from './response.ts'
 import { responsesUsage } from './usage.ts'
 
+/** The closing events repeat a text's log probabilities only up to this much JSON. Its deltas have them all. */
+const MAX_REPEATED_LOGPROBS = 1024 * 1024
 const CONTENT = { part: 'content_part', place: ',"content_index":0' }
 /** For each kind of item: the name of its events, the key of its whole text, and the part that holds that text. */
 const EVENTS: Record<ItemKind, { name: string; key: string; part?: string; place: string }> = {
@@ -49,6 +59,7 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
   readonly #output: OutputItem[] = []
   #open: OpenItem | undefined
   #logprobs: readonly unknown[] = []
+  #logprobsLength = 0
   #itemStatus = 'completed'
   #sequence = 0
   /** Instructions and tools can be long, and a stream repeats them three times. */
@@ -89,6 +100,10 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
   /** Codex, which alone sends `client_metadata`, compacts on `response.failed` and not on a 400. */
   failsInStream(error: CachemeterError): boolean {
     return wireCodeOf(error) === CONTEXT_OVERFLOW && this.#context.conversation.body.value.client_metadata != null
+  }
+
+  shows(delta: Delta): boolean {
+    return !this.#compacts && hasOutput(delta)
   }
 
   delta(delta: Delta): string {
@@ -170,8 +185,11 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
     if (text === '' || kind === 'builtin') return ''
     let members = `${place},"delta":${JSON.stringify(text)}`
     if (kind === 'text') {
-      for (const entry of this.#logprobs) logprobs.push(entry)
-      members += `,"logprobs":${JSON.stringify(this.#logprobs)}`
+      const json = JSON.stringify(this.#logprobs)
+      if (this.#logprobs.length > 0) this.#logprobsLength += json.length
+      if (this.#logprobsLength > MAX_REPEATED_LOGPROBS) logprobs.length = 0
+      else for (const entry of this.#logprobs) logprobs.push(entry)
+      members += `,"logprobs":${json}`
     }
     return this.#event(`${EVENTS[kind].name}.delta`, members)
   }

@@ -89,6 +89,7 @@ const llamaCpp: Describe = async (read, listed) => {
 }
 
 const VLLM_SALTS_FROM = [0, 9, 0]
+const VLLM_REPORTS_ZERO_FROM = [0, 23, 1]
 const versioned = v.object({ version: shortText })
 
 const vllm: Describe = async (read, listed) => {
@@ -107,6 +108,7 @@ const vllm: Describe = async (read, listed) => {
       blockTokens,
       caches: caching ? caching === 'True' : undefined,
       honoursCacheSalt: isAtLeast(version, VLLM_SALTS_FROM),
+      omitsZeroCount: (isAtLeast(version, [0, 1, 0]) && !isAtLeast(version, VLLM_REPORTS_ZERO_FROM)) || undefined,
     },
     models: byId(listed, ({ root, id, max_model_len }) => ({
       contextTokens: max_model_len,

@@ -55,9 +55,13 @@ export class ReplyReader implements Reply {
   /** How many choices were asked for. */
   readonly #expected: number
   readonly #conversation: Conversation
+  /** A stream's are many times the size of its text, and are let go once they are sent. */
+  readonly #keepsLogprobs: boolean
   #prefill: string
+  #fresh = { text: '', chunks: 0 }
 
-  constructor(conversation: Conversation) {
+  constructor(conversation: Conversation, { keepsLogprobs = true } = {}) {
+    this.#keepsLogprobs = keepsLogprobs
     this.#conversation = conversation
     this.#expected = choicesAsked(conversation)
     this.#prefill = prefillOf(conversation)
@@ -89,6 +93,13 @@ export class ReplyReader implements Reply {
       if (this.#expected > 1 && this.#latest && isOwn) this.#choiceCounts.set(this.#latest, counts.output)
     }
     return deltas
+  }
+
+  /** The output since the last call, and how many chunks it came in. */
+  takeFresh(): { text: string; chunks: number } {
+    const fresh = this.#fresh
+    this.#fresh = { text: '', chunks: 0 }
+    return fresh
   }
 
   get isLlamaCpp(): boolean {
@@ -148,13 +159,18 @@ export class ReplyReader implements Reply {
     choice.text = grown(choice.text, text)
     choice.reasoning = grown(choice.reasoning, reasoning)
     choice.refusal += refusal
-    for (const entry of logprobs) choice.logprobs.push(entry)
+    if (this.#keepsLogprobs) for (const entry of logprobs) choice.logprobs.push(entry)
     choice.extras = extras ?? choice.extras
     if (sent.finish_reason) {
       choice.finish ??= FINISHES.get(sent.finish_reason) ?? 'stop'
       choice.stopSequence ??= textOf(sent.stop_reason) || textOf(sent.matched_stop) || undefined
     }
-    if (text || reasoning || refusal || calls.length > 0) this.uncounted = true
+    if (text || reasoning || refusal || calls.length > 0) {
+      this.uncounted = true
+      const called = calls.length > 0 ? calls.map((call) => call.arguments).join('') : ''
+      this.#fresh.text = grown(this.#fresh.text, reasoning + text + refusal + called)
+      this.#fresh.chunks++
+    }
     return { choice, reasoning, text, refusal, calls, logprobs, extras }
   }
 

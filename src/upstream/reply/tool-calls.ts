@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { CachemeterError } from '../../errors.ts'
 import { isObject, type JsonObject } from '../../json/values.ts'
-import { type CallDelta, grown, parseJson, type ToolCall } from '../../protocols/reply.ts'
+import { type CallDelta, grown, type ToolCall } from '../../protocols/reply.ts'
 
 const textOf = (value: unknown): string => (typeof value === 'string' ? value : '')
 
@@ -15,6 +15,7 @@ export class CallAssembler {
   readonly #byId = new Map<string, ToolCall>()
   /** The id that the engine gave each call. */
   readonly #sentIds = new Map<ToolCall, string>()
+  readonly #nesting = new Map<ToolCall, Nesting>()
   readonly #clientId: (engineId: string) => string
   #last: ToolCall | undefined
 
@@ -30,14 +31,16 @@ export class CallAssembler {
     const index = fragment.index ?? undefined
     let call = index === undefined ? (this.#byId.get(id) ?? this.#last) : this.#byIndex.get(index)
     if (!call && !id && !name && !sentArguments) return undefined
-    if (!call || whole || startsAnother(call, id !== '' && id !== this.#sentIds.get(call), name, sentArguments)) {
+    if (!call || whole || this.#startsAnother(call, id, name, sentArguments)) {
       call = { index: this.#calls.length, id: '', name: '', arguments: '' }
       this.#calls.push(call)
+      this.#nesting.set(call, new Nesting())
       if (index !== undefined) this.#byIndex.set(index, call)
       if (id) this.#byId.set(id, call)
     }
     this.#last = call
     call.arguments = grown(call.arguments, sentArguments)
+    if (!whole) this.#nesting.get(call)?.push(sentArguments)
     if (call.name) return sentArguments ? { call, opens: false, arguments: sentArguments } : undefined
     call.id ||= id
     if (!name) return undefined
@@ -52,11 +55,35 @@ export class CallAssembler {
       throw new CachemeterError('upstream_error', 'the engine sent a tool call without a name')
     }
   }
+
+  #startsAnother(call: ToolCall, id: string, name: string, sentArguments: string): boolean {
+    if (!name || !call.name) return false
+    if (name !== call.name) return true
+    if (id !== '' && id !== this.#sentIds.get(call)) return /^\s*(\{|null$|$)/.test(sentArguments)
+    return sentArguments.startsWith('{') && this.#nesting.get(call)?.closed === true
+  }
 }
 
-function startsAnother(call: ToolCall, hasOtherId: boolean, name: string, sentArguments: string): boolean {
-  if (!name || !call.name) return false
-  if (name !== call.name) return true
-  if (hasOtherId) return /^\s*(\{|null$|$)/.test(sentArguments)
-  return sentArguments.startsWith('{') && parseJson(call.arguments) !== undefined
+/** Follows JSON as it arrives. Parsing all of it at each fragment would take quadratic time. */
+class Nesting {
+  #begun = false
+  #depth = 0
+  #inString = false
+  #escaped = false
+
+  /** Whether something has come, and all that it opened is closed. */
+  get closed(): boolean {
+    return this.#begun && this.#depth === 0 && !this.#inString
+  }
+
+  push(fragment: string): void {
+    for (const character of fragment) {
+      this.#begun ||= character > ' '
+      if (this.#escaped) this.#escaped = false
+      else if (character === '"') this.#inString = !this.#inString
+      else if (this.#inString) this.#escaped = character === '\\'
+      else if (character === '{' || character === '[') this.#depth++
+      else if (character === '}' || character === ']') this.#depth--
+    }
+  }
 }

@@ -1,0 +1,132 @@
+import { stringify } from 'csv-stringify/sync'
+import { inTurns } from '../turns.ts'
+import type { Group, Grouping, LedgerEntry, Totals } from '../types.ts'
+import { isPeriod } from './totals.ts'
+import type { Audience } from './views.ts'
+
+type Cell = string | number | null | undefined
+type Layout<Row> = Record<string, (row: Row) => Cell>
+
+/** Excel needs the mark to read UTF-8. */
+const BYTE_ORDER_MARK = '\ufeff'
+/** Where a formula could begin: at the start, or after what some locales take for the end of a cell. */
+const FORMULA_START = /(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])/g
+
+/** Users' text, which a spreadsheet must not run. Amounts do not pass through here, so a negative one stays a number. */
+function text(value: string | null): string | undefined {
+  return value?.replace(FORMULA_START, "$1'")
+}
+
+const TOKENS: Layout<Pick<Totals, 'tokens'>> = {
+  input_tokens: ({ tokens }) => tokens.input,
+  cache_read_tokens: ({ tokens }) => tokens.cacheRead,
+  cache_write_tokens: ({ tokens }) => tokens.cacheWrite,
+  output_tokens: ({ tokens }) => tokens.output,
+  reasoning_tokens: ({ tokens }) => tokens.reasoning,
+  billed_tokens: ({ tokens }) => tokens.billed,
+}
+
+const ENTRY: Layout<LedgerEntry> = {
+  id: ({ id }) => text(id),
+  time: ({ time }) => new Date(time).toISOString(),
+  tenant: ({ tenant }) => text(tenant),
+  key_id: ({ keyId }) => text(keyId),
+  model: ({ model }) => text(model),
+  endpoint: ({ endpoint }) => endpoint,
+  ...TOKENS,
+  cost_usd: ({ cost }) => cost?.total,
+  cost_without_cache_usd: ({ cost }) => cost?.withoutCache,
+  miss_reason: ({ missReason }) => missReason,
+  estimated: ({ estimated }) => String(estimated),
+  degraded: ({ degraded }) => String(degraded),
+  labels: ({ labels }) => (Object.keys(labels).length > 0 ? text(JSON.stringify(labels)) : null),
+}
+
+/** Columns that came after the first release, which stand last so that the others keep their places. */
+const LATER: Layout<LedgerEntry> = {
+  cached_from: ({ cachedFrom }) => cachedFrom,
+  miss_cause: ({ miss }) => miss?.cause,
+  miss_path: ({ miss }) => text(miss?.path ?? null),
+  miss_offset: ({ miss }) => miss?.offset,
+  lost_tokens: ({ miss }) => miss?.lostTokens,
+  status: ({ status }) => status,
+}
+
+const TENANT_ENTRY: Layout<LedgerEntry> = { ...ENTRY, ...LATER }
+
+const OPERATOR_ENTRY: Layout<LedgerEntry> = {
+  ...ENTRY,
+  reported_input_tokens: ({ reported }) => reported.input,
+  reported_cache_read_tokens: ({ reported }) => reported.cacheRead,
+  reported_cache_write_tokens: ({ reported }) => reported.cacheWrite,
+  ...LATER,
+}
+
+const TOTALS: Layout<Totals> = {
+  calls: ({ calls }) => calls,
+  unpriced_calls: ({ unpricedCalls }) => unpricedCalls,
+  ...TOKENS,
+  cost_usd: ({ cost }) => cost.total,
+  cost_without_cache_usd: ({ cost }) => cost.withoutCache,
+  saved_usd: ({ cost }) => cost.saved,
+}
+
+const OPERATOR_TOTALS: Layout<Totals> = {
+  ...TOTALS,
+  unconfirmed_tokens: ({ unconfirmed }) => unconfirmed.tokens,
+  unconfirmed_discount_usd: ({ unconfirmed }) => unconfirmed.discount,
+}
+
+function lines(rows: Cell[][]): string {
+  return stringify(rows, { record_delimiter: 'windows', quoted_match: /[;\t\r\n]/ })
+}
+
+function header<Row>(layout: Layout<Row>): string {
+  return BYTE_ORDER_MARK + lines([Object.keys(layout)])
+}
+
+function body<Row>(layout: Layout<Row>, rows: readonly Row[]): string {
+  const cells = Object.values(layout)
+  return lines(rows.map((row) => cells.map((cell) => cell(row))))
+}
+
+/** A piece of CSV for each page. The header waits for the first, so that a failure comes before any output. */
+export async function* entriesCsv(
+  pages: AsyncIterable<LedgerEntry[]> | Iterable<LedgerEntry[]>,
+  audience: Audience,
+): AsyncGenerator<string, void> {
+  const layout = audience === 'operator' ? OPERATOR_ENTRY : TENANT_ENTRY
+  let owed = header(layout)
+  for await (const page of pages) {
+    for await (const slice of inTurns(page)) {
+      yield owed + body(layout, slice)
+      owed = ''
+    }
+  }
+  if (owed) yield owed
+}
+
+function totalsLayout(groupings: readonly Grouping[], audience: Audience): Layout<Group> {
+  const layout: Layout<Group> = {}
+  for (const name of groupings) {
+    const column = name.replace(/[A-Z]/, (letter) => `_${letter.toLowerCase()}`)
+    layout[column] = (group) => (isPeriod(name) ? new Date(group[name]).toISOString() : text(group[name]))
+  }
+  return Object.assign(layout, audience === 'operator' ? OPERATOR_TOTALS : TOTALS)
+}
+
+export function totalsCsv(groups: readonly Group[], groupings: readonly Grouping[], audience: Audience): string {
+  const layout = totalsLayout(groupings, audience)
+  return header(layout) + body(layout, groups)
+}
+
+/** `totalsCsv` a piece at a time, for a server. */
+export async function* totalsCsvPieces(
+  groups: readonly Group[],
+  groupings: readonly Grouping[],
+  audience: Audience,
+): AsyncGenerator<string, void> {
+  const layout = totalsLayout(groupings, audience)
+  yield header(layout)
+  for await (const slice of inTurns(groups)) yield body(layout, slice)
+}

@@ -1,0 +1,95 @@
+import { type RawBuilder, type SqlBool, sql } from 'kysely'
+import { CachemeterError } from '../../errors.ts'
+import type { Db } from '../database/database.ts'
+import type { ReceiptRow } from '../database/tables.ts'
+import { decodeReceipt, indexed } from '../receipts/rows.ts'
+import { mapInTurns } from '../turns.ts'
+import type { LedgerEntry, UsageFilter, UsagePage, UsageQuery } from '../types.ts'
+
+export const DEFAULT_PAGE = 100
+export const LARGEST_PAGE = 1000
+
+interface Position {
+  time: number
+  seq: number
+}
+
+type NumberedRow = ReceiptRow & Position
+
+/** A filter's conditions, apart from its times. They fit receipts and totals alike. */
+export function matching({ tenant, keyId, model, missReason, status }: UsageFilter): RawBuilder<SqlBool> {
+  const wanted = Object.entries({ tenant, key_id: keyId, model, miss_reason: missReason, status })
+  const tests = wanted.flatMap(([name, value]) =>
+    value === undefined ? [] : sql`${sql.ref(name)} = ${indexed(value)}`,
+  )
+  // These are few, and have an index of their own.
+  if (status !== undefined && status !== 'completed') tests.push(sql`status not in ('', 'completed')`)
+  return sql`${sql.join([sql`true`, ...tests], sql` and `)}`
+}
+
+/** The whole milliseconds that a filter covers, the end left out. */
+export function periodOf({ from = 0, to = Number.MAX_SAFE_INTEGER }: UsageFilter): [from: number, to: number] {
+  if (Number.isNaN(from + 0) || Number.isNaN(to + 0)) {
+    throw new CachemeterError('invalid_request', 'from and to must be times in epoch milliseconds')
+  }
+  const bounded = (time: number): number => Math.min(Math.max(Math.ceil(time), 0), Number.MAX_SAFE_INTEGER)
+  return [bounded(from), bounded(to)]
+}
+
+export async function listReceipts(db: Db, query: UsageQuery): Promise<UsagePage> {
+  const { limit = DEFAULT_PAGE, after, tenant } = query
+  if (!Number.isInteger(limit) || limit < 1 || limit > LARGEST_PAGE) {
+    throw new CachemeterError('invalid_request', `limit must be a whole number from 1 to ${LARGEST_PAGE}`, {
+      param: 'limit',
+    })
+  }
+  const rows = await rowsBefore(
+    db,
+    query,
+    after === undefined ? undefined : await positionOf(db, after, tenant),
+    limit + 1,
+  )
+  return { entries: await mapInTurns(rows.slice(0, limit), decodeReceipt), hasMore: rows.length > limit }
+}
+
+export async function* scanReceipts(db: Db, filter: UsageFilter): AsyncGenerator<LedgerEntry[]> {
+  let last: Position | undefined
+  do {
+    const rows = await rowsBefore(db, filter, last, LARGEST_PAGE)
+    if (rows.length > 0) yield await mapInTurns(rows, decodeReceipt)
+    last = rows[LARGEST_PAGE - 1]
+  } while (last)
+}
+
+export async function findReceipt(db: Db, id: string, tenant: string | undefined): Promise<LedgerEntry | undefined> {
+  const row = await rowWithId(db, id, tenant)
+  return row && decodeReceipt(row)
+}
+
+async function positionOf(db: Db, id: string, tenant: string | undefined): Promise<Position> {
+  const row = await rowWithId(db, id, tenant)
+  if (row) return row
+  throw new CachemeterError('invalid_request', 'after must be the id of a receipt', { param: 'after' })
+}
+
+/** Another tenant's receipt is as unknown as one that does not exist. */
+async function rowWithId(db: Db, id: string, tenant: string | undefined): Promise<NumberedRow | undefined> {
+  const row = await db.selectFrom('cachemeter_receipts').selectAll().where('id', '=', indexed(id)).executeTakeFirst()
+  return tenant === undefined || row?.tenant === indexed(tenant) ? row : undefined
+}
+
+function rowsBefore(db: Db, filter: UsageFilter, last: Position | undefined, limit: number): Promise<NumberedRow[]> {
+  const [from, to] = periodOf(filter)
+  // One upper bound, so that the index is entered at the right place however deep the page is.
+  const end = last && last.time < to ? last : { time: to, seq: 0 }
+  return db
+    .selectFrom('cachemeter_receipts')
+    .selectAll()
+    .where(matching(filter))
+    .where('time', '>=', from)
+    .where(sql<SqlBool>`(time, seq) < (${end.time}, ${end.seq})`)
+    .orderBy('time', 'desc')
+    .orderBy('seq', 'desc')
+    .limit(limit)
+    .execute()
+}

@@ -1,0 +1,27 @@
+import type { LedgerEntry, Totals } from '../types.ts'
+
+/**
+ * Whom a report is for. An engine without a salt shares its cache among tenants, so a tenant gets none of the
+ * engine's own counts, nor the index's beside the billed ones, nor a sum of the difference.
+ */
+export type Audience = 'operator' | 'tenant'
+
+export function entryForTenant(entry: LedgerEntry): Omit<LedgerEntry, 'reported' | 'predicted'> {
+  const { reported: _reported, predicted: _predicted, ...visible } = entry
+  return visible
+}
+
+export function totalsForTenant<T extends Totals>(totals: T): Omit<T, 'unconfirmed'> {
+  const { unconfirmed: _unconfirmed, ...visible } = totals
+  return visible
+}
+
+/** The share of input tokens that were read from the cache, or null where there was no input. */
+export function hitRate({ tokens }: { tokens: { input: number; cacheRead: number } }): number | null {
+  return tokens.input === 0 ? null : tokens.cacheRead / tokens.input
+}
+
+/** Such as `2026-03-01 09:30:00`, in UTC. */
+export function formatTime(time: number): string {
+  return new Date(time).toISOString().slice(0, -'.000Z'.length).replace('T', ' ')
+}
