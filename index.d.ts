@@ -53,7 +53,7 @@ export declare interface Call<E extends Endpoint = Endpoint> {
     commit(): Promise<void>;
     /** Bills the call, and commits it if that is still owed. A second `settle` returns the first receipt. */
     settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>>;
-    /** Says that the call failed: it is not billed. After `settle` it does nothing. */
+    /** Says that the call failed, or that its client left before any output: it is not billed. After `settle` it does nothing. */
     abort(): void;
     /** The Chat Completions body to send to the engine, as bytes, with every digit and the caller's order of keys. */
     engineBody(options?: EngineOptions): Uint8Array<ArrayBuffer>;
@@ -84,6 +84,12 @@ export declare interface CallRequest<E extends Endpoint = Endpoint> {
     id?: string | undefined;
     labels?: Record<string, string> | undefined;
 }
+
+/**
+ * How a billed call ended: its reply was `completed`, its client `cancelled` it after some output, the engine or the
+ * gateway `failed` after some output, or its gateway died and the receipt was `recovered` from a provisional one.
+ */
+export declare type CallStatus = 'completed' | 'cancelled' | 'failed' | 'recovered';
 
 export declare type Cause = MissReason;
 
@@ -811,6 +817,7 @@ export declare interface Receipt<E extends Endpoint = Endpoint> {
     tenant: string;
     model: string;
     endpoint: E;
+    status: CallStatus;
     labels: Record<string, string>;
     /** The prompt's length in our own tokens, and how much of it the index held. */
     promptTokens: number;
@@ -860,17 +867,11 @@ export declare interface RecordRequest<E extends Endpoint = Endpoint> extends Ca
     usage?: object | null | undefined;
 }
 
-export declare interface RelayOptions {
+export declare interface RelayOptions extends ReplyOptions {
     /** Aborted when the client leaves. Give the same signal to the engine's request. */
     signal?: AbortSignal | {
         readonly aborted: boolean;
     } | undefined;
-    /** How long a stream may be silent before a ping. Left out: 15 seconds. */
-    pingMs?: number | undefined;
-    /** For the Response object to repeat, where you replaced `previous_response_id` with its history. */
-    previousResponseId?: string | undefined;
-    /** Sees the finished Response object of a Responses call. The final event waits for a promise that it returns. */
-    onResponse?: ((response: ResponseObject) => unknown) | undefined;
     /** Called once, when the call is over. */
     onEnd?: ((outcome: RelayOutcome) => void) | undefined;
 }
@@ -907,6 +908,15 @@ export declare interface ReplaySettings extends ModelSettings {
     spacingSeconds?: number | undefined;
     /** Gets each request with the report's fixes made, as a line of a log. */
     onFixed?: ((line: string) => unknown) | undefined;
+}
+
+declare interface ReplyOptions {
+    /** How long a stream may be silent before a ping. Left out: 15 seconds. */
+    pingMs?: number | undefined;
+    /** For the Response object to repeat, where you replaced `previous_response_id` with its history. */
+    previousResponseId?: string | undefined;
+    /** Sees the finished Response object of a Responses call. The final event waits for a promise that it returns. */
+    onResponse?: ((response: ResponseObject) => unknown) | undefined;
 }
 
 /** What a replay finds, as `--json` prints it. Amounts are null where no model has a price. */
@@ -1030,6 +1040,8 @@ declare type SettingName = (typeof SETTING_NAMES)[number];
 export declare interface SettleOptions {
     /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
     estimated?: boolean | undefined;
+    /** For a stream that ended early: its client `cancelled` it, or the engine `failed`. Left out: `completed`. */
+    status?: Exclude<CallStatus, 'recovered'> | undefined;
 }
 
 /** One way to cache. */

@@ -33,7 +33,11 @@ async function setUp(t, count) {
   async function send(options = {}) {
     const body = JSON.stringify(ask('Be brief.', 'Why?'))
     const call = await meter.begin({ endpoint: 'chat', body, tenant: 'acme' })
-    const attempt = (url) => request(`${url}/chat/completions`, { method: 'POST', body, ...options })
+    const attempt = (url) =>
+      request(`${url}/chat/completions`, { method: 'POST', body, ...options }).then((reply) => {
+        reply.body.on('error', () => {})
+        return reply
+      })
     const sent = await replicas.send(call, attempt, options.signal)
     await sent.reply.body.dump()
     sent.release()

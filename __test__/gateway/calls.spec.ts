@@ -62,7 +62,7 @@ test('a streamed and a plain call cost the same, and each reply names its receip
 })
 
 for (const door of DOORS) {
-  test(`a client that leaves stops the engine and is billed once, by ${door}`, async (t) => {
+  test(`a client that leaves stops the engine and is billed once, and only after some output, by ${door}`, async (t) => {
     const { send, engine, receipts } = await openGateway(t, { engine: { script: beginAndWait } })
     const billed = (count) => eventually(async () => (await receipts()).length >= count)
     for (const [index, endpoint] of ENDPOINTS.entries()) {
@@ -79,14 +79,13 @@ for (const door of DOORS) {
     leaving.abort()
     t.is(await waiting.catch((error) => error.name), 'AbortError')
     t.true(await engine.requests[3].left)
-    await billed(4)
+    await eventually(async () => /open_calls 0/.test(await (await send('/metrics')).text()))
     t.deepEqual(
-      (await receipts()).map(({ tokens }) => [tokens.input > 0, tokens.output]),
+      (await receipts()).map(({ status, tokens }) => [status, tokens.input > 0, tokens.output]),
       [
-        [true, 4],
-        [true, 4],
-        [true, 4],
-        [true, 0],
+        ['cancelled', true, 4],
+        ['cancelled', true, 4],
+        ['cancelled', true, 4],
       ],
     )
   })
@@ -166,16 +165,23 @@ test('an engine that fails or is silent before its reply bills and caches nothin
 test('a final event waits for its receipt, and a ledger that cannot be written refuses new calls', async (t) => {
   const { gateway, send, engine, logged } = await openGateway(t)
   const { ledger } = gateway
-  let fail
-  ledger.append = () =>
-    new Promise((_resolve, reject) => {
-      fail = reject
-    })
-  const reader = await readUntil(await send(PATHS.messages, hello('messages', { stream: true })), 'first.')
-  await eventually(() => fail)
-  fail(new Error('the disk is full'))
-  const rest = await readRest(reader)
-  t.deepEqual(rest.match(/^event: (error|message_stop)/gm), ['event: error'])
+  let place
+  ;(ledger as any).store = () => new Promise((resolve) => (place = resolve))
+  engine.script = async (_, response) => {
+    beginAndWait(_, response)
+    await eventually(() => reader)
+    return { content: ' and more.' }
+  }
+  let reader
+  reader = await readUntil(await send(PATHS.messages, hello('messages', { stream: true })), 'So far')
+  let rest
+  const reading = readRest(reader).then((text) => (rest = text))
+  await eventually(() => place)
+  await send('/health')
+  t.is(rest, undefined)
+  // The client has had output, so it is billed once the disk has room, and must not be refused as well.
+  place('memory')
+  t.deepEqual((await reading).match(/^event: (error|message_stop)/gm), ['event: message_stop'])
   t.like(
     logged.find(({ message }) => message === 'receipt not stored'),
     { receipt: { tenant: 'default' } },

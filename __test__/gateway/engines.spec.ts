@@ -172,7 +172,7 @@ test('hidden reasoning is billed from running usage when the client leaves after
   t.true(engine.requests[0].body.stream_options.continuous_usage_stats)
 })
 
-test('a client that has left owes nothing for a prompt that is then refused, and no output for one that is not', async (t) => {
+test('a client that has left before any output owes nothing, and gains no discount by it', async (t) => {
   const { send, json, engine, receipts, logged } = await openGateway(t)
   const answer = engine.script
   const leave = async (script) => {
@@ -189,9 +189,9 @@ test('a client that has left owes nothing for a prompt that is then refused, and
   await leave((_, response) => sendJson(response, 400, { error: { message: 'maximum context length is 9 tokens' } }))
   t.deepEqual(await receipts(), [])
   await leave(answer)
-  t.like(await receipts(), [{ tokens: { cacheRead: 0, output: 0 } }])
+  t.deepEqual(await receipts(), [])
   engine.script = answer
-  t.true((await json(PATHS.chat, LONG)).usage.prompt_tokens_details.cached_tokens > 0)
+  t.is((await json(PATHS.chat, LONG)).usage.prompt_tokens_details.cached_tokens, 0)
 })
 
 test('doctor names each problem with its fix, and fails', async (t) => {

@@ -29,6 +29,7 @@ export function receipt(changes: any = {}): any {
     tenant: 'acme',
     model: 'kimi-k3',
     endpoint,
+    status: 'completed',
     labels: {},
     promptTokens: input + 7,
     matchedTokens: cacheRead + 3,

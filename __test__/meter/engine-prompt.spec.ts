@@ -153,10 +153,12 @@ test('by default no more is billed as cached than the engine reused, and the rec
     })
     return [tokens.cacheRead === predicted.cacheRead ? 'predicted' : tokens.cacheRead, cachedFrom, missReason]
   }
+  t.deepEqual(await billed(undefined), ['predicted', 'index', 'none'])
   t.deepEqual(await billed(0), [0, 'upstream', 'upstream_miss'])
   t.deepEqual(await billed(3), [3, 'upstream', 'upstream_miss'])
   t.deepEqual(await billed(3190), ['predicted', 'confirmed', 'none'])
-  t.deepEqual(await billed(undefined), ['predicted', 'index', 'none'])
+  // By now the engine has been seen to count.
+  t.deepEqual(await billed(undefined), [0, 'upstream', 'upstream_miss'])
 })
 
 test('new media is never billed as cached, and repeated media is', async (t) => {

@@ -56,7 +56,8 @@ test('under upstream counts, a stream’s hit is billed as the plain one is', as
   await answerOf(meter, 'chat', true, () =>
     streamed(sse(text('Hi'), ...ending('stop', { ...counts, prompt_tokens_details: null }))),
   )
-  t.is(receipts[3].reported.cacheRead, null)
+  // This engine has been seen to count, so no count is 0.
+  t.is(receipts[3].reported.cacheRead, 0)
 })
 
 const MARKED = {
@@ -167,7 +168,7 @@ for (const endpoint of ENDPOINTS) {
   })
 }
 
-test('a client that leaves before the engine answers owes nothing, unless the engine is seen to take the prompt', async (t) => {
+test('a client that leaves before the engine answers owes nothing', async (t) => {
   const { meter, receipts } = await billed()
   const unsent = await (await begin(meter, 'chat')).relay(Promise.reject(new Error('aborted')), {
     signal: AbortSignal.abort(),
@@ -183,7 +184,7 @@ test('a client that leaves before the engine answers owes nothing, unless the en
 
   const answering = setTimeout(20).then(() => liveEngine().reply)
   await (await begin(meter, 'chat', { stream: true })).relay(answering, { signal: AbortSignal.timeout(1) })
-  t.like(receipts, [{ estimated: true, tokens: { output: 0 } }])
+  t.deepEqual(receipts, [])
 })
 
 test('a warm-up stores the prefix, and neither shows nor bills its one token', async (t) => {

@@ -1,18 +1,24 @@
 import { once } from 'node:events'
 import { createServer } from 'node:http'
-import { Writable } from 'node:stream'
 import { setImmediate, setTimeout } from 'node:timers/promises'
 import test from 'ava'
 import { Client } from 'undici'
-import { relayRaw } from '../../src/relay/index.ts'
 import { meterWith } from '../support/meters.ts'
 import { ENDPOINTS, moveTo } from '../support/requests.ts'
 import { begin, clients, QUESTION } from './support/clients.ts'
 import { ending, eventsOf, liveEngine, SSE, sse, text, USAGE } from './support/engine.ts'
 
 const meter = await meterWith()
-const open = async (endpoint, reply, options?, fields = { stream: true }): Promise<any> =>
-  (await relayRaw((await begin(meter, endpoint, fields)) as any, reply, options)).body
+async function open(endpoint, reply, options?) {
+  const { body } = await (await begin(meter, endpoint, { stream: true })).relay(reply, options)
+  const reader = body.getReader()
+  const read = async () => Buffer.from((await reader.read()).value ?? '').toString()
+  const rest = async (text = '') => {
+    for (let next = await read(); next; next = await read()) text += next
+    return text
+  }
+  return { read, rest, cancel: () => reader.cancel() }
+}
 
 async function engineOnLoopback(t, answer) {
   const server = createServer(answer).listen(0, '127.0.0.1')
@@ -39,8 +45,7 @@ for (const endpoint of ENDPOINTS) {
     t.regex(await stream.read(), /ping/)
     t.regex(await stream.read(), /ping/)
     answer(Response.json({ error: 'gone' }, { status: 500 }))
-    let rest = ''
-    for await (const events of stream) rest += events
+    const rest = await stream.rest()
     t.regex(JSON.stringify(eventsOf(rest).at(-1)), /gone/)
   })
 }
@@ -63,7 +68,7 @@ test('the SDKs skip pings before and within a reply', async (t) => {
 test('a client that does not read holds the engine back, and gets everything later', async (t) => {
   let produced = 0
   async function* engine() {
-    while (produced++ < 200) yield Buffer.from(sse(text('word')))
+    while (produced++ < 5000) yield Buffer.from(sse(text('word')))
     yield Buffer.from(sse(...ending()))
   }
   const stream = await open(
@@ -71,19 +76,11 @@ test('a client that does not read holds the engine back, and gets everything lat
     { statusCode: 200, headers: SSE, body: Object.assign(engine(), { destroy() {} }) },
     { pingMs: 1 },
   )
-  let [body, stalled, resume] = ['', true, () => {}]
-  const write = (bytes, _encoding, done) => {
-    body += bytes
-    if (stalled) resume = done
-    else done()
-  }
-  const piping = stream.pipeTo(new Writable({ highWaterMark: 1, write }))
   await setTimeout(20)
-  t.true(produced <= 3)
-  stalled = false
-  resume()
-  await piping
-  t.is(body.match(/word/g)?.length, 200)
+  // It is read ahead by 64 KB at most.
+  t.true(produced * sse(text('word')).length < 140_000)
+  const body = await stream.rest()
+  t.is(body.match(/word/g)?.length, 5000)
   t.true(body.endsWith('[DONE]\n\n'))
 })
 
@@ -104,7 +101,7 @@ test('undici: a connection is used again after a stream and after a plain reply'
   t.is(connections, 1)
 })
 
-test('undici: a destination that closes hangs up on the engine', async (t) => {
+test('undici: a client that leaves hangs up on the engine', async (t) => {
   let hungUp
   const { request } = await engineOnLoopback(t, (_request, response) => {
     hungUp = once(response, 'close')
@@ -113,8 +110,7 @@ test('undici: a destination that closes hangs up on the engine', async (t) => {
   let onEnd
   const ended = new Promise((resolve) => (onEnd = resolve))
   const stream = await open('messages', request(), { onEnd })
-  const client = new Writable({ write: () => client.destroy() })
-  await stream.pipeTo(client)
+  await stream.cancel()
   await hungUp
   t.like(await ended, { left: true, receipt: { tokens: { output: 1 } } })
 })

@@ -165,14 +165,14 @@ export class RelayedCall implements BodySink, DownstreamListener {
     body.pipe(this)
   }
 
-  /** Output that came before a failure still reaches the client. A reply that came whole waits for its own receipt. */
+  /** Output that came before a failure still reaches the client. A reply that came whole needs no provisional receipt. */
   #engineEnded(failure: unknown): void {
     const translation = this.#admitted?.translation as Translation
     const error = failure === undefined ? undefined : transportError(failure)
     if (error) this.#body?.destroy()
     else this.#body?.discard()
     if (this.phase === 'streaming') this.#write(translation.take())
-    else if (error && translation.hasOutput) this.#starting ??= this.#start()
+    else if (translation.hasOutput && (error || !this.#owner.store)) this.#starting ??= this.#start()
     const end = (): void => this.#end(error ? 'failed' : 'finished', error)
     const waiting = this.#starting ?? (error ? undefined : this.#client.turn)
     if (waiting) waiting.then(end)

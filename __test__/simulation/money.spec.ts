@@ -1,0 +1,12 @@
+import test from 'ava'
+import { simulate } from './run.ts'
+
+// checks/simulation.ts runs any number of seeds.
+test('money is right after every step, whatever is paused, killed, stalled, changed or erased', async (t) => {
+  const seen = new Set()
+  for (let seed = 1; seed <= 40; seed++) {
+    const { statuses, refused } = await simulate(seed).catch((error) => t.fail(`seed ${seed}: ${error.stack}`))
+    for (const outcome of [...statuses, ...(refused > 0 ? ['refused'] : [])]) seen.add(outcome)
+  }
+  t.deepEqual(seen, new Set(['completed', 'cancelled', 'failed', 'recovered', 'refused']))
+})
