@@ -20,6 +20,14 @@ export interface ClientOptions {
   readonly timeoutMs: number
 }
 
+/** Where on a replica a call goes. */
+export interface Target {
+  /** Under the base URL. Left out: `/chat/completions`. */
+  readonly path?: string | undefined
+  /** Names and values in turn. */
+  readonly headers?: readonly string[] | undefined
+}
+
 /** For lists and counts, which involve no generation. */
 const QUESTION_TIMEOUT_MS = 10_000
 /** Shorter pieces of a body are joined, since copying this much costs less than a write. */
@@ -49,16 +57,17 @@ export class EngineClient {
     this.#options = options
   }
 
-  /** Posts a call. The promise resolves with the head of its reply. */
-  send(chunks: readonly Uint8Array[], requester: Requester): Promise<UpstreamReply> {
+  /** Posts a call. The promise resolves with the first bytes of its reply's body. */
+  send(chunks: readonly Uint8Array[], requester: Requester, target?: Target): Promise<UpstreamReply> {
     const { dispatcher, timeoutMs } = this.#options
     const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0)
     const long = length >= MIN_WRITE_BYTES
+    const headers = target?.headers ? [...this.#headers, ...target.headers] : this.#headers
     const options = {
       origin: this.origin,
-      path: this.#completions,
+      path: target?.path ? this.base + target.path : this.#completions,
       method: 'POST',
-      headers: long ? [...this.#headers, 'content-length', String(length)] : this.#headers,
+      headers: long ? [...headers, 'content-length', String(length)] : headers,
       body: long ? releasing(joinShort(chunks)) : Buffer.concat(chunks, length),
       headersTimeout: timeoutMs,
       bodyTimeout: timeoutMs,

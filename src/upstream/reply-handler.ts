@@ -19,6 +19,8 @@ export class ReplyHandler implements Dispatcher.DispatchHandler, BodySource {
   readonly #reject: (error: Error) => void
   #controller: Dispatcher.DispatchController | undefined
   #aborted: Error | undefined
+  /** Held until the body begins: vLLM and SGLang send a stream's headers before the prefill. */
+  #head: UpstreamReply | undefined
 
   constructor(requester: Requester, resolve: (reply: UpstreamReply) => void, reject: (error: Error) => void) {
     this.#requester = requester
@@ -34,15 +36,17 @@ export class ReplyHandler implements Dispatcher.DispatchHandler, BodySource {
   }
 
   onResponseStart(_: unknown, statusCode: number, headers: IncomingHttpHeaders): void {
-    if (statusCode >= 200) this.#resolve({ statusCode, headers, body: this.#body })
+    if (statusCode >= 200) this.#head = { statusCode, headers, body: this.#body }
   }
 
   onResponseData(_: unknown, chunk: Buffer): void {
     this.#body.push(chunk)
+    if (this.#head) this.#answer(this.#head)
   }
 
   onResponseEnd(): void {
     this.#body.end(undefined)
+    if (this.#head) this.#answer(this.#head)
   }
 
   onResponseError(_: unknown, error: Error): void {
@@ -62,5 +66,10 @@ export class ReplyHandler implements Dispatcher.DispatchHandler, BodySource {
     this.#aborted = error
     this.#reject(error)
     this.#controller?.abort(error)
+  }
+
+  #answer(reply: UpstreamReply): void {
+    this.#head = undefined
+    this.#resolve(reply)
   }
 }
