@@ -1,5 +1,7 @@
 import test from 'ava'
+import OpenAI from 'openai'
 import { eventually, openGateway, PATHS } from '../gateway/support.ts'
+import { scratchLedger } from '../ledger/support.ts'
 import { ask, ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
 import { startLlama } from './support/llama.ts'
 
@@ -14,10 +16,10 @@ const COUNT_PATHS = {
 const LIMITS = { chat: 'max_tokens', responses: 'max_output_tokens', messages: 'max_tokens' }
 
 /** `model` has the real tokenizer and template; `bare` has neither. Short blocks leave no slack for a wrong count. */
-function open(t) {
+function open(t, options = {}) {
   const terms = { cache: { blockTokens: 16 }, price: { input: 1, output: 2 } }
   const models = { model: { ...terms, tokenizer: llama.tokenizer }, bare: terms }
-  return openGateway(t, { models, upstream: { urls: [llama.url], model: llama.model } })
+  return openGateway(t, { models, upstream: { urls: [llama.url], model: llama.model }, ...options })
 }
 
 function requestTo(endpoint, chat, fields = {}) {
@@ -94,4 +96,48 @@ test.serial('a client that leaves frees the slot, and a prompt beyond the contex
 
   t.like(await json(PATHS.chat, ask(handbook(6000), 'Too long?')), { error: { code: 'context_length_exceeded' } })
   t.is((await receipts()).length, 2)
+})
+
+test.serial(
+  "a chat keeps the engine's whole reuse across a restart of the gateway, and another tenant gets none",
+  async (t) => {
+    const ledger = scratchLedger(t)
+    let opened = await open(t, { ledger })
+    const [key, otherKey] = [await opened.keyFor('acme'), await opened.keyFor('other')]
+    const chat = ask(handbook(300), 'Describe a long journey by train.')
+    for (let turn = 0; turn < 5; turn++) {
+      if (turn === 3) {
+        await opened.gateway.close()
+        opened = await open(t, { ledger })
+      }
+      const before = (await opened.receipts()).at(-1)
+      const { choices } = await opened.json(PATHS.chat, requestTo('chat', chat, { max_tokens: 60 }), { key })
+      const { tokens, reported } = (await opened.receipts()).at(-1)
+      t.log(
+        `turn ${turn + 1}: input ${tokens.input}, billed as cached ${tokens.cacheRead}, reused ${reported.cacheRead}`,
+      )
+      t.true(tokens.cacheRead <= reported.cacheRead && reported.cacheRead - tokens.cacheRead < 16)
+      if (before) t.true(tokens.cacheRead > before.tokens.input + before.tokens.output - 20)
+      chat.messages.push(
+        { role: 'assistant', content: choices[0].message.content },
+        { role: 'user', content: 'Go on.' },
+      )
+    }
+    const { usage } = await opened.json(PATHS.chat, requestTo('chat', chat), { key: otherKey })
+    t.is(usage.prompt_tokens_details.cached_tokens, 0)
+  },
+)
+
+test.serial('an SDK that times out and retries while the slot is busy pays nothing', async (t) => {
+  const { url, key, send, receipts, logged } = await open(t)
+  const endless = { ...ask('Count.', 'Count to a million.'), stream: true, ignore_eos: true, max_tokens: 4000 }
+  const { body } = await send(PATHS.chat, endless)
+  const sdk = new OpenAI({ apiKey: key, baseURL: `${url}/v1`, timeout: 2500, maxRetries: 2 })
+  const asking = [false, true].map((stream) =>
+    sdk.chat.completions.create(requestTo('chat', ask('Be brief.', 'Hi'), { stream })),
+  )
+  await Promise.all(asking.map((reply) => t.throwsAsync(reply, { message: /timed out/ })))
+  await eventually(() => logged.filter(({ status }) => status === 499).length === 6)
+  t.deepEqual(await receipts(), [])
+  await body.cancel()
 })

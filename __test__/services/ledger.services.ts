@@ -6,6 +6,7 @@ import { openDatabase } from '../../src/ledger/database/location.ts'
 import { openLedger } from '../../src/ledger/index.ts'
 import { rollUp } from '../../src/ledger/receipts/roll-up.ts'
 import { ledgerContract } from '../ledger/contract.ts'
+import { killMigration, opensWhole, unzipped } from '../ledger/earlier-versions.ts'
 import {
   appendAll,
   eventually,
@@ -16,7 +17,6 @@ import {
   scratchLedger,
   startWriter,
 } from '../ledger/support.ts'
-import { killMigration, opensWhole, unzipped } from '../ledger/version-1.ts'
 import { runCli, scratchFile, scratchFolder } from '../support/cli.ts'
 import { query, startPostgres } from './support/postgres.ts'
 
@@ -72,7 +72,7 @@ test.serial('a version 1 ledger opens whole after its migration was killed, in S
   writeFileSync(path, unzipped('version-1.db.gz'))
   await query(url, unzipped('version-1.sql.gz').toString())
   for (const location of [path, url]) {
-    for (const afterVersion of [2, 3]) await killMigration(t, location, afterVersion)
+    for (const afterVersion of [2, 3, 4]) await killMigration(t, location, afterVersion)
     await opensWhole(t, location)
   }
 })

@@ -122,16 +122,20 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   async settle(usage?: object | null, options?: SettleOptions): Promise<Receipt<E>> {
     this.#refuseIfAborted()
     if (this.#settling) return this.#settling.catch((error) => this.#receipt ?? Promise.reject(error))
-    return this.settleGiven(readGivenUsage(usage), options ?? {})
+    return this.settleGiven(usage, readGivenUsage(usage), options ?? {})
   }
 
   /** `settle` for a program's usage that has been read already. */
-  async settleGiven(given: Readonly<ReportedCounts>, options: SettleOptions): Promise<Receipt<E>> {
+  async settleGiven(
+    usage: object | null | undefined,
+    given: Readonly<ReportedCounts>,
+    options: SettleOptions,
+  ): Promise<Receipt<E>> {
     const { estimated = false, status = 'completed' } = options
     if (!SETTLE_STATUSES.includes(status)) throw invalid(['status'], `must be one of ${SETTLE_STATUSES.join(', ')}`)
     const ended = !estimated && status === 'completed'
     const reported = this.#withoutTag(ended ? { ...given, cacheRead: this.finalCacheRead(given) } : given)
-    this.#settling = this.#settle(reported, { status, guessed: estimated === true, given: true })
+    this.#settling = this.#settle(reported, { status, guessed: estimated === true, given: usage ?? {} })
     try {
       return await this.#settling
     } catch (error) {
@@ -148,7 +152,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     status: CallStatus = 'completed',
   ): Promise<Receipt<E>> {
     this.#refuseIfAborted()
-    this.#settling = this.#settle(this.#withoutTag(reported), { status, guessed, given: false })
+    this.#settling = this.#settle(this.#withoutTag(reported), { status, guessed })
     return this.#settling
   }
 
@@ -302,10 +306,10 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     return this.#stored
   }
 
-  /** Counts that a program has `given` are checked, and where it calls them `guessed`, its input may be a guess too. */
+  /** Usage that a program has `given` is checked, and where it calls that `guessed`, its input may be a guess too. */
   async #settle(
     reported: Readonly<ReportedCounts>,
-    { status, guessed, given }: { status: CallStatus; guessed: boolean; given: boolean },
+    { status, guessed, given }: { status: CallStatus; guessed: boolean; given?: object },
   ): Promise<Receipt<E>> {
     const { model, media, promptTokens, ownCount } = this.context
     const input = reported.input ?? ownCount.count
@@ -315,7 +319,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     const estimated = guessed || this.#tag?.exact === false
     const settlement = { id: this.id, reported, input, status, stored, credited, guessed: estimated }
     const billed = bill(this.context, this.#services, settlement)
-    if (given && this.#isolated === undefined) refuseToDropCounts(model, reported, billed)
+    if (given && this.#isolated === undefined) refuseToDropCounts(model, given, billed)
 
     const lastMedia = media.at(-1)
     if (lastMedia && reported.input !== null && !(given && guessed)) {

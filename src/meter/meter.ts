@@ -152,7 +152,7 @@ export class CacheMeter implements Meter {
 
   async record<E extends Endpoint>(request: RecordRequest<E>): Promise<Receipt<E>> {
     const reported = readGivenUsage(request?.usage)
-    return await (await this.begin(request)).settleGiven(reported, {})
+    return await (await this.begin(request)).settleGiven(request.usage, reported, {})
   }
 
   async countTokens(request: CountRequest): Promise<TokenCount> {

@@ -12,9 +12,16 @@ const BYTE_ORDER_MARK = '\ufeff'
 /** Where a formula could begin: at the start, or after what some locales take for the end of a cell. */
 const FORMULA_START = /(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])/g
 
-/** Users' text, which a spreadsheet must not run. Amounts do not pass through here, so a negative one stays a number. */
+/** A terminal acts on these, also behind a pager or `cat`. */
+const CONTROL = /(?![\t\r\n])\p{Cc}/gu
+
+/** Users' text, which a spreadsheet or a terminal must not run. Amounts do not pass through here, so a negative one stays a number. */
 function text(value: string | null): string | undefined {
-  return value?.replace(FORMULA_START, "$1'")
+  return value?.replace(CONTROL, escaped).replace(FORMULA_START, "$1'")
+}
+
+function escaped(character: string): string {
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`
 }
 
 const TOKENS: Layout<Pick<Totals, 'tokens'>> = {

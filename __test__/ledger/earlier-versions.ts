@@ -1,10 +1,10 @@
-// The fixtures were written by the first release. Never make them again: add others for each new version.
+// The fixtures were written by the releases that they are named for. Never make them again: add others for each new version.
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
 import { gunzipSync } from 'node:zlib'
-import { everything, expectedTotals, open, receipt } from './support.ts'
+import { DAY, everything, expectedTotals, MARCH, open, receipt } from './support.ts'
 
 const read = (name) => readFileSync(new URL(`fixtures/${name}`, import.meta.url))
 export const unzipped = (name) => gunzipSync(read(name))
@@ -31,4 +31,23 @@ export async function opensWhole(t, location) {
   for (const { secret, id, revoked } of keys) t.is((await ledger.authenticate(secret))?.id, revoked ? undefined : id)
   await ledger.append(receipt())
   t.is((await ledger.totals()).calls, entries.length + 1)
+}
+
+export const version3 = JSON.parse(read('version-3.json').toString())
+
+/** It has limits, misses, pruned days, an erased tenant, and the open stream of a gateway that died. */
+export async function version3OpensWhole(t, location) {
+  const { keys, entries, totals, tenants, audit } = version3
+  const ledger = await open(t, location)
+  t.deepEqual(
+    (await everything(ledger)).map(({ id, status }) => [id, status]),
+    entries.map(({ id }) => [id, null]),
+  )
+  t.like(await everything(ledger), entries)
+  t.like(await ledger.totals(), totals)
+  t.like(await ledger.listTenants(), tenants)
+  t.like(await ledger.audit(), audit)
+  for (const { secret, ...key } of keys) t.like(await ledger.authenticate(secret), key)
+  await ledger.append(receipt({ tenant: 'gone', time: MARCH + 20 * DAY }))
+  t.is((await ledger.totals({ tenant: 'gone' })).calls, 0)
 }
