@@ -78,8 +78,8 @@ async function run(named: string[], flags: Flags, self: Command): Promise<void> 
   const paths = named.length === 0 ? [STANDARD_INPUT] : named
   if (paths.filter((path) => path === STANDARD_INPUT).length > 1) self.error('error: standard input can be read once')
   await checkDestinations(flags, paths)
-  // On a machine with much memory, V8 lets the heap grow to four times what is live. Twice is no slower.
-  setFlagsFromString('--heap-growing-percent=100')
+  // On a machine with much memory, V8 lets the heap grow to four times what is live. Half again is no slower.
+  setFlagsFromString('--heap-growing-percent=50')
 
   const report = await (flags.writeFixed === undefined
     ? replayWithProgress(paths, flags)

@@ -107,7 +107,10 @@ export class CacheMeter implements Meter {
     const recent = new RecentRequests(maxMemoryBytes * FINGERPRINT_SHARE, history)
     const mediaCounts = new BoundedMap<string, number>(maxMemoryBytes * MEDIA_SHARE)
     const secretsOf = tenantSecrets(secret)
-    const conversations = new ConversationCache<Turn>(maxMemoryBytes * CONVERSATION_SHARE)
+    // Where whole requests are kept, both hold the same bodies.
+    const conversations = new ConversationCache<Turn>(
+      Math.min(maxMemoryBytes * CONVERSATION_SHARE, history?.keptBytes ?? Infinity),
+    )
     const services = {
       planner,
       store,

@@ -38,16 +38,18 @@ export function causeOfUpstreamMiss(
 }
 
 /** Why the index lacks a prefix that two requests share and the policy allows, up to `reach`. */
-export function causeOfAbsence(pair: PairedCall, reach: number): 'evicted' | 'template_changed' | undefined {
-  const { request, earlier, continues, sharedTokens } = pair
+export function causeOfAbsence(
+  { request, pairing }: PairedCall,
+  reach: number,
+): 'evicted' | 'template_changed' | undefined {
+  const { earlier, continues, shared, sharedTokens } = pairing
   const { cacheKeys, match, rendered } = request
   const matched = cacheKeys.position(match.depth)
   if (matched >= Math.min(reach, earlier.lastStored) || match.storedDepth > match.depth) return undefined
   if (cacheKeys.rule === 'deepest') return 'evicted'
   // Within a part, the end of what is shared is an estimate. Only a key that both have proves that a block was stored.
   if (earlier.storedAnyOf(cacheKeys.keys, match.depth)) return 'evicted'
-  if (!rendered)
-    return cacheKeys.position(match.depth + 1) <= request.plan.end(pair.shared.part) ? 'evicted' : undefined
+  if (!rendered) return cacheKeys.position(match.depth + 1) <= request.plan.end(shared.part) ? 'evicted' : undefined
   // Under a template, equal parts need not be equal blocks.
   if (!continues || sharedTokens < earlier.promptTokens) return undefined
   return matched === 0 || earlier.lastStored - matched > GENERATION_PROMPT_TOKENS ? 'template_changed' : undefined

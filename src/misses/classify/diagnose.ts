@@ -65,7 +65,7 @@ export function diagnose(call: TracedCall, counts: BilledCounts, thorough = fals
     return lost > (counts.reportedRead ? SCALING_ERROR * scale(to) : 0) ? lost : 0
   }
   const shortest = firstReaching(scale, request.promptTokens, model.policy.minTokens)
-  const paired = pairing && { ...pairing, request, after: call.outline, counts, scale, shortest }
+  const paired = pairing && { pairing, request, after: call.outline, counts, scale, shortest }
   const found = paired ? diagnosePair(paired, lostBetween, thorough) : []
 
   // These come first in the prompt, since they lose what an earlier call did store.
@@ -110,11 +110,12 @@ function diagnosePair(
   lostBetween: (from: number, to: number) => number,
   thorough: boolean,
 ): Diagnosis[] {
-  const { request, earlier, changes, shared, counts } = pair
+  const { request, pairing, counts } = pair
+  const { earlier, changes, shared } = pairing
   const { faults, reach, storedWithin } = serving(pair)
   const byBlocks = request.model.policy.stores === 'blocks'
   const markedUpTo = request.cacheKeys.markers.at(-1)?.position ?? request.plan.promptTokens
-  const newTokens = cachePosition(request, newTokensOf(pair))
+  const newTokens = cachePosition(request, newTokensOf(pairing))
   // A position within a rendering is an estimate, but nothing can be read that was not stored.
   const readable = Math.min(reach - newTokens, (request.rendered && earlier.lastStored) || reach)
 

@@ -12,7 +12,8 @@ import type { LookedUpRequest, RequestOutline } from '../search/request.ts'
 import type { BilledCounts, Diagnosis } from './diagnose.ts'
 
 /** A billed call beside the earlier one that it should have matched. */
-export interface PairedCall extends Pairing {
+export interface PairedCall {
+  readonly pairing: Pairing
   readonly request: LookedUpRequest
   readonly after: RequestOutline
   readonly counts: BilledCounts
@@ -40,12 +41,12 @@ interface Serving {
 
 /** What the policy makes of the prefix that two requests share. */
 export function serving(pair: PairedCall): Serving {
-  const { earlier, after, counts } = pair
+  const { pairing, after, counts } = pair
   const { policy, name } = after.model
   if (policy.stores === 'nothing') return { faults: [], reach: 0, storedWithin: () => 0 }
   const served = policy.stores === 'blocks' ? byBlocks(pair, policy) : byMarkers(pair, policy)
   // Another model's markers and lifetime say nothing of this one's, and nor do rules that we only assume.
-  if (earlier.model !== name || counts.rulesAssumed) return { ...served, faults: [] }
+  if (pairing.earlier.model !== name || counts.rulesAssumed) return { ...served, faults: [] }
   const wasServed = (counts.reportedRead ?? 0) > 0 && served.reach === 0
   return wasServed ? { ...served, faults: [] } : served
 }
@@ -55,10 +56,10 @@ function byBlocks(pair: PairedCall, policy: BlockPolicy): Serving {
     const whole = position - (position % policy.blockTokens)
     return whole < pair.shortest ? 0 : whole
   }
-  const reach = storedWithin(pair.sharedTokens)
+  const reach = storedWithin(pair.pairing.sharedTokens)
   if (reach === 0)
     return { faults: tooShort(pair, Math.max(policy.minTokens, policy.blockTokens)), reach, storedWithin }
-  const lifetime = pair.earlier.ttlSeconds || policy.ttlSeconds
+  const lifetime = pair.pairing.earlier.ttlSeconds || policy.ttlSeconds
   const asking =
     lifetime === policy.ttlSeconds && withExtendedRetention(policy)
       ? `Ask for prompt_cache_retention "${EXTENDED_RETENTION}" if the model takes it`
@@ -68,7 +69,8 @@ function byBlocks(pair: PairedCall, policy: BlockPolicy): Serving {
 }
 
 function byMarkers(pair: PairedCall, policy: MarkerPolicy): Serving {
-  const { request, earlier, shared, continues, shortest } = pair
+  const { request, shortest } = pair
+  const { earlier, shared, continues } = pair.pairing
   const later = request.breakpoints
   const marked = earlier.breakpoints.map(({ part, seconds, path }, at) => {
     const end = earlier.markers[at]?.position ?? 0
@@ -105,7 +107,7 @@ function byMarkers(pair: PairedCall, policy: MarkerPolicy): Serving {
     const fact = (): string => underMinimum('marked prefix', pair.scale(lastMarked.end), policy.minTokens)
     fault('below_minimum', markedBlock(lastMarker, request), () => `${fact()} ${whereToMark(pair)}`)
   } else if (!wasted && unread >= (continues ? WORTH_MENDING : Math.max(policy.minTokens, WORTH_MENDING))) {
-    const path = continues ? request.prompt.parts.at(-1)?.path : pair.endPath
+    const path = continues ? request.prompt.parts.at(-1)?.path : pair.pairing.endPath
     const fact = (): string => `About ${formatCount(pair.scale(unread))} tokens after the last marker are sent again.`
     fault(
       'marker_too_early',
@@ -131,7 +133,7 @@ function markedBlock({ path, part }: { path: Path; part: number }, request?: Loo
   return path.length > 1 ? path.slice(0, -1) : request?.prompt.parts[part]?.path
 }
 
-function whereToMark({ after, shared, continues, earlier }: PairedCall): string {
+function whereToMark({ after, pairing: { shared, continues, earlier } }: PairedCall): string {
   if (endsMidway(after, shared)) return 'Split the block where its fixed text ends, and mark the first half.'
   return continues && shared.beforePart === earlier.parts - 1
     ? 'Mark the end of the system prompt and the newest turn.'
@@ -139,7 +141,8 @@ function whereToMark({ after, shared, continues, earlier }: PairedCall): string 
 }
 
 function unmarked(pair: PairedCall): PolicyFault {
-  const { after, shared, continues, endPath } = pair
+  const { after } = pair
+  const { shared, continues, endPath } = pair.pairing
   const path = continues ? after.part(after.partsOf('system').at(-1) ?? after.last).path : endPath
   const advice = (): string => `This model caches only up to a marker. ${whereToMark(pair)}`
   return { cause: 'no_marker', path, reach: shared.position, advice }
@@ -151,7 +154,7 @@ export function underMinimum(what: string, tokens: number, minimum: number): str
 
 /** A few shared words before a prompt's own content are no prefix that anyone meant to cache. */
 function tooShort(
-  { request, after, shared, sharedTokens, endPath, scale }: PairedCall,
+  { request, after, scale, pairing: { shared, sharedTokens, endPath } }: PairedCall,
   minimum: number,
 ): PolicyFault[] {
   const marked = request.breakpoints.some(({ part }) => part <= shared.part)
@@ -164,7 +167,7 @@ function tooShort(
 }
 
 function expiry(
-  { request, earlier }: PairedCall,
+  { request, pairing: { earlier } }: PairedCall,
   lifetime: number,
   reach: number,
   longer: string | undefined,

@@ -64,12 +64,12 @@ export function compare(before: Outline, after: Outline, assumed: Relation): Com
 }
 
 /** A comparison as far as the first text in the messages that varies. */
-export function beforeVaryingText<T extends Overlap & { after: Outline }>(comparison: T): T {
-  const first = comparison.differences.findIndex(({ cause }) => cause === 'varying_prefix')
-  if (first < 0) return comparison
-  const differences = comparison.differences.slice(0, first)
-  const shared = endingAt(comparison.differences[first] as Difference, comparison.after)
-  return { ...comparison, differences, shared, sameTokens: sameTokensOf(differences, shared) }
+export function beforeVaryingText(overlap: Overlap, after: Outline): Overlap {
+  const first = overlap.differences.findIndex(({ cause }) => cause === 'varying_prefix')
+  if (first < 0) return overlap
+  const differences = overlap.differences.slice(0, first)
+  const shared = endingAt(overlap.differences[first] as Difference, after)
+  return { continues: overlap.continues, differences, shared, sameTokens: sameTokensOf(differences, shared) }
 }
 
 function sameTokensOf(differences: readonly Difference[], shared: SharedPrefix): number {

@@ -63,13 +63,15 @@ export class PreviousRequestSearch {
 
   #findTurnBefore(): Pairing | undefined {
     const [recent, after, now] = [this.#recent, this.#after, this.#now]
+    let turns = 0
     for (let end = after.last; end >= Math.max(after.opening, after.last - MAX_NEW_PARTS); end--) {
       const whole = end === after.last ? now.whole : prefixHash(after.plan, end)
       const equal = recent.find(wholeKey(whole), now)
       // A follow-up that only grew, which is most calls, ends here.
       if (equal?.whole === whole && equal.parts === end + 1) return pairEqual(this.#request, equal, end, true)
-      // Without a reply before it, the same last message may be the same question to another application.
-      const edited = (end === after.last ? now.reply !== 0 : after.endsTurn(end)) ? this.#findEdited(end) : undefined
+      if (!after.endsTurn(end)) continue
+      // It may be an edited request that is sent again. An agent in a loop also ends alike, so a follow-up comes first.
+      const edited = this.#findEdited(end) ?? (turns++ === 0 ? this.#findEdited(after.last) : undefined)
       if (edited) return edited
     }
     return undefined
@@ -102,9 +104,11 @@ export class PreviousRequestSearch {
     const { plan, opening } = after
     const model = recent.hashOfModel(now.model)
     const find = (key: number): Fingerprint | undefined => recent.find(key, now)?.thread?.newest
-    const sibling = now.tools || now.system ? recent.find(headKey(now.tools, now.system, model), now) : undefined
+    const alikeHead = now.tools || now.system ? recent.find(headKey(now.tools, now.system, model), now) : undefined
+    // Keys are short, so what they lead to may be any request.
+    const sibling = alikeHead?.head === now.head || alikeHead?.settings !== now.settings ? alikeHead : undefined
     const messageTokens = plan.promptTokens - plan.end(opening - 1)
-    const isKnown = sibling?.hasHeadOf(now) === true && !recent.options.asserted
+    const isKnown = sibling?.head === now.head && !recent.options.asserted
     // A short question under a known prompt holds nothing that could have been cached.
     if (isKnown && messageTokens < MIN_FIXED_TOKENS) {
       if (!this.#readAllItMarked()) this.#keepOpening()

@@ -30,8 +30,10 @@ export class Fingerprint {
   tools = 0
   toolSet = 0
   system = 0
-  /** Hashes of the whole prompt, of the first message's first part, and its `endingHashes`. */
+  /** The `prefixHash` of the whole prompt, and of all that stands before the messages. */
   readonly whole: number
+  readonly head: number
+  /** A hash of the first message's first part, and its `endingHashes`. */
   opening = 0
   tail = 0
   reply = 0
@@ -78,6 +80,7 @@ export class Fingerprint {
     this.breakpoints = request.breakpoints
     this.markers = request.cacheKeys.markers
     this.whole = last < 0 ? 0 : prefixHash(plan, last)
+    this.head = opening === 0 ? 0 : prefixHash(plan, opening - 1)
     for (let index = 0; index < opening; index++) this.#addToHead(outline, index)
     if (opening > last) return
 
@@ -85,11 +88,6 @@ export class Fingerprint {
     const { tail, reply } = endingHashes(outline, last)
     this.tail = tail
     this.reply = reply
-  }
-
-  /** Whether all that stands before the messages is the same in both. */
-  hasHeadOf({ model, settings, tools, system }: Fingerprint): boolean {
-    return this.model === model && this.settings === settings && this.tools === tools && this.system === system
   }
 
   #addToHead({ prompt: { parts, sections }, plan }: RequestOutline, index: number): void {
@@ -125,9 +123,9 @@ export function keyWord(keys: Uint8Array, index: number): number {
   return (keys[at] ?? 0) | ((keys[at + 1] ?? 0) << 8) | ((keys[at + 2] ?? 0) << 16) | ((keys[at + 3] ?? 0) << 24)
 }
 
-/** Of the prefix that ends with a part. It covers the tenant, the model and the settings. */
+/** Of the prefix that ends with a part: its key, which covers the tenant, the model and the settings, in 52 bits. */
 export function prefixHash(plan: Plan, part: number): number {
-  return hashCombine(hashCombine(0, plan.prefixWord(part, 0)), plan.prefixWord(part, 1))
+  return plan.prefixWord(part, 0) + 2 ** 32 * (plan.prefixWord(part, 1) >>> 12)
 }
 
 /**

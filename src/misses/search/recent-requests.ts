@@ -58,7 +58,7 @@ export class RecentRequests {
   constructor(maxBytes: number, options: HistoryOptions = {}) {
     const { keptBytes = 0 } = options
     this.options = options
-    this.#latest = new BoundedMap(maxBytes * FINGERPRINT_SHARE + keptBytes)
+    this.#latest = new BoundedMap(maxBytes * FINGERPRINT_SHARE + keptBytes / 2)
     this.#writers = new BoundedMap(maxBytes * WRITER_SHARE)
     this.#kept = new BoundedMap(keptBytes)
     this.digests = new DigestRing(maxBytes * DIGEST_SHARE + Math.min(maxBytes, keptBytes / 4))

@@ -71,7 +71,7 @@ export class PromptCluster {
   }
 
   noteShared(after: MeteredRequest, pairing: Pairing): void {
-    const { shared, sameTokens } = beforeVaryingText({ ...pairing, after })
+    const { shared, sameTokens } = beforeVaryingText(pairing, after)
     const midway = endsMidway(after, shared)
     const { block, offset } = blockAt(
       after.part(lastShared(after, shared)),

@@ -1,4 +1,5 @@
 import { Tariff } from '../../billing/tariff.ts'
+import { cacheKeysFor } from '../../cache/cache-keys.ts'
 import type { Breakpoint } from '../../cache/markers.ts'
 import { type BlockPolicy, type MarkerPolicy, type Policy, policySignature } from '../../cache/policy.ts'
 import { presetFor } from '../../cache/presets.ts'
@@ -59,10 +60,7 @@ export class Setups {
         : asSent
       const variant = this.#variantOf(request, rival, measured)
       for (const { cache, policy: longer } of rival.unmarked) {
-        cache.serve(
-          request,
-          longer === policy ? variant : { ...variant, cacheKeys: keyRequest(measured, longer).cacheKeys },
-        )
+        cache.serve(request, variant, longer === policy ? undefined : keyRequest(measured, longer).cacheKeys)
       }
       for (const placement of policy.stores === 'markers' ? FIXED_PLACEMENTS : []) {
         this.#serveMarked(request, rival, measured, variant, placement)
@@ -118,7 +116,7 @@ export class Setups {
     const marked = markedParts(placement, parts, sections.messages[0], path)
     for (const { cache, ttl, seconds } of rival.marked.get(placement) ?? []) {
       const breakpoints = marked.map((part): Breakpoint => ({ part, ttl, seconds, path: [] }))
-      cache.serve(request, { ...variant, cacheKeys: keyRequest(measured, variant.policy, breakpoints).cacheKeys })
+      cache.serve(request, variant, cacheKeysFor(variant.policy, measured.plan, parts, breakpoints))
     }
   }
 

@@ -1,5 +1,6 @@
 import { predictCounts } from '../../billing/counts.ts'
 import { firstReaching } from '../../billing/scale.ts'
+import type { CacheKeys } from '../../cache/cache-keys.ts'
 import { MemoryStore } from '../../cache/stores/memory-store.ts'
 import { NO_MATCH, type Scope } from '../../cache/stores/store.ts'
 import type { PromptCluster } from '../findings/clusters.ts'
@@ -24,7 +25,9 @@ const INDEX_BYTES = 48 * 1024 * 1024
 export class SimulatedCache {
   readonly #store = new MemoryStore(INDEX_BYTES)
 
-  serve(call: SimulatedCall, { policy, cacheKeys, promptTokens, scale, shortest, input, tariff }: Variant): void {
+  /** `cacheKeys` stand in for the variant's own where only its markers or its lifetime differ. */
+  serve(call: SimulatedCall, variant: Variant, cacheKeys: CacheKeys = variant.cacheKeys): void {
+    const { policy, promptTokens, scale, shortest, input, tariff } = variant
     const { scope, at, capacityTokens, output, readLimit } = call
     const { keys, rule, markers } = cacheKeys
     const isCached = keys.length > 0 && shortest <= promptTokens
