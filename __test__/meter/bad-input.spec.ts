@@ -50,7 +50,7 @@ const REQUESTS: [param: string, code: string, request: object][] = [
   ['messages[0].content[0].source', 'invalid_request', messages([{ type: 'image' }])],
   ['usage', 'invalid_usage', { usage: 7 }],
   ['usage.prompt_tokens', 'invalid_usage', { usage: { prompt_tokens: -1 } }],
-  ['usage.output_tokens', 'invalid_usage', { usage: { output_tokens: '7' } }],
+  ['usage.output_tokens', 'invalid_usage', { usage: { output_tokens: 'seven' } }],
   [
     'usage.prompt_tokens_details.cached_tokens',
     'invalid_usage',

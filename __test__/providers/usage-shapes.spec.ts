@@ -119,7 +119,12 @@ test('every shape gives the same counts', (t) => {
 })
 
 test('usage that nothing recognises is refused, and so is a count that is no count', (t) => {
-  for (const usage of [{ tokens_in: 5 }, { usage: { tokens_in: 5 } }, { inputTokens: -1 }, { promptTokenCount: '5' }]) {
+  for (const usage of [
+    { tokens_in: 5 },
+    { usage: { tokens_in: 5 } },
+    { inputTokens: -1 },
+    { promptTokenCount: 'five' },
+  ]) {
     t.throws(() => readUsage(usage), { code: 'invalid_usage' })
   }
   t.is(readUsage({}).input, null)

@@ -52,7 +52,7 @@ test('bad lines are named, the rest is metered, and the status is 2', async (t) 
   )
   const { status, json, stderr } = await runCli(['replay', log, '--json'])
   t.like({ status, json }, { status: 2, json: { summary: { requests: 2 }, badLines: { count: 2 } } })
-  t.regex(stderr, /line 2: messages\[0\]\.role is not a role.*\n.*line 3: .*not valid JSON/)
+  t.regex(stderr, /line 2: messages\[0\]\.role is not a role.*\n.*line 3: the JSON ends before/)
 })
 
 test('prompt text stays text in the terminal', async (t) => {

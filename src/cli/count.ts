@@ -1,4 +1,3 @@
-import { buffer } from 'node:stream/consumers'
 import { Command, Option } from 'commander'
 import { CachemeterError } from '../errors.ts'
 import { bodyTooLarge, MAX_BODY_BYTES } from '../json/limits.ts'
@@ -66,18 +65,12 @@ async function run(path: string | undefined, flags: Flags, self: Command): Promi
 }
 
 async function countFile(meter: CacheMeter, path: string, flags: Flags): Promise<Counted> {
-  const file = await LogFile.open(path, true)
-  try {
-    const text = await readText(file)
-    if (flags.as === 'text' || (!flags.as && !LOOKS_LIKE_A_REQUEST.test(text)))
-      return await countText(meter, text, flags)
-    if (flags.ids)
-      throw new CachemeterError('invalid_request', '--ids is for a text; add --as text to read this as one')
-    const [request] = await readRequests(file, 1, { endpoint: flags.endpoint, model: flags.model ?? ANY_MODEL })
-    return { kind: 'request', ...(await meter.countTokens(request)) }
-  } finally {
-    await file.close()
-  }
+  const file = await LogFile.open(path)
+  const text = await readText(file)
+  if (flags.as === 'text' || (!flags.as && !LOOKS_LIKE_A_REQUEST.test(text))) return await countText(meter, text, flags)
+  if (flags.ids) throw new CachemeterError('invalid_request', '--ids is for a text; add --as text to read this as one')
+  const [request] = await readRequests(file, 1, { endpoint: flags.endpoint, model: flags.model ?? ANY_MODEL })
+  return { kind: 'request', ...(await meter.countTokens(request)) }
 }
 
 async function countText(meter: CacheMeter, text: string, { model = ANY_MODEL, ids }: Flags): Promise<Counted> {
@@ -87,13 +80,8 @@ async function countText(meter: CacheMeter, text: string, { model = ANY_MODEL, i
 }
 
 async function readText(file: LogFile): Promise<string> {
-  async function* withinLimit(): AsyncGenerator<Buffer> {
-    for await (const chunk of file.chunks()) {
-      if ((file.size ?? 0) > MAX_BODY_BYTES) throw bodyTooLarge(file.name)
-      yield chunk
-    }
-  }
-  const bytes = await buffer(withinLimit())
+  const bytes = await file.hold(MAX_BODY_BYTES)
+  if (!bytes) throw bodyTooLarge(file.name)
   try {
     return new TextDecoder('utf-8', { fatal: true }).decode(bytes)
   } catch (cause) {

@@ -3,7 +3,7 @@ import { CACHED_FROM, type CachedFrom } from '../billing/counts.ts'
 import type { Price } from '../billing/rates.ts'
 import { PRESET_NAMES, type PresetName } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
-import { ANY_MODEL } from '../meter/models.ts'
+import { ANY_MODEL } from '../meter/model-patterns.ts'
 import type { MeterOptions, ModelOptions } from '../meter/options.ts'
 import { ENDPOINTS } from '../prompt/conversation.ts'
 

@@ -1,15 +1,17 @@
 import { access, constants, writeFile } from 'node:fs/promises'
 import { dirname, resolve } from 'node:path'
 import { setFlagsFromString } from 'node:v8'
-import { SingleBar } from 'cli-progress'
+import type { SingleBar } from 'cli-progress'
 import { Command, InvalidArgumentError, Option } from 'commander'
 import { CachemeterError } from '../errors.ts'
 import { formatShare } from '../html/format.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
+import type { ViewOptions } from '../replay/bill/bill.ts'
+import { Calendar } from '../replay/bill/calendar.ts'
 import { STANDARD_INPUT } from '../replay/import/file.ts'
+import { agentFolders } from '../replay/import/paths.ts'
 import { formatPlace, type LogProblem } from '../replay/import/read.ts'
 import { type ReplayOptions, replay } from '../replay/replay.ts'
-import { renderPage } from '../replay/report/page.ts'
 import type { Report } from '../replay/report/report.ts'
 import { counted } from '../replay/report/wording.ts'
 import { cachedShare } from '../replay/tally.ts'
@@ -17,9 +19,11 @@ import { formatOption } from './format-flag.ts'
 import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './model-flags.ts'
 import { EXIT_BAD_INPUT, EXIT_FAILED_CHECK, print, printError, printJson } from './output.ts'
 import { formatReport } from './replay-text.ts'
+import { addViewFlags, type ViewFlags, viewOptionsFrom } from './view-flags.ts'
+import { describeDates, formatGroups } from './views-text.ts'
 import { checkWritable, isAmong, unwritable, writeWholeFile } from './whole-file.ts'
 
-interface Flags extends ModelFlags {
+interface Flags extends ModelFlags, ViewFlags {
   turns?: boolean
   endpoint?: Endpoint
   model?: string
@@ -40,7 +44,7 @@ export function command(): Command {
   const replayCommand = new Command('replay')
     .summary('meter a request log, and explain its misses')
     .description('Meters a request log, says why requests missed the cache, and measures what each fix would save.')
-    .argument('[files...]', 'logs, gzipped or not, or folders of them; left out or -: standard input')
+    .argument('[files...]', "logs, or folders of them; left out: standard input, or else Claude Code's and Codex's")
     .option('--turns', 'read each line as a whole conversation, and replay the requests that led to it')
     .addOption(formatOption())
     .addOption(endpointOption())
@@ -52,13 +56,15 @@ export function command(): Command {
     .addOption(new Option('--write-fixed <file>', 'write the log with the fixes made').conflicts('findings'))
     .option('--html <file>', 'also write the report as one page')
     .option('--json', 'print one JSON document')
-  return addModelFlags(replayCommand)
+  return addModelFlags(addViewFlags(replayCommand))
     .addHelpText(
       'after',
       `
 A line is a request body, { endpoint?, request, usage?, time?, tenant? }, or a line of a batch file.
 
 Examples:
+  cachemeter replay --by day --from 30d
+  cachemeter replay ~/.claude/projects --by project,model --csv > costs.csv
   cachemeter replay requests.jsonl.gz --html report.html --write-fixed fixed.jsonl.gz
   cachemeter replay conversations.jsonl --turns --input-price 3.83 --output-price 19.12 --fail-under 80`,
     )
@@ -74,22 +80,27 @@ function parseShare(text: string): number {
 }
 
 async function run(named: string[], flags: Flags, self: Command): Promise<void> {
-  if (named.length === 0 && process.stdin.isTTY) self.error('error: name a log, or pipe one in')
-  const paths = named.length === 0 ? [STANDARD_INPUT] : named
+  const paths = named.length > 0 ? named : process.stdin.isTTY ? agentFolders() : [STANDARD_INPUT]
+  if (paths.length === 0) self.error("error: found no logs of Claude Code's or Codex's; name a log, or pipe one in")
+  if (named.length === 0 && process.stdin.isTTY) printError(`reading ${paths.join(' and ')}`)
+  const views = await viewOptionsFrom(flags)
   if (paths.filter((path) => path === STANDARD_INPUT).length > 1) self.error('error: standard input can be read once')
   await checkDestinations(flags, paths)
   // On a machine with much memory, V8 lets the heap grow to four times what is live. Half again is no slower.
   setFlagsFromString('--heap-growing-percent=50')
 
   const report = await (flags.writeFixed === undefined
-    ? replayWithProgress(paths, flags)
-    : repair(paths, flags, flags.writeFixed))
+    ? replayWithProgress(paths, flags, views)
+    : repair(paths, flags, views, flags.writeFixed))
   const { summary, badLines } = report
   if (badLines.count > MAX_PROBLEMS_SHOWN)
     printError(`and ${counted(badLines.count - MAX_PROBLEMS_SHOWN, 'more bad line')}`)
   if (flags.json) printJson(report)
-  else if (summary.requests > 0) print(formatReport(report))
-  if (summary.requests === 0) throw new CachemeterError('invalid_request', 'there is no request to meter')
+  else if (summary.requests > 0) await (flags.csv ? printCsv(report, views) : printText(report, views))
+  if (summary.requests === 0) {
+    const leftOut = report.leftOut.map(({ description }) => description).join('; ')
+    throw new CachemeterError('invalid_request', `there is no request to meter${leftOut && `. Left out: ${leftOut}`}`)
+  }
   if (flags.html !== undefined) await writePage(flags.html, report, paths)
 
   const share = cachedShare(summary)
@@ -108,10 +119,27 @@ async function run(named: string[], flags: Flags, self: Command): Promise<void> 
   }
 }
 
-function repair(paths: string[], flags: Flags, file: string): Promise<Report> {
+function printText(report: Report, { by, timeZone }: ViewOptions): void {
+  const dates = describeDates(report)
+  if (dates) print(`${dates}\n`)
+  if (by) {
+    const calendar = new Calendar(timeZone)
+    print(`${formatGroups(report, by, (at) => calendar.dayOf(at))}\n`)
+  }
+  print(formatReport(report))
+}
+
+/** A spreadsheet has no room for what the figures leave out, so that goes to standard error. */
+async function printCsv({ groups, leftOut }: Report, { by = [] }: ViewOptions): Promise<void> {
+  const { groupsCsv } = await import('./views-csv.ts')
+  process.stdout.write(groupsCsv(groups, by))
+  if (leftOut.length > 0) printError(`left out: ${leftOut.map(({ description }) => description).join('; ')}`)
+}
+
+function repair(paths: string[], flags: Flags, views: ViewOptions, file: string): Promise<Report> {
   return writeWholeFile(file, async (add) => {
     let written = 0
-    const report = await replayWithProgress(paths, flags, (line) => {
+    const report = await replayWithProgress(paths, flags, views, (line) => {
       written++
       return add(line)
     })
@@ -122,12 +150,15 @@ function repair(paths: string[], flags: Flags, file: string): Promise<Report> {
   })
 }
 
-async function replayWithProgress(paths: string[], flags: Flags, onFixed?: ReplayOptions['onFixed']): Promise<Report> {
+async function replayWithProgress(
+  paths: string[],
+  flags: Flags,
+  views: ViewOptions,
+  onFixed?: ReplayOptions['onFixed'],
+): Promise<Report> {
   const { turns, endpoint, format: logFormat, model, findings, spacing: spacingSeconds } = flags
   const meter = await meterOptionsFrom(flags)
-  // With wrapping left on, an interrupt leaves nothing to put right in the terminal.
-  const format = 'Replaying [{bar}] {percentage}% | {eta_formatted} left'
-  const bar = new SingleBar({ format, barsize: 30, clearOnComplete: true, linewrap: true, forceRedraw: true })
+  const bar = process.stderr.isTTY ? await progressBar() : undefined
   let problems = 0
   const onProblem = (problem: LogProblem): void => {
     if (++problems > MAX_PROBLEMS_SHOWN) return
@@ -135,12 +166,13 @@ async function replayWithProgress(paths: string[], flags: Flags, onFixed?: Repla
     printError(`${formatPlace(problem)}: ${problem.problem}`)
   }
   const onProgress = (done: number, total: number): void => {
-    bar.setTotal(total)
-    bar.update(done)
+    bar?.setTotal(total)
+    bar?.update(done)
   }
-  bar.start(1, 0)
+  bar?.start(1, 0)
   try {
     return await replay(paths, {
+      ...views,
       meter,
       turns,
       endpoint,
@@ -153,8 +185,15 @@ async function replayWithProgress(paths: string[], flags: Flags, onFixed?: Repla
       onFixed,
     })
   } finally {
-    bar.stop()
+    bar?.stop()
   }
+}
+
+async function progressBar(): Promise<SingleBar> {
+  const { SingleBar } = await import('cli-progress')
+  // With wrapping left on, an interrupt leaves nothing to put right in the terminal.
+  const format = 'Replaying [{bar}] {percentage}% | {eta_formatted} left'
+  return new SingleBar({ format, barsize: 30, clearOnComplete: true, linewrap: true, forceRedraw: true })
 }
 
 /** Before the replay, which may be long. `--html *.jsonl` would otherwise put the page over the first log. */
@@ -162,7 +201,7 @@ async function checkDestinations({ html, writeFixed }: Flags, logs: string[]): P
   const inputs = logs.map((log) => (log === STANDARD_INPUT ? 0 : log))
   if (html !== undefined) {
     await access(dirname(html), constants.W_OK).catch((cause) => unwritable(html, cause))
-    const isLog = /\.(jsonl?|ndjson|gz)$/i.test(html) || (await isAmong(html, inputs, !/\.html?$/i.test(html)))
+    const isLog = /\.(jsonl?|ndjson|gz|zst)$/i.test(html) || (await isAmong(html, inputs, !/\.html?$/i.test(html)))
     if (isLog) unwritable(html, '--html takes the name of the page, not of a log')
   }
   if (writeFixed === undefined) return
@@ -173,5 +212,6 @@ async function checkDestinations({ html, writeFixed }: Flags, logs: string[]): P
 
 async function writePage(path: string, report: Report, logs: string[]): Promise<void> {
   const names = logs.map((log) => (log === STANDARD_INPUT ? 'standard input' : log))
+  const { renderPage } = await import('../replay/report/page.ts')
   await writeFile(path, renderPage(report, names)).catch((cause) => unwritable(path, cause))
 }

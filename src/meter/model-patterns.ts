@@ -1,3 +1,5 @@
+export const ANY_MODEL = '*'
+
 /** Whether a model's name in the settings stands for many: `*` is any run of characters. */
 export function isPattern(name: string): boolean {
   return name.includes('*')

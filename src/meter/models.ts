@@ -12,12 +12,13 @@ import { forcesByName, type ServingEngine, UNKNOWN_ENGINE } from '../upstream/pr
 import { assumedPlaces, estimatedCost, type TagCost, type TagPlaces } from '../upstream/request/tenant-tag.ts'
 import { ModelTemplate } from '../upstream/template/model-template.ts'
 import { findTagPlaces, measureTag } from '../upstream/template/tag-probe.ts'
-import { findModelKey, isPattern } from './model-patterns.ts'
+import { ANY_MODEL, findModelKey, isPattern } from './model-patterns.ts'
 import type { ModelOptions, ModelSettings, ModelTerms } from './options.ts'
 import { checkSettings, termsSchema } from './schema.ts'
 import { resolveTerms, type Terms } from './terms.ts'
 
-export const ANY_MODEL = '*'
+export { ANY_MODEL }
+
 const MAX_NAME = 512
 /** Callers choose the names that a pattern matches, so only so many stay resolved. */
 const MAX_MATCHED_NAMES = 256

@@ -6,6 +6,8 @@ export interface CallRoute {
   readonly endpoint: Endpoint
   /** Set for the routes of Bedrock, Gemini and Vertex, whose bodies may be in any form. */
   readonly native: boolean
+  /** Set where the body is not the prompt that the model is given. */
+  readonly usageOnly?: boolean
   /** Where the path names it. */
   readonly model?: string | undefined
 }
@@ -15,12 +17,14 @@ const ENDPOINT_PATH = /(?<!\/threads\/[^/]+)\/(chat\/completions|responses|messa
 const BEDROCK_PATH = /\/model\/(.+)\/(?:converse|converse-stream|invoke|invoke-with-response-stream)$/
 const GOOGLE_PATH = /\/models\/([^/]+)(?::|%3A)(?:(?:stream)?generateContent|(?:stream)?(rawPredict))$/i
 const INTERACTIONS_PATH = /\/v1(?:beta\d*)?\/(?:.*\/)?interactions$/
+const COMPACT_PATH = /\/responses\/compact\/?$/
 const POLL_PATH = /\/responses\/([^/]+)(\/cancel)?$/
 
 export function callRoute(method: string, { pathname }: URL): CallRoute | undefined {
   if (method.toUpperCase() !== 'POST') return undefined
   const name = ENDPOINT_PATH.exec(pathname)?.[1]
   if (name) return { endpoint: name === 'chat/completions' ? 'chat' : (name as Endpoint), native: false }
+  if (COMPACT_PATH.test(pathname)) return { endpoint: 'responses', native: true, usageOnly: true }
   const bedrock = BEDROCK_PATH.exec(pathname)?.[1]
   if (bedrock) return { endpoint: 'messages', native: true, model: decoded(bedrock) }
   const [, google, raw] = GOOGLE_PATH.exec(pathname) ?? []

@@ -23,14 +23,12 @@ const ACTIONABLE_SHARE = 0.01
 
 /** Explains a log's misses. It sees each call once, in order of time, and gives what that call's misses cost. */
 export class Analysis {
-  readonly #listed: ListedMeter
   readonly #log: Rereader
   readonly #options: AnalysisOptions
   readonly #fromUsage = new UsageFindings()
   #fromPrompts: PromptAnalysis | undefined
 
-  constructor(listed: ListedMeter, log: Rereader, options: AnalysisOptions) {
-    this.#listed = listed
+  constructor(log: Rereader, options: AnalysisOptions) {
     this.#log = log
     this.#options = options
   }
@@ -39,10 +37,15 @@ export class Analysis {
     return this.#fromUsage.add(call)
   }
 
-  async addRequest(request: NumberedRequest, call: MeteredCall, receipt: Receipt): Promise<Amount | null> {
+  async addRequest(
+    listed: ListedMeter,
+    request: NumberedRequest,
+    call: MeteredCall,
+    receipt: Receipt,
+  ): Promise<Amount | null> {
     // Loaded here, so that a log without prompts does not wait for it.
     this.#fromPrompts ??= new (await import('./findings/prompt-analysis.ts')).PromptAnalysis(
-      this.#listed,
+      listed,
       this.#log,
       this.#options,
     )

@@ -56,7 +56,7 @@ export async function explainEntries(
       fix: allIsWell(trace),
     }
     const { input, cacheRead } = receipt.tokens
-    const assumed = listed.assumed(receipt.model)
+    const assumed = listed.models.assumed(receipt.model)
     const assumptions = assumed ? [`${receipt.model}: ${assumed}`] : []
     return { ...(causes[0] ?? healthy), causes, input, cacheRead, assumptions }
   } finally {

@@ -1,6 +1,7 @@
 import { CachemeterError } from '../errors.ts'
 import { invalid } from '../json/path.ts'
 import { isObject } from '../json/values.ts'
+import { ImportContext } from './import/context.ts'
 import { readEntry } from './import/entry.ts'
 import type { LoggedRequest, LogProblem } from './import/read.ts'
 import { turnsOf } from './import/turns.ts'
@@ -38,7 +39,9 @@ export function replayInMemory(requests: Iterable<unknown>, settings: ReplaySett
   }
   const source = {
     size: 0,
+    context: new ImportContext(),
     assumptions: () => [],
+    promptAt: async () => undefined,
     *read() {
       yield* logged
     },

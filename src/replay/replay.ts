@@ -1,6 +1,8 @@
 import { CachemeterError } from '../errors.ts'
-import { readUsage } from '../protocols/usage/write.ts'
-import { ListedMeter } from '../providers/listed-meter.ts'
+import type { MeterOptions } from '../meter/options.ts'
+import { readUsage } from '../protocols/usage/read.ts'
+import type { ListedMeter } from '../providers/listed-meter.ts'
+import { ListedModels } from '../providers/listed-models.ts'
 import type { Analysis, AnalysisOptions, Analyzed, NumberedRequest } from './analysis.ts'
 import { Bill, type ViewOptions } from './bill/bill.ts'
 import { Clock } from './bill/clock.ts'
@@ -9,25 +11,27 @@ import { Log, type SortedLogOptions } from './import/log.ts'
 import type { LoggedRequest, LoggedUsage, LogPlace, LogProblem } from './import/read.ts'
 import type { Report } from './report/report.ts'
 
-export interface ReplayOptions extends Omit<SortedLogOptions, 'onBytes'>, AnalysisOptions, ViewOptions {
-  meter?: Parameters<typeof ListedMeter.open>[0] | undefined
+export interface ReplayOptions extends Omit<SortedLogOptions, 'onScanned'>, AnalysisOptions, ViewOptions {
+  meter?: MeterOptions | undefined
   /** False meters the log and no more, in one reading. */
   findings?: boolean | undefined
   onProblem?: ((problem: LogProblem) => void) | undefined
-  /** Told the bytes read so far and in all, over every reading. The total grows if one more is needed. */
+  /** Told the bytes read so far and in all: first of the files, and then over every reading of their prompts. */
   onProgress?: ((done: number, total: number) => void) | undefined
 }
 
 /** Calls that can be read any number of times, in the same order. */
-export type Source = Pick<Log, 'read' | 'size' | 'assumptions'>
+export type Source = Pick<Log, 'read' | 'size' | 'assumptions' | 'context' | 'promptAt'>
 
 const MAX_PROBLEMS_KEPT = 100
 /** A fix is learned from two whole requests. V8 lets its heap grow to several times what is live, so this is small. */
 const KEPT_REQUESTS = { keptBytes: 32 * 1024 * 1024 }
+/** No cache keeps a prompt for longer, so older calls have no effect on those from `from` on. */
+const WARMING_MS = 24 * 3_600_000
 
 /** Meters logs (`-` is standard input) as one stream of requests, and explains their misses. */
 export async function replay(paths: readonly string[], options: ReplayOptions = {}): Promise<Report> {
-  const log = await Log.open(paths, options)
+  const log = await Log.open(paths, { ...options, onScanned: options.onProgress })
   try {
     return await replaySource(log, options)
   } finally {
@@ -36,17 +40,19 @@ export async function replay(paths: readonly string[], options: ReplayOptions = 
 }
 
 export async function replaySource(source: Source, options: ReplayOptions): Promise<Report> {
-  const listed = await ListedMeter.open(options.meter ?? {}, options.findings === false ? undefined : KEPT_REQUESTS)
+  const replay = new Replay(source, await ListedModels.load(options.meter ?? {}), options)
   try {
-    return await new Replay(source, listed, options).run()
+    return await replay.run()
   } finally {
-    await listed.meter.close()
+    await replay.close()
   }
 }
 
 class Replay {
   readonly #source: Source
-  readonly #listed: ListedMeter
+  readonly #models: ListedModels
+  /** Opened for the first prompt. */
+  #listed: ListedMeter | undefined
   readonly #options: ReplayOptions
   /** List prices change with the date, so a log without times is priced as today's. */
   readonly #start = Date.now()
@@ -55,9 +61,9 @@ class Replay {
   #bytesRead = 0
   #readings = 0
 
-  constructor(source: Source, listed: ListedMeter, options: ReplayOptions) {
+  constructor(source: Source, models: ListedModels, options: ReplayOptions) {
     this.#source = source
-    this.#listed = listed
+    this.#models = models
     this.#options = options
   }
 
@@ -69,16 +75,25 @@ class Replay {
     return { summary, models, ...views, ...analyzed, timeline, assumptions, badLines: this.#badLines }
   }
 
+  async close(): Promise<void> {
+    await this.#listed?.meter.close()
+  }
+
+  async #openMeter(): Promise<void> {
+    const { ListedMeter } = await import('../providers/listed-meter.ts')
+    this.#listed = await ListedMeter.open(this.#models, KEPT_REQUESTS)
+  }
+
   async #openAnalysis(): Promise<Analysis> {
     const { Analysis } = await import('./analysis.ts')
-    const log = { requests: () => this.#requests(), promptAt: async () => undefined }
-    return new Analysis(this.#listed, log, this.#options)
+    const log = { requests: () => this.#requests(), promptAt: (place: LogPlace) => this.#source.promptAt(place) }
+    return new Analysis(log, this.#options)
   }
 
   async #meter(analysis: Analysis | undefined): Promise<Bill> {
     const clock = this.#newClock()
-    const bill = new Bill(clock, this.#listed, this.#source, this.#options)
-    const { meter } = this.#listed
+    const bill = new Bill(clock, this.#models, this.#source, this.#options)
+    const { from = Number.NEGATIVE_INFINITY, to = Number.POSITIVE_INFINITY } = this.#options
     let number = 0
     for (const item of this.#read()) {
       if ('problem' in item) {
@@ -86,15 +101,27 @@ class Replay {
         continue
       }
       const at = clock.next(item.time)
+      const inRange = this.#inRange(at)
+      if (!inRange) this.#source.context.leftOut.add('out_of_range')
+      if (at >= to || at < from - WARMING_MS) continue
+      // Outside the `try`, since a tokenizer that does not load is no fault of the line.
+      if ('body' in item && !this.#listed) await this.#openMeter()
       try {
-        if (!('body' in item)) bill.addUsage(item, at, analysis)
+        if (!('body' in item)) bill.addUsage(item, at, inRange, analysis)
         else {
-          const numbered = { request: item, number: number++, at }
+          const listed = this.#listed as ListedMeter
+          const numbered = inRange && { request: item, number: number++, at }
           const { endpoint, body, usage, tenant = DEFAULT_TENANT } = item
           const reported = readUsage(usage)
-          const call = await meter.begin({ endpoint, body, tenant, at, id: 'replayed' })
+          const call = await listed.meter.begin({ endpoint, body, tenant, at, id: 'replayed' })
           const receipt = await call.settleWith(reported, false)
-          bill.addRequest(item, call.context, receipt, (await analysis?.addRequest(numbered, call, receipt)) ?? null)
+          if (numbered)
+            bill.addRequest(
+              item,
+              call.context,
+              receipt,
+              (await analysis?.addRequest(listed, numbered, call, receipt)) ?? null,
+            )
         }
       } catch (error) {
         this.#reportFault(item, error)
@@ -109,17 +136,22 @@ class Replay {
     for (const item of this.#read()) {
       if ('problem' in item) continue
       const at = clock.next(item.time)
-      if ('body' in item) yield { request: item, number: number++, at }
+      if ('body' in item && this.#inRange(at)) yield { request: item, number: number++, at }
     }
   }
 
   #read(): Iterable<LoggedRequest | LoggedUsage | LogProblem> {
-    const { findings, onFixed, onProgress } = this.#options
-    const readings = Math.max(++this.#readings, findings === false ? 1 : onFixed ? 3 : 2)
+    const { onFixed, onProgress } = this.#options
+    const readings = Math.max(++this.#readings, onFixed ? 2 : 1)
     return this.#source.read((count) => {
       this.#bytesRead += count
       onProgress?.(this.#bytesRead, readings * this.#source.size)
     })
+  }
+
+  #inRange(at: number): boolean {
+    const { from, to } = this.#options
+    return (from === undefined || at >= from) && (to === undefined || at < to)
   }
 
   #newClock(): Clock {

@@ -1,54 +1,11 @@
-import { type Amount, AmountSum, addAmounts } from '../billing/money.ts'
-import type { Receipt } from '../billing/receipt.ts'
-import type { Cost, Tariff } from '../billing/tariff.ts'
+import { type Amount, addAmounts } from '../billing/money.ts'
+import type { Tariff } from '../billing/tariff.ts'
 import type { TokenCounts } from '../prompt/counts.ts'
-import { extend } from '../prompt/extend.ts'
-import type { Outcome, Totals } from './report/report.ts'
+import type { Outcome } from './report/report.ts'
 
 /** Null is no price, which adds nothing. */
 export function addCosts(a: Amount | null, b: Amount | null | undefined): Amount | null {
   return a === null || b == null ? (a ?? b ?? null) : addAmounts(a, b)
-}
-
-/** Adds up receipts. */
-export class ReceiptSum {
-  readonly #counts = { requests: 0, input: 0, cacheRead: 0, cacheWrite: 0, output: 0 }
-  readonly #predicted = { cacheRead: 0, cacheWrite: 0 }
-  #costs: { readonly total: AmountSum; readonly withoutCache: AmountSum } | undefined
-
-  add({ tokens, predicted, cost }: Pick<Receipt, 'predicted'> & Summed, requests = 1): void {
-    const counts = this.#counts
-    counts.requests += requests
-    counts.input += tokens.input
-    counts.cacheRead += tokens.cacheRead
-    counts.cacheWrite += tokens.cacheWrite
-    counts.output += tokens.output
-    this.#predicted.cacheRead += predicted.cacheRead
-    this.#predicted.cacheWrite += predicted.cacheWrite
-    if (!cost) return
-    this.#costs ??= { total: new AmountSum(), withoutCache: new AmountSum() }
-    this.#costs.total.add(cost.total)
-    this.#costs.withoutCache.add(cost.withoutCache)
-  }
-
-  static of(all: readonly Totals[]): Totals {
-    const sum = new ReceiptSum()
-    for (const totals of all) {
-      const { cost: total, costWithoutCache: withoutCache, predicted, requests } = totals
-      sum.add({ tokens: totals, predicted, cost: total && withoutCache ? { total, withoutCache } : null }, requests)
-    }
-    return sum.totals
-  }
-
-  get totals(): Totals {
-    const [cost = null, costWithoutCache = null] = [this.#costs?.total.total, this.#costs?.withoutCache.total]
-    return extend(this.#counts, { cost, costWithoutCache, predicted: this.#predicted })
-  }
-}
-
-interface Summed {
-  readonly tokens: Pick<TokenCounts, 'input' | 'cacheRead' | 'cacheWrite' | 'output'>
-  readonly cost: Pick<Cost, 'total' | 'withoutCache'> | null
 }
 
 export function cachedShare({ input, cacheRead }: { input: number; cacheRead: number }): number {

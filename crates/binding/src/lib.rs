@@ -5,6 +5,7 @@ pub mod bytes;
 mod guard;
 pub mod index;
 pub mod json;
+pub mod log;
 pub mod planner;
 mod strings;
 pub mod template;

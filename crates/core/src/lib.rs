@@ -4,6 +4,7 @@ mod error;
 pub mod index;
 pub mod json;
 mod key;
+pub mod log;
 pub mod plan;
 pub mod template;
 pub mod tokenizer;

@@ -1,28 +1,10 @@
-import { stringify } from 'csv-stringify/sync'
+import { type CsvCell, csvHeader, csvLines, csvText as text } from '../../html/csv.ts'
 import { inTurns } from '../turns.ts'
 import type { Group, Grouping, LedgerEntry, Totals } from '../types.ts'
 import { isPeriod } from './totals.ts'
 import type { Audience } from './views.ts'
 
-type Cell = string | number | null | undefined
-type Layout<Row> = Record<string, (row: Row) => Cell>
-
-/** Excel needs the mark to read UTF-8. */
-const BYTE_ORDER_MARK = '\ufeff'
-/** Where a formula could begin: at the start, or after what some locales take for the end of a cell. */
-const FORMULA_START = /(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])/g
-
-/** A terminal acts on these, also behind a pager or `cat`. */
-const CONTROL = /(?![\t\r\n])\p{Cc}/gu
-
-/** Users' text, which a spreadsheet or a terminal must not run. Amounts do not pass through here, so a negative one stays a number. */
-function text(value: string | null): string | undefined {
-  return value?.replace(CONTROL, escaped).replace(FORMULA_START, "$1'")
-}
-
-function escaped(character: string): string {
-  return `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`
-}
+type Layout<Row> = Record<string, (row: Row) => CsvCell>
 
 const TOKENS: Layout<Pick<Totals, 'tokens'>> = {
   input_tokens: ({ tokens }) => tokens.input,
@@ -84,17 +66,13 @@ const OPERATOR_TOTALS: Layout<Totals> = {
   unconfirmed_discount_usd: ({ unconfirmed }) => unconfirmed.discount,
 }
 
-function lines(rows: Cell[][]): string {
-  return stringify(rows, { record_delimiter: 'windows', quoted_match: /[;\t\r\n]/ })
-}
-
 function header<Row>(layout: Layout<Row>): string {
-  return BYTE_ORDER_MARK + lines([Object.keys(layout)])
+  return csvHeader(Object.keys(layout))
 }
 
 function body<Row>(layout: Layout<Row>, rows: readonly Row[]): string {
   const cells = Object.values(layout)
-  return lines(rows.map((row) => cells.map((cell) => cell(row))))
+  return csvLines(rows.map((row) => cells.map((cell) => cell(row))))
 }
 
 /** A piece of CSV for each page. The header waits for the first, so that a failure comes before any output. */

@@ -32,7 +32,7 @@ function ofResult(usage: JsonObject): ReportedCounts {
   let output = count(usage, 'outputTokens') ?? count(usage, 'completionTokens')
   // Version 5 passes each provider's counts on as they are: Anthropic's input lacks the hit, and Gemini's output its thinking.
   if (input !== null && (cacheRead ?? 0) > input) input = sum(input, cacheRead)
-  else if (reasoning && usage.totalTokens === sum(input, output, reasoning)) output = sum(output, reasoning)
+  else if (reasoning && Number(usage.totalTokens) === sum(input, output, reasoning)) output = sum(output, reasoning)
   const cacheWrite = detail(usage, 'inputTokenDetails', 'cacheWriteTokens')
   return { input, cacheRead, cacheWrite, cacheWriteByTtl: null, output, reasoning }
 }

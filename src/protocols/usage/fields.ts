@@ -9,21 +9,29 @@ export function invalidUsage(param: string, problem: string): CachemeterError {
   return new CachemeterError('invalid_usage', `${param} ${problem}`, { param })
 }
 
-/** `prefix` is where `owner` stands in the usage, for an error. */
-export function count(owner: JsonObject, key: string, prefix = ''): number | null {
-  const value = owner[key]
+/** `name` is where the value stands in the usage, for an error. Many loggers write counts as strings. */
+export function countIn(value: unknown, name: string, prefix = ''): number | null {
   if (value == null) return null
-  if (typeof value !== 'number' || !Number.isInteger(value) || value < 0 || value > MAX_COUNT) {
-    throw invalidUsage(`usage.${prefix}${key}`, 'must be a whole number of tokens, zero or more')
+  const number = typeof value === 'string' && /^\d+$/.test(value) ? Number(value) : value
+  if (typeof number !== 'number' || !Number.isInteger(number) || number < 0 || number > MAX_COUNT) {
+    throw invalidUsage(`usage.${prefix}${name}`, 'must be a whole number of tokens, zero or more')
   }
+  return number
+}
+
+export function count(owner: JsonObject, key: string, prefix = ''): number | null {
+  return countIn(owner[key], key, prefix)
+}
+
+export function groupIn(value: unknown, name: string): JsonObject | undefined {
+  if (value == null) return undefined
+  if (!isObject(value)) throw invalidUsage(`usage.${name}`, 'must be an object')
   return value
 }
 
 export function detail(usage: JsonObject, group: string, key: string): number | null {
-  const details = usage[group]
-  if (details == null) return null
-  if (!isObject(details)) throw invalidUsage(`usage.${group}`, 'must be an object')
-  return count(details, key, `${group}.`)
+  const details = groupIn(usage[group], group)
+  return details ? count(details, key, `${group}.`) : null
 }
 
 /** For one count under several names: a host that fills in one of them often leaves another at 0. */

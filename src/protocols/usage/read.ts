@@ -45,18 +45,28 @@ export function isUsage(value: JsonObject): boolean {
 /** Reads the usage of any engine, provider or SDK. A whole reply also tells the model and the tier that served it. */
 export function readUsage(usage: unknown): Readonly<ReportedCounts> {
   if (!isObject(usage) || isUsage(usage) || !USAGE_HOLDERS.some((key) => key in usage)) return readCounts(usage)
-  const counts = readCounts(usageIn(usage))
-  const { model, tier, host } = servedIn(usage)
+  return readServedUsage(usageIn(usage), usage)
+}
+
+/** Reads usage that stands apart from its reply, or from what is known of that. */
+export function readServedUsage(usage: unknown, reply: JsonObject | undefined): Readonly<ReportedCounts> {
+  const counts = readCounts(usage)
+  if (!reply) return counts
+  const { model, tier, host } = servedIn(reply)
   // In place, since spreading takes longer than all the reading.
   const read: ReportedCounts = counts === NOTHING_REPORTED ? { ...counts } : counts
-  read.served = Object.assign(read.served ?? {}, { model, tier: tier ?? read.served?.tier, host })
+  read.served ??= {}
+  read.served.model = model
+  read.served.tier = tier ?? read.served.tier
+  read.served.host = host
   return read
 }
 
 function readCounts(usage: unknown): Readonly<ReportedCounts> {
   if (usage == null) return NOTHING_REPORTED
   if (!isObject(usage)) throw invalidUsage('usage', 'must be an object')
-  const counts = isCamelCase(usage) ? readCamelCase(usage) : shapeOf(usage)?.[1](usage)
+  const isUsual = usage.input_tokens !== undefined || usage.prompt_tokens !== undefined
+  const counts = isUsual ? readCommon(usage) : isCamelCase(usage) ? readCamelCase(usage) : shapeOf(usage)?.[1](usage)
   if (!counts) {
     const keys = Object.keys(usage).slice(0, KEYS_NAMED)
     if (keys.length === 0) return NOTHING_REPORTED

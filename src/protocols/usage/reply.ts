@@ -6,6 +6,16 @@ import { nameIn } from './fields.ts'
 
 export const USAGE_HOLDERS: readonly string[] = ['usage', 'usageMetadata', 'usage_metadata']
 
+/** The keys that `servedIn` reads. */
+export const SERVED_KEYS: readonly string[] = [
+  'model',
+  'modelVersion',
+  'model_version',
+  'service_tier',
+  'serviceTier',
+  'host',
+]
+
 export function usageIn(reply: JsonObject): unknown {
   const { x_groq: groq, choices } = reply
   return (

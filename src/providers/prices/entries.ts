@@ -53,6 +53,7 @@ export class Entry {
   readonly #period: number
   /** By time and tier: a look-up in the list takes longer than metering a call. */
   readonly #listings = new LRUCache<string, Listing>({ max: 16 })
+  #last: { period: number; tier: string | undefined; listing: Listing } | undefined
 
   private constructor(list: PriceList, name: string, { provider, model, model_price }: PriceCalculation) {
     this.#list = list
@@ -80,9 +81,12 @@ export class Entry {
   }
 
   listing(at: number, tier: string | undefined): Listing {
-    const key = `${Array.isArray(this.model.prices) || tier ? Math.floor(at / this.#period) : ''} ${tier}`
+    const period = Array.isArray(this.model.prices) || tier ? Math.floor(at / this.#period) : 0
+    if (this.#last?.period === period && this.#last.tier === tier) return this.#last.listing
+    const key = `${period} ${tier}`
     const listing = this.#listings.get(key) ?? this.#lookUp(at, tier)
     this.#listings.set(key, listing)
+    this.#last = { period, tier, listing }
     return listing
   }
 

@@ -6,7 +6,7 @@ import { knowsClaudeModel, presetFor } from '../../cache/presets.ts'
 import type { OfferedTerms } from '../../meter/options.ts'
 import type { Assumption } from '../list-prices.ts'
 import { Entry, type Listing, type PriceList, presetOf } from './entries.ts'
-import { listedPrice } from './listed-price.ts'
+import { HALF_DAY_WRITE_MULTIPLE, listedPrice } from './listed-price.ts'
 import { isSameModel } from './names.ts'
 
 const STANDARD_TIERS = ['auto', 'default', 'standard', 'standard_only', 'on_demand', 'unspecified']
@@ -26,6 +26,8 @@ export class ListedModel {
   readonly #notes = new Set<string>()
   /** By the host and the model that a reply names. */
   readonly #served = new LRUCache<string, { entry: Entry | undefined }>({ max: 16 })
+  /** By a call's `served`, where that and its request cannot change. */
+  readonly #resolved = new WeakMap<object, { request: object; entry: Entry | null; tier: string | undefined }>()
   /** By listing and long-context tier. */
   readonly #prices = new WeakMap<Listing, Map<number, Price>>()
   /** By their JSON, so that equal prices are one object. */
@@ -66,6 +68,11 @@ export class ListedModel {
 
     const { input_mtok: input, cache_read_mtok: read } = this.#entry.today
     if (read === undefined) note('The list has no cached rate, so a cached token costs as much as any other.')
+    if (price?.cacheWrite?.['12h'] !== undefined && this.#entry.today.cache_write_12h_mtok === undefined) {
+      note(
+        `A 12h cache write is taken to cost ${HALF_DAY_WRITE_MULTIPLE} times the input rate, as in LiteLLM's price list.`,
+      )
+    }
     if (typeof input === 'object') {
       const starts = input.tiers.map(({ start }) => start.toLocaleString('en-US')).join(' and ')
       note(`A prompt of over ${starts} tokens is priced at the long-context rates.`)
@@ -77,6 +84,9 @@ export class ListedModel {
 
   #priceFor(call: PricedCall): Price | null {
     const { at, input, served = {} } = call
+    // A log asks about millions of calls that differ only in time and size, and wants no notes until it adds them up.
+    const known = call.note ? undefined : this.#resolved.get(served)
+    if (known?.request === call.request) return known.entry && this.#price(known.entry.listing(at, known.tier), input)
     const assume = (sentence: string): unknown => this.#notes.size < MAX_NOTES && this.#notes.add(sentence)
     const leaveOut = (sentence: string): void => {
       assume(sentence)
@@ -87,6 +97,7 @@ export class ListedModel {
     if (!entry) {
       if (!isSameModel(model, this.#model))
         leaveOut(`The price list lacks ${model}, which served the call, so it has no price.`)
+      this.#remember(call, null, undefined)
       return null
     }
     if (entry.id !== this.#entry?.id) assume(`A call that ${entry.id} served is priced at its rates.`)
@@ -95,6 +106,7 @@ export class ListedModel {
     const named = served.tier ?? request.service_tier
     const tier = typeof named === 'string' && !STANDARD_TIERS.includes(named) ? named.slice(0, 40) : undefined
     const listing = entry.listing(at, tier)
+    this.#remember(call, entry, tier)
     if (!listing.hasTier)
       leaveOut(`The list has no rates for the ${tier} tier on that date, so the standard rates are used.`)
     else if (tier) assume(`A call on the ${tier} tier is priced at its rates.`)
@@ -109,6 +121,11 @@ export class ListedModel {
     }
     if (listing.rates.requests_kcount !== undefined) leaveOut('The fee for each request is left out.')
     return this.#price(listing, input)
+  }
+
+  #remember({ served, request, note }: PricedCall, entry: Entry | null, tier: string | undefined): void {
+    if (!note && served && Object.isFrozen(served) && Object.isFrozen(request))
+      this.#resolved.set(served, { request, entry, tier })
   }
 
   #entryFor(model: string, host: string | undefined): Entry | undefined {

@@ -6,7 +6,7 @@ const DATES = /[-@](?:20\d\d-\d\d-\d\d|20\d{6}|[01]\d-20\d\d|[01]\d-[0-3]\d|\d{3
 const REVISION = /-v\d+:\d+$|(?<=^claude.*)-v\d(?=$|\[)|\[1m\]$/g
 const BEDROCK_PREFIX =
   /^(?:(?:global|regional|us|us-gov|eu|apac|jp|au|ca|in)\.)?(?:(?:anthropic|amazon|meta|openai|mistral|deepseek)\.)?/
-const NEUTRAL = new Set(['', '0', 'latest', 'preview', 'exp', 'customtools'])
+const NEUTRAL = new Set(['', '0', 'latest', 'default', 'preview', 'exp', 'customtools'])
 
 /** The words that tell a model from its relatives, in an order that does not depend on the spelling. */
 function stemOf(name: string): string {

@@ -13,6 +13,8 @@ export class Timeline {
   #seconds = 1
   #earliest = Number.POSITIVE_INFINITY
   #latest = 0
+  /** The period that was last added to, which most calls are in too. */
+  #current = { number: Number.NaN, counts: noCounts() }
 
   add(at: number, counts: Omit<Counts, 'requests'>): void {
     this.#earliest = Math.min(this.#earliest, at)
@@ -39,11 +41,14 @@ export class Timeline {
     const [narrow, seconds] = [this.#periods, this.#seconds]
     this.#seconds = WIDTHS.find((width) => width > seconds) ?? seconds * 2
     this.#periods = new Map()
+    this.#current.number = Number.NaN
     for (const [number, counts] of narrow) this.#count(number * seconds * 1000, counts, counts.requests)
   }
 
   #count(at: number, counts: Omit<Counts, 'requests'>, requests: number): void {
-    const sum = entryOf(this.#periods, this.#numberOf(at), noCounts)
+    const number = this.#numberOf(at)
+    if (number !== this.#current.number) this.#current = { number, counts: entryOf(this.#periods, number, noCounts) }
+    const sum = this.#current.counts
     sum.requests += requests
     sum.input += counts.input
     sum.cacheRead += counts.cacheRead

@@ -2,11 +2,14 @@ import { RequestBody } from '../../json/body.ts'
 import { invalid } from '../../json/path.ts'
 import { isObject, type JsonObject } from '../../json/values.ts'
 import type { Endpoint } from '../../prompt/conversation.ts'
+import type { ReportedCounts } from '../../prompt/counts.ts'
 import { endpointNamed, inferEndpoint } from '../../protocols/infer-endpoint.ts'
 import { nameIn } from '../../protocols/usage/fields.ts'
-import { servedIn, usageIn } from '../../protocols/usage/reply.ts'
+import { readUsage } from '../../protocols/usage/read.ts'
+import { SERVED_KEYS, servedIn, USAGE_HOLDERS, usageIn } from '../../protocols/usage/reply.ts'
 import { knownPrompt } from '../../providers/dialects.ts'
-import { parseTime, timeOfLine } from './time.ts'
+import type { Fields, Picks } from './picker.ts'
+import { parseTime, TIME_KEYS, timeOfLine } from './time.ts'
 
 /** One request of a log. */
 export interface LogEntry {
@@ -33,9 +36,9 @@ export interface EntryOptions {
 }
 
 /** A call whose prompt the log does not hold. */
-export interface UsageEntry extends Omit<LogEntry, 'endpoint' | 'body'> {
+export interface UsageEntry extends Omit<LogEntry, 'endpoint' | 'body' | 'usage'> {
   readonly model: string
-  readonly usage: object
+  readonly reported: Readonly<ReportedCounts>
   /** Tells a subagent's conversation from the others of its session. */
   readonly agent: string | undefined
 }
@@ -43,6 +46,33 @@ export interface UsageEntry extends Omit<LogEntry, 'endpoint' | 'body'> {
 /** Our own format's key for the body, and those of OpenAI's and Anthropic's batch files. */
 const BODY_KEYS = ['request', 'body', 'params']
 const PROMPT_KEYS = ['messages', 'input', 'contents', 'prompt', 'previous_response_id', 'instructions']
+
+const REPLY_FIELDS: Fields = {
+  ...Object.fromEntries([...USAGE_HOLDERS, ...SERVED_KEYS, 'id'].map((key) => [key, true])),
+  x_groq: { usage: true },
+  choices: { usage: true },
+}
+const CALL_KEYS = ['tenant', 'project', 'session', 'agent', 'modelId', 'custom_id']
+
+/** All that is read of a line without a body. A body is only measured. */
+export const OWN_PICKS: Picks = {
+  fields: {
+    ...REPLY_FIELDS,
+    ...Object.fromEntries([...TIME_KEYS, 'replyTime'].map((key) => [key, 'time'])),
+    ...Object.fromEntries(CALL_KEYS.map((key) => [key, true])),
+    ...Object.fromEntries([...BODY_KEYS, 'messages', 'input'].map((key) => [key, 'size'])),
+    response: REPLY_FIELDS,
+  },
+  checksums: true,
+}
+
+export function holdsBody({ request, body, params, messages, input }: JsonObject): boolean {
+  return (request ?? body ?? params ?? messages ?? input) != null
+}
+
+export function hasId({ id, custom_id, response }: JsonObject): boolean {
+  return (id ?? custom_id ?? (isObject(response) ? response.id : undefined)) != null
+}
 
 /** Whether a line holds a request's body under one of our keys. */
 export function wrapsRequest(line: JsonObject): boolean {
@@ -56,15 +86,20 @@ export function wrapsRequest(line: JsonObject): boolean {
 
 /** Whether a line looks like one of our own format. */
 export function isOwnLine(line: JsonObject): boolean {
-  if (Array.isArray(line.messages) || Array.isArray(line.input) || typeof line.input === 'string') return true
-  return wrapsRequest(line) || ((line.model ?? line.modelVersion) != null && usageIn(line) != null)
+  const { messages, input, model = line.modelVersion } = line
+  // Other agents keep their transcripts as `messages` too, in forms of their own.
+  if (Array.isArray(messages)) return messages.length === 0 ? model != null : messages.some((one) => one?.role != null)
+  if (Array.isArray(input) || typeof input === 'string') return true
+  return wrapsRequest(line) || (model != null && usageIn(line) != null)
 }
+
+export const NO_PROMPT = 'is missing: this call has its usage but not its whole prompt, so only replay can read it'
 
 /** `readCall` for a line that must hold its prompt. */
 export function readEntry(input: unknown, options: EntryOptions = {}): LogEntry {
   const call = readCall(input, options)
   if ('body' in call) return call
-  throw invalid(['request'], 'is missing: this call has its usage but not its whole prompt, so only replay can read it')
+  throw invalid(['request'], NO_PROMPT)
 }
 
 /**
@@ -77,26 +112,52 @@ export function readCall(input: unknown, options: EntryOptions = {}): LogEntry |
   const bare = fields.messages != null || fields.input != null
   const key = bare ? undefined : BODY_KEYS.find((name) => fields[name] != null)
   const sent = key ? bodyAt(line, key) : line
-  if (fields.tenant != null && typeof fields.tenant !== 'string' && !Number.isSafeInteger(fields.tenant)) {
-    throw invalid(['tenant'], 'must be a string')
-  }
   const usage = usageOf(fields, bare || key !== undefined)
-  const time = timeOfLine(fields)
-  const tenant = fields.tenant == null ? undefined : String(fields.tenant)
-  const replyTime = parseTime(fields.replyTime)
+  const prompt = usage && !bare && !key ? undefined : knownPrompt(withModel(sent, modelOf(fields, sent.value, options)))
+  if (!prompt) return usageEntry(fields, usage, sent.value, options)
+  const endpoint =
+    prompt.endpoint ?? declaredEndpoint(fields, key) ?? options.endpoint ?? inferEndpoint(prompt.body.value)
+  const [time, replyTime] = [timeOfLine(fields), parseTime(fields.replyTime)]
   const [project, session] = [nameIn(fields.project), nameIn(fields.session)]
-  const model = nameIn(sent.value.modelId) ?? servedIn(fields).model ?? options.model
-  const prompt = usage && !bare && !key ? undefined : knownPrompt(withModel(sent, model))
-  if (prompt) {
-    const endpoint =
-      prompt.endpoint ?? declaredEndpoint(fields, key) ?? options.endpoint ?? inferEndpoint(prompt.body.value)
-    return { endpoint, body: prompt.body, usage, time, replyTime, tenant, project, session }
-  }
+  return { endpoint, body: prompt.body, usage, time, replyTime, tenant: tenantOf(fields), project, session }
+}
+
+/** `readCall` for a line that holds no body. Undefined if it has no usage either. */
+export function readUsageEntry(fields: JsonObject, options: EntryOptions): UsageEntry | undefined {
+  const usage = usageOf(fields, false)
+  return usage && usageEntry(fields, usage, fields, options)
+}
+
+function usageEntry(
+  fields: JsonObject,
+  usage: object | undefined,
+  sent: JsonObject,
+  options: EntryOptions,
+): UsageEntry {
   if (!usage)
     throw invalid(['usage'], 'is missing, and a request with no messages or input is billed from its usage alone')
-  const named = nameIn(sent.value.model) ?? model
-  if (named === undefined) throw invalid(['model'], 'is missing; give it with --model')
-  return { model: named, usage, time, replyTime, tenant, project, session, agent: nameIn(fields.agent) }
+  const model = nameIn(sent.model) ?? modelOf(fields, sent, options)
+  if (model === undefined) throw invalid(['model'], 'is missing; give it with --model')
+  return {
+    model,
+    reported: readUsage(usage),
+    time: timeOfLine(fields),
+    replyTime: parseTime(fields.replyTime),
+    tenant: tenantOf(fields),
+    project: nameIn(fields.project),
+    session: nameIn(fields.session),
+    agent: nameIn(fields.agent),
+  }
+}
+
+function modelOf(fields: JsonObject, sent: JsonObject, options: EntryOptions): string | undefined {
+  return nameIn(sent.modelId) ?? servedIn(fields).model ?? options.model
+}
+
+function tenantOf({ tenant }: JsonObject): string | undefined {
+  if (tenant == null) return undefined
+  if (typeof tenant !== 'string' && !Number.isSafeInteger(tenant)) throw invalid(['tenant'], 'must be a string')
+  return String(tenant)
 }
 
 /** The usage, inside as much of its reply as `readUsage` needs to tell what served the call. */

@@ -9,61 +9,52 @@ import { CachemeterError, messageOf } from '../../errors.ts'
 export const STANDARD_INPUT = '-'
 const CHUNK_BYTES = 256 * 1024
 
-/** A file or a pipe that gives the same bytes each time it is read, even if it has grown since. */
+/** A file as far as it went when it was opened, or a pipe. */
 export class LogFile {
+  readonly path: string
   readonly name: string
-  /** Unknown for a pipe that has not been read yet. */
-  size: number | undefined
-  /** Whether it can be read at any offset. */
-  readonly seekable: boolean
-  readonly #path: string
-  readonly #rereads: boolean
-  #copy: FileHandle | undefined
+  /** Undefined for a pipe. */
+  readonly size: number | undefined
+  /** Whether it was found in a folder, where a file that is no log is no fault. */
+  readonly inFolder: boolean
+  #content: Buffer | undefined
 
-  private constructor(path: string, size: number | undefined, rereads: boolean) {
+  constructor(path: string, size: number | undefined, inFolder = false) {
+    this.path = path
     this.name = path === STANDARD_INPUT ? 'standard input' : path
     this.size = size
-    this.seekable = size !== undefined
-    this.#path = path
-    this.#rereads = rereads
+    this.inFolder = inFolder
   }
 
-  /** With `rereads`, what a pipe gives is kept in a temporary file that has no name and goes with the process. */
-  static async open(path: string, rereads = false): Promise<LogFile> {
-    if (path === STANDARD_INPUT) return new LogFile(path, undefined, rereads)
+  static async open(path: string): Promise<LogFile> {
+    if (path === STANDARD_INPUT) return new LogFile(path, undefined)
     const found = await stat(path).catch((cause) => Promise.reject(unreadable(path, cause)))
     if (found.isDirectory()) throw unreadable(path, 'it is a folder; name the files in it')
-    return new LogFile(path, found.isFile() ? found.size : undefined, rereads)
+    return new LogFile(path, found.isFile() ? found.size : undefined)
+  }
+
+  /** Reads all of it and keeps that, so that a pipe too can be read again. Undefined if it is over `maxBytes`. */
+  async hold(maxBytes: number): Promise<Buffer | undefined> {
+    const chunks: Buffer[] = []
+    let size = 0
+    for await (const chunk of this.chunks()) {
+      size += chunk.length
+      if (Math.max(size, this.size ?? 0) > maxBytes) return undefined
+      chunks.push(chunk)
+    }
+    this.#content = Buffer.concat(chunks)
+    return this.#content
   }
 
   async *chunks(): AsyncGenerator<Buffer> {
+    if (this.#content) return yield this.#content
+    if (this.size === 0) return
+    const range = { end: (this.size ?? Number.POSITIVE_INFINITY) - 1, highWaterMark: CHUNK_BYTES }
     try {
-      if (this.size === undefined) yield* this.#drain()
-      else if (this.size > 0) {
-        const range = { start: 0, end: this.size - 1, highWaterMark: CHUNK_BYTES }
-        yield* this.#copy?.createReadStream({ ...range, autoClose: false }) ?? createReadStream(this.#path, range)
-      }
+      yield* this.path === STANDARD_INPUT ? process.stdin : createReadStream(this.path, range)
     } catch (cause) {
-      throw cause instanceof CachemeterError ? cause : unreadable(this.name, cause)
+      throw unreadable(this.name, cause)
     }
-  }
-
-  async *#drain(): AsyncGenerator<Buffer> {
-    const refuse = (cause: unknown): never => {
-      throw unreadable(this.name, `its copy in ${tmpdir()} failed: ${reasonOf(cause)}`)
-    }
-    if (this.#rereads) this.#copy = await namelessFile().catch(refuse)
-    let size = 0
-    for await (const chunk of this.#path === STANDARD_INPUT ? process.stdin : createReadStream(this.#path)) {
-      await this.#copy?.appendFile(chunk).catch(refuse)
-      this.size = size += chunk.length
-      yield chunk
-    }
-    this.size = size
-  }
-
-  async close(): Promise<void> {
-    await this.#copy?.close()
   }
 }
 

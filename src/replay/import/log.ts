@@ -1,41 +1,63 @@
 import { hash } from 'node:crypto'
+import { resolve } from 'node:path'
 import { CachemeterError } from '../../errors.ts'
 import { formatCount } from '../../html/format.ts'
+import { extend } from '../../prompt/extend.ts'
 import { entryOf } from '../tally.ts'
-import { LogFile } from './file.ts'
+import { CallIds } from './call-ids.ts'
+import { CallTable, Flag } from './call-table.ts'
+import { ImportContext } from './context.ts'
+import type { LogEntry, UsageEntry } from './entry.ts'
+import type { LogFile } from './file.ts'
+import type { Scanned } from './file-scanner.ts'
+import { isBodyFile } from './formats/bedrock.ts'
+import { TranscriptRequests } from './formats/claude-code-requests.ts'
+import type { ImportedCall } from './formats/format.ts'
+import type { FoundCall } from './found-call.ts'
 import { Lines } from './lines.ts'
+import { type Origin, Origins } from './origins.ts'
 import { filesOf } from './paths.ts'
-import { itemsOf, type LoggedRequest, type LoggedUsage, type LogOptions, type LogProblem } from './read.ts'
-import { type Scanned, Scanner } from './scan.ts'
-import { Slots } from './slots.ts'
-import { SpanTree } from './span-tree.ts'
+import {
+  itemsOf,
+  type LoggedRequest,
+  type LoggedUsage,
+  type LogOptions,
+  type LogPlace,
+  type LogProblem,
+} from './read.ts'
+import { scanFiles } from './scan.ts'
 
 export interface SortedLogOptions extends LogOptions {
   /** The time from one request to the next, for lines without one. */
   spacingSeconds?: number | undefined
+  /** Told how many of the files' bytes have been scanned. */
+  onScanned?: ((done: number, total: number) => void) | undefined
 }
 
 /** Before any real time, and small enough to add a spacing to. */
 const NO_TIME = -(2 ** 50)
+/** Two spans of one call begin within this of each other. */
+const SAME_CALL_MS = 10_000
+const LOG_NAME = /\.(?:har|jsonl|ndjson)(?:\.gz|\.zst)?$/i
 
 /**
- * Files and folders in any format, as one log in order of time, with each call once. Only the place of each line is
- * held in memory.
+ * Files and folders in any format, as one log in order of time, with each call once. Memory holds a call's counts, or
+ * the place of its line.
  */
 export class Log {
-  /** The bytes of one reading. */
+  /** The bytes of the lines that one reading reads. */
   size = 0
+  readonly context: ImportContext = new ImportContext()
   readonly #options: SortedLogOptions
   readonly #lines = new Lines()
-  readonly #slots = new Slots()
-  /** The numbers of the slots that are read, in order. */
-  readonly #order: number[] = []
-  #hasLines = false
-  readonly #byId = new Map<string, number>()
+  readonly #table = new CallTable()
+  readonly #origins = new Origins()
+  readonly #problems = new Map<number, string>()
+  readonly #ids = new CallIds()
+  readonly #transcripts = new TranscriptRequests(this.context)
+  #order: Uint32Array = new Uint32Array(0)
   #at = NO_TIME
-  readonly #formats = new Set<string>()
-  readonly #counts = { repeatedFiles: 0, skippedFiles: 0, copies: 0, twins: 0 }
-  #firstSkipped = ''
+  #twins = 0
 
   private constructor(options: SortedLogOptions) {
     this.#options = options
@@ -55,33 +77,35 @@ export class Log {
 
   /** Gives the same items in the same order each time. */
   *read(onBytes?: (count: number) => void): Generator<LoggedRequest | LoggedUsage | LogProblem> {
-    for (const number of this.#order) {
-      const slot = this.#slots.get(number)
-      const { file, line, problem, timed, at } = slot
-      onBytes?.(slot.length)
-      if (problem !== undefined) yield { file, line, problem }
-      else {
-        for (const item of itemsOf(this.#lines.read(slot), slot, this.#options)) {
-          // The copy that was kept may be later than the call's first line.
-          yield timed && slot.rank >= 0 && 'time' in item && item.time !== undefined
-            ? Object.assign(item, { time: at })
-            : item
-        }
-      }
+    const table = this.#table
+    const order = this.#order
+    for (let index = 0; index < order.length; index++) {
+      const row = order[index] as number
+      const flags = table.flags.get(row)
+      if (flags & Flag.dropped) continue
+      const origin = this.#originOf(row)
+      if (flags & Flag.problem) {
+        yield { file: origin.file, line: table.line.get(row), problem: this.#problems.get(row) as string }
+      } else if (flags & Flag.line) {
+        onBytes?.(table.length.get(row))
+        yield* this.#readLine(row, origin)
+      } else yield this.#usageOf(row, origin, table.conversation.get(row), table.counts(row, origin.served), true)
     }
+  }
+
+  /** The request of a call that is billed from its usage, where its transcript holds the pieces. */
+  promptAt(place: LogPlace): Promise<LogEntry | undefined> {
+    return this.#transcripts.requestAt(place)
   }
 
   /** What was done to the files, in whole sentences. */
   assumptions(): string[] {
-    const { repeatedFiles, skippedFiles, copies, twins } = this.#counts
-    const some = (count: number, noun: string): string => `${formatCount(count)} ${noun}${count === 1 ? '' : 's'}`
+    const { formats } = this.context
+    const twins = `${formatCount(this.#twins)} line${this.#twins === 1 ? '' : 's'}`
     return [
-      this.#formats.size > 0 && `Read as ${[...this.#formats].sort().join(' and ')}.`,
-      repeatedFiles > 0 && `Read once: ${some(repeatedFiles, 'file')} given again.`,
-      copies > 0 && `Left out: ${some(copies, 'line')} repeating a call that stands on another.`,
-      twins > 0 &&
-        `Counted again: ${some(twins, 'line')} the same as another of its file, time and all. Give lines an id to count them once.`,
-      skippedFiles > 0 && `Left out: ${some(skippedFiles, 'file')} in no known format, such as ${this.#firstSkipped}.`,
+      formats.size > 0 && `Read as ${[...formats].sort().join(' and ')}.`,
+      this.#twins > 0 &&
+        `Counted again: ${twins} equal to another line of the same file, time included. Give lines an id to count them once.`,
     ].filter((sentence) => sentence !== false)
   }
 
@@ -89,129 +113,263 @@ export class Log {
     return this.#lines.close()
   }
 
-  async #index(paths: readonly string[]): Promise<void> {
-    const { files, repeated } = await filesOf(paths)
-    this.#counts.repeatedFiles = repeated
-    const spans = new SpanTree()
-    let refusal: CachemeterError | undefined
-    for (const { path, found } of files) {
-      const file = await LogFile.open(path)
-      const scanner = new Scanner(file, { ...this.#options, onBytes: undefined }, spans)
-      for await (const scanned of scanner.scan()) {
-        for (const one of scanned) this.#add(one, file.name)
-        await this.#lines.drain(file.name)
+  *#readLine(row: number, { file }: Origin): Generator<LoggedRequest | LoggedUsage | LogProblem> {
+    const table = this.#table
+    for (const item of itemsOf(this.#bytesOf(row), { file, line: table.line.get(row) }, this.#options)) {
+      if ('problem' in item) yield item
+      else if (!('body' in item)) {
+        const origin = this.#origins.of(file, item)
+        origin.project = this.#projectName(origin.project)
+        yield this.#usageOf(row, origin, this.#origins.conversationOf(item), item.reported, false, item)
+      } else if (!table.has(row, Flag.imported)) yield item
+      else {
+        // The copy that was kept may be later than the call's first line.
+        const time = item.time === undefined ? undefined : table.at.get(row)
+        yield extend(item, { time, loggedCost: table.loggedCost.get(row) || undefined })
       }
-      for (const { title } of scanner.readers.keys()) this.#formats.add(title)
-      if (scanner.unknown === undefined) continue
-      const unknown = new CachemeterError('invalid_request', `${file.name}: ${scanner.unknown}`)
-      if (!found) throw unknown
-      refusal ??= unknown
-      // In a folder, a file with a log's name is a log that is damaged or too large, and the bill lacks it.
-      if (/\.(?:har|jsonl|ndjson)(?:\.gz)?$/i.test(path)) this.#add({ line: 0, problem: scanner.unknown }, file.name)
-      else if (this.#counts.skippedFiles++ === 0) this.#firstSkipped = file.name
     }
-    if (refusal && !this.#hasLines) throw refusal
-    const wrappers = new Set([...spans.wrappers()].map((id) => this.#byId.get(id)))
-    this.#counts.copies += wrappers.size
-    this.#byId.clear()
-    this.#sort(
-      Array.from({ length: this.#slots.count }, (_, number) => number).filter((number) => !wrappers.has(number)),
-    )
-    for (const number of this.#order) this.size += this.#slots.get(number).length
   }
 
-  #add(scanned: Scanned, file: string): void {
-    const slots = this.#slots
-    const { line } = scanned
-    if ('problem' in scanned) {
-      const { problem } = scanned
-      slots.set(slots.count, {
-        file,
-        spooled: true,
-        offset: 0,
-        length: 0,
-        line,
-        at: this.#at,
-        timed: false,
-        rank: -1,
-        problem,
-      })
-      return
+  #usageOf(
+    row: number,
+    origin: Origin,
+    conversation: number,
+    reported: UsageEntry['reported'],
+    isPlain: boolean,
+    entry?: UsageEntry,
+  ): LoggedUsage {
+    const table = this.#table
+    return {
+      file: origin.file,
+      line: table.line.get(row),
+      time: table.has(row, Flag.timed) ? table.at.get(row) : undefined,
+      replyTime: entry?.replyTime ?? (table.replyTime.get(row) || undefined),
+      origin,
+      conversation: conversation || undefined,
+      session: this.#origins.conversations[conversation]?.session,
+      reported,
+      isPlain,
+      estimatedOutput: table.estimatedOutput.get(row),
+      loggedCost: table.loggedCost.get(row) || undefined,
     }
-    const { bytes, time, id, rank = -1 } = scanned
-    this.#hasLines = true
-    this.#at = time ?? this.#at + (this.#options.spacingSeconds ?? 1) * 1000
-    const number = (id === undefined ? undefined : this.#byId.get(id)) ?? slots.count
-    const copy = number < slots.count ? slots.get(number) : undefined
-    const at = Math.min(copy?.at ?? Infinity, this.#at)
-    if (copy) {
-      this.#counts.copies++
-      slots.setTime(number, at)
-      if ((rank - copy.rank || this.#lines.read(copy).compare(bytes)) <= 0) return
-    } else if (id !== undefined) this.#byId.set(id, number)
-    const spooled = scanned.offset === undefined
-    const offset = scanned.offset ?? this.#lines.spool(bytes)
-    slots.set(number, {
-      file,
-      spooled,
-      offset,
-      length: bytes.length,
-      line,
-      at,
-      timed: time !== undefined,
-      rank,
-      problem: undefined,
+  }
+
+  #originOf(row: number): Origin {
+    return this.#origins.all[this.#table.origin.get(row)] as Origin
+  }
+
+  #projectName(project: string | undefined): string | undefined {
+    return project && (this.context.projectPaths.get(project) ?? project)
+  }
+
+  #bytesOf(row: number): Buffer {
+    const table = this.#table
+    const [offset, length] = [table.offset.get(row), table.length.get(row)]
+    return this.#lines.read({ file: this.#originOf(row).file, spooled: table.has(row, Flag.spooled), offset, length })
+  }
+
+  async #index(paths: readonly string[]): Promise<void> {
+    const { leftOut, spans, joinedFiles } = this.context
+    const all = filesOf(paths, leftOut)
+    await this.#scan(all.filter(({ path }) => !isBodyFile(path)))
+    const unjoined = all.filter(({ path }) => isBodyFile(path) && !joinedFiles.has(resolve(path)))
+    leftOut.add('unjoined_body', unjoined.length, unjoined[0]?.name)
+    this.#ids.clear()
+    const wrappers = spans.wrappers()
+    for (const row of wrappers) this.#table.drop(row)
+    leftOut.add('wrapper', wrappers.size)
+    for (const origin of this.#origins.all) origin.project = this.#projectName(origin.project)
+    this.#sort()
+  }
+
+  async #scan(files: readonly LogFile[]): Promise<void> {
+    const total = files.reduce((sum, { size = 0 }) => sum + size, 0)
+    let refusal: CachemeterError | undefined
+    for await (const { file, found, unknown, scanned } of scanFiles(files, this.#options, this.context)) {
+      this.#addAll(file.name, found)
+      await this.#lines.drain(file.name)
+      this.#options.onScanned?.(scanned, total)
+      if (!unknown) continue
+      const error = new CachemeterError('invalid_request', `${file.name}: ${unknown.message}`)
+      if (!file.inFolder) throw error
+      refusal ??= error
+      // A file with a log's name that is damaged or too large may hold calls, which the bill then lacks.
+      if (!unknown.isJson && LOG_NAME.test(file.path)) this.#addProblem(file.name, 0, unknown.message)
+      else this.context.leftOut.add('unknown_file', 1, file.name)
+    }
+    if (refusal && this.#table.count === this.#problems.size && this.context.formats.size === 0) throw refusal
+  }
+
+  #addAll(file: string, found: readonly Scanned[]): void {
+    const imported: ImportedCall[] = []
+    for (const one of found) if (!('problem' in one) && one.imported) imported.push(one.imported)
+    const ids = this.#ids.numbersOf(imported)
+    let next = 0
+    for (const one of found) {
+      if ('problem' in one) this.#addProblem(file, one.line, one.problem)
+      else this.#add(file, one, one.imported ? (ids[next++] as number) : 0)
+    }
+  }
+
+  #addProblem(file: string, line: number, problem: string): void {
+    const table = this.#table
+    const row = table.count++
+    table.flags.set(row, Flag.problem)
+    table.at.set(row, this.#at)
+    table.line.set(row, line)
+    table.origin.set(row, this.#origins.of(file, undefined).number)
+    this.#problems.set(row, problem)
+  }
+
+  #add(file: string, call: FoundCall, idNumber: number): void {
+    const table = this.#table
+    const { imported, entry } = call
+    this.#at = call.time ?? this.#at + (this.#options.spacingSeconds ?? 1) * 1000
+    const row = imported && entry ? this.#rowFor(idNumber, imported, entry) : table.count
+    if (row === table.count) {
+      table.count++
+      table.at.set(row, this.#at)
+      this.#write(row, file, call)
+    } else {
+      this.context.leftOut.add('duplicate')
+      table.at.set(row, Math.min(table.at.get(row), this.#at))
+      if (this.#isBetter(call, entry as UsageEntry, row)) this.#write(row, file, call)
+    }
+    if (imported?.span && entry) {
+      const { input, output } = entry.reported
+      this.context.spans.addCall(imported.span, row, { input: input ?? 0, output: output ?? 0 })
+    }
+  }
+
+  /** That of an earlier copy of this call, or else the next. */
+  #rowFor(idNumber: number, { id, requestId, span }: ImportedCall, { agent, reported }: UsageEntry): number {
+    const table = this.#table
+    const row = this.#ids.rowOf(idNumber, table.count)
+    if (row === table.count || table.checksum.get(row) === checksumOf(requestId)) return row
+    // Some engines and proxies give different replies one id. A side chain's copy, or a second span, is no such reply.
+    const isSideChain = (agent ?? this.#origins.conversations[table.conversation.get(row)]?.agent) !== undefined
+    const isCopy = span
+      ? Math.abs(table.at.get(row) - this.#at) < SAME_CALL_MS
+      : isSideChain && table.input.get(row) === reported.input
+    return isCopy ? row : this.#ids.rowOf(this.#ids.numbersOf([{ id: `${id} ${requestId}` }])[0] as number, table.count)
+  }
+
+  /** Whether a copy is more complete than the row's. Between equals, a rule that the order of files cannot change decides. */
+  #isBetter({ imported, bytes }: FoundCall, { reported, session = '', agent }: UsageEntry, row: number): boolean {
+    const table = this.#table
+    const kept = this.#origins.conversations[table.conversation.get(row)]
+    const order =
+      Number(imported?.final === true) - Number(table.has(row, Flag.final)) ||
+      table.estimatedOutput.get(row) -
+        table.output.get(row) +
+        (reported.output ?? 0) -
+        (imported?.estimatedOutput ?? 0) ||
+      (reported.output ?? 0) - table.output.get(row) ||
+      (reported.input ?? 0) - table.input.get(row) ||
+      (reported.cacheRead ?? 0) + (reported.cacheWrite ?? 0) - table.cacheRead.get(row) - table.cacheWrite.get(row) ||
+      Number(bytes !== undefined) - Number(table.has(row, Flag.line)) ||
+      Number(agent === undefined) - Number(kept?.agent === undefined) ||
+      (bytes ? this.#bytesOf(row).compare(bytes) : Number(session < (kept?.session ?? '')))
+    return order > 0
+  }
+
+  #write(row: number, file: string, call: FoundCall): void {
+    const table = this.#table
+    const { entry, bytes, offset, imported } = call
+    let flags = (call.time === undefined ? 0 : Flag.timed) | (call.hasId ? Flag.hasId : 0)
+    table.line.set(row, call.line)
+    table.origin.set(row, this.#origins.of(file, bytes ? undefined : entry).number)
+    table.checksum.set(row, imported ? checksumOf(imported.requestId) : call.checksum)
+    if (entry) {
+      flags |= table.setCounts(row, entry.reported)
+      table.conversation.set(row, this.#origins.conversationOf(entry))
+      table.replyTime.set(row, entry.replyTime ?? 0)
+    }
+    if (bytes) {
+      flags |= Flag.line | (offset === undefined ? Flag.spooled : 0)
+      table.offset.set(row, offset ?? this.#lines.spool(bytes))
+      this.size += bytes.length - table.length.get(row)
+      table.length.set(row, bytes.length)
+    }
+    if (imported) {
+      flags |= Flag.imported | (imported.final ? Flag.final : 0)
+      table.estimatedOutput.set(row, imported.estimatedOutput ?? 0)
+      table.loggedCost.set(row, dollarsIn(imported.cost))
+    }
+    table.flags.set(row, flags)
+  }
+
+  /** Lines without a time keep their order. */
+  #sort(): void {
+    const table = this.#table
+    const order = table.inOrder()
+    for (let start = 0, end = 1; start < order.length; start = end++) {
+      const at = table.at.get(order[start] as number)
+      while (end < order.length && table.at.get(order[end] as number) === at) end++
+      if (end > start + 1) this.#sortInstant(order.subarray(start, end))
+    }
+    this.#order = order
+  }
+
+  /** Calls of one instant go shortest first, and then by their content, so that their order in the files cannot matter. */
+  #sortInstant(rows: Uint32Array): void {
+    const table = this.#table
+    const columns = [table.length, table.input, table.cacheRead, table.cacheWrite, table.output, table.checksum]
+    const compare = (a: number, b: number): number => {
+      const timed = table.has(a, Flag.timed)
+      if (timed !== table.has(b, Flag.timed)) return timed ? -1 : 1
+      for (const column of timed ? columns : [])
+        if (column.get(a) !== column.get(b)) return column.get(a) - column.get(b)
+      return 0
+    }
+    rows.sort(compare)
+    for (let start = 0, end = 1; start < rows.length; start = end++) {
+      const first = rows[start] as number
+      while (end < rows.length && table.has(first, Flag.timed) && compare(first, rows[end] as number) === 0) end++
+      if (end > start + 1) this.#sortAlike(rows.subarray(start, end))
+    }
+  }
+
+  #sortAlike(rows: Uint32Array): void {
+    const table = this.#table
+    const groups = grouped(rows, (row) => {
+      if (table.has(row, Flag.line)) return hash('sha256', this.#bytesOf(row), 'base64')
+      const { model, tenant, project, served } = this.#originOf(row)
+      return JSON.stringify([model, tenant, project, served, this.#origins.conversations[table.conversation.get(row)]])
     })
+    const sorted = [...groups.keys()].sort().map((key) => groups.get(key) as number[])
+    rows.set(sorted.flat())
+    for (const equal of sorted) if (equal.length > 1) this.#dropCopies(equal)
   }
 
-  /** The sort is stable, so lines without a time keep their order. */
-  #sort(numbers: number[]): void {
-    const slots = this.#slots
-    numbers.sort(slots.compare)
-    for (let start = 0, end = 1; start < numbers.length; start = end++) {
-      const first = numbers[start] as number
-      while (end < numbers.length && slots.isTimed(first) && slots.compare(first, numbers[end] as number) === 0) end++
-      if (end === start + 1) this.#order.push(first)
-      else this.#addTied(numbers.slice(start, end))
-    }
-  }
-
-  /**
-   * Lines of one time and length go by their content, so that their order in the files cannot matter. A line that two files
-   * hold is one call. One that a file holds twice, with no id, may be two calls that were sent together.
-   */
-  #addTied(tied: number[]): void {
-    const groups = grouped(tied, (number) => hash('sha256', this.#lines.read(this.#slots.get(number)), 'base64'))
-    for (const digest of [...groups.keys()].sort()) {
-      const equal = groups.get(digest) as number[]
-      const kept = equal.length === 1 ? equal : this.#distinct(equal)
-      this.#counts.copies += equal.length - kept.length
-      for (const number of kept) this.#order.push(number)
-    }
-  }
-
-  #distinct(equal: number[]): number[] {
-    const first = this.#slots.get(equal[0] as number)
-    if (first.rank >= 0) return equal
-    if (hasId(this.#lines.read(first))) return equal.slice(0, 1)
-    const byFile = grouped(equal, (number) => this.#slots.get(number).file)
+  /** A line that two files hold is one call. One that a file holds twice, with no id, may be two that were sent together. */
+  #dropCopies(equal: number[]): void {
+    const table = this.#table
+    const first = equal[0] as number
+    if (table.has(first, Flag.imported)) return
+    const byFile = grouped(equal, (row) => this.#originOf(row).file)
     const most = [...byFile.values()].reduce((a, b) => (b.length > a.length ? b : a))
-    this.#counts.twins += most.length - 1
-    return most
+    const kept = new Set(table.has(first, Flag.hasId) ? [first] : most)
+    this.#twins += kept.size - 1
+    this.context.leftOut.add('duplicate', equal.length - kept.size)
+    for (const row of equal) if (!kept.has(row)) table.drop(row)
   }
 }
 
-function grouped(numbers: readonly number[], keyOf: (number: number) => string): Map<string, number[]> {
+function grouped(rows: Iterable<number>, keyOf: (row: number) => string): Map<string, number[]> {
   const groups = new Map<string, number[]>()
-  for (const number of numbers) entryOf(groups, keyOf(number), () => []).push(number)
+  for (const row of rows) entryOf(groups, keyOf(row), () => []).push(row)
   return groups
 }
 
-function hasId(line: Buffer): boolean {
-  try {
-    const { id, custom_id, response } = JSON.parse(line.toString())
-    return (id ?? custom_id ?? response?.id) != null
-  } catch {
-    return false
-  }
+/** FNV-1a. A call to zlib's CRC-32 would take several times as long for so short a text. */
+function checksumOf(text = ''): number {
+  let sum = 0x811c9dc5
+  for (let at = 0; at < text.length; at++) sum = Math.imul(sum ^ text.charCodeAt(at), 0x01000193)
+  return sum >>> 0
+}
+
+function dollarsIn(cost: unknown): number {
+  const dollars = typeof cost === 'string' ? Number(cost) : cost
+  return typeof dollars === 'number' && dollars > 0 && Number.isFinite(dollars) ? dollars : 0
 }

@@ -1,9 +1,13 @@
 import { CachemeterError } from '../../errors.ts'
+import type { ReportedCounts } from '../../prompt/counts.ts'
 import { extend } from '../../prompt/extend.ts'
-import { type EntryOptions, type LogEntry, readCall, readEntry, type UsageEntry } from './entry.ts'
+import { ImportContext } from './context.ts'
+import { type EntryOptions, type LogEntry, NO_PROMPT, readCall, readEntry, type UsageEntry } from './entry.ts'
 import { LogFile } from './file.ts'
+import { TranscriptRequests } from './formats/claude-code-requests.ts'
 import type { FormatName } from './formats/index.ts'
-import { Scanner } from './scan.ts'
+import type { Origin } from './origins.ts'
+import { scanFiles } from './scan.ts'
 import { turnsOf } from './turns.ts'
 
 export interface LogOptions extends EntryOptions {
@@ -11,8 +15,6 @@ export interface LogOptions extends EntryOptions {
   format?: FormatName | undefined
   /** Reads each line as a whole conversation, and gives the requests that led to it. */
   turns?: boolean | undefined
-  /** Told the size of each piece of the file as it is read, before any unzipping. */
-  onBytes?: ((count: number) => void) | undefined
 }
 
 /** Where something stands in a log. Line 0 is the file as a whole. */
@@ -28,9 +30,21 @@ export interface LogProblem extends LogPlace {
 export interface LoggedRequest extends LogEntry, LogPlace {
   /** The size of its line. */
   readonly bytes: number
+  /** US dollars, as its logger worked them out. */
+  readonly loggedCost?: number | undefined
 }
 
-export interface LoggedUsage extends UsageEntry, LogPlace {}
+/** A call whose prompt the log does not hold. */
+export interface LoggedUsage extends LogPlace, Pick<LoggedRequest, 'time' | 'replyTime' | 'session' | 'loggedCost'> {
+  readonly origin: Origin
+  /** Equal for the calls of one tenant's conversation. A subagent has its own. */
+  readonly conversation: number | undefined
+  readonly reported: Readonly<ReportedCounts>
+  /** Whether its usage holds nothing but counts of text, and what its origin says. */
+  readonly isPlain: boolean
+  /** The output tokens that were estimated from the reply's text, beyond those that were logged. */
+  readonly estimatedOutput: number
+}
 
 export function formatPlace({ file, line }: LogPlace): string {
   return line > 0 ? `${file} line ${line}` : file
@@ -52,14 +66,23 @@ export async function* readLog(
 ): AsyncGenerator<LoggedRequest | LogProblem> {
   const log = typeof source === 'string' ? await LogFile.open(source) : source
   const file = log.name
-  const scanner = new Scanner(log, options)
-  for await (const found of scanner.scan()) {
-    for (const { line, ...item } of found) {
-      if ('problem' in item) yield { file, line, problem: item.problem }
-      else yield* itemsOf(item.bytes, { file, line }, options, readEntry) as Iterable<LoggedRequest | LogProblem>
+  const context = new ImportContext()
+  const transcripts = new TranscriptRequests(context)
+  for await (const { found, unknown } of scanFiles([log], options, context)) {
+    for (const one of found) {
+      const place = { file, line: one.line }
+      if ('problem' in one) yield { ...place, problem: one.problem }
+      else {
+        const rebuilt = await transcripts.requestAt(place)
+        if (rebuilt) yield { ...rebuilt, ...place, bytes: 0 }
+        else if (!one.bytes) yield { ...place, problem: `request ${NO_PROMPT}` }
+        else yield* itemsOf(one.bytes, place, options, readEntry) as Iterable<LoggedRequest | LogProblem>
+      }
     }
+    if (unknown) yield { file, line: 0, problem: unknown.message }
   }
-  if (scanner.unknown) yield { file, line: 0, problem: scanner.unknown }
+  const unfinished = context.leftOut.list().some(({ reason }) => reason === 'unfinished')
+  if (unfinished) yield { file, line: 0, problem: 'its last line is cut short' }
 }
 
 /** What one line of our own format holds. */
@@ -68,7 +91,7 @@ export function* itemsOf(
   { file, line }: LogPlace,
   options: LogOptions,
   read: typeof readCall = readCall,
-): Generator<LoggedRequest | LoggedUsage | LogProblem> {
+): Generator<LoggedRequest | UsageEntry | LogProblem> {
   let call: LogEntry | UsageEntry
   try {
     call = read(bytes, options)
@@ -76,7 +99,7 @@ export function* itemsOf(
     if (!(error instanceof CachemeterError)) throw error
     return yield { file, line, problem: error.message }
   }
-  if (!('body' in call)) return yield Object.assign(call, { file, line })
+  if (!('body' in call)) return yield call
   for (const turn of options.turns ? turnsOf(call) : [call]) yield extend(turn, { file, line, bytes: bytes.length })
 }
 

@@ -18,7 +18,7 @@ const CUT_SHORT = 'the JSON ends before its object closes'
 export class RecordSplitter {
   readonly #oneALine: boolean
   #found: RawRecord[] = []
-  #line = 1
+  #line: number
   /** The offset of the current line's start from the current chunk's. */
   #lineStart = 0
   /** The offset of the current chunk in the file. */
@@ -43,11 +43,23 @@ export class RecordSplitter {
   #compact = false
 
   /** With `oneALine`, a brace at the start of a line opens a new object even if the last was left open. */
-  constructor(oneALine: boolean) {
+  constructor(oneALine: boolean, firstLine = 1) {
     this.#oneALine = oneALine
+    this.#line = firstLine
   }
 
-  push(chunk: Buffer): RawRecord[] {
+  get line(): number {
+    return this.#line
+  }
+
+  /** Whether an object is open that began on the current line, outside any array. */
+  get isInRecordOfOneLine(): boolean {
+    return this.#depth > 0 && this.#line === this.#firstLine && !this.#listLine && this.#oneALine
+  }
+
+  /** `offset` is the chunk's in its file. */
+  push(chunk: Buffer, offset: number = this.#chunkStart): RawRecord[] {
+    this.#chunkStart = offset
     for (let at = 0; at < chunk.length; ) {
       if (this.#depth === 0) at = this.#between(chunk, at)
       else at = this.#takesLine ? this.#restOfLine(chunk, at) : this.#within(chunk, at)

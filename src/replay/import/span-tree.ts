@@ -1,3 +1,5 @@
+import { entryOf } from '../tally.ts'
+
 /** A span or an observation of a trace. Both ids include the trace's. */
 export interface Span {
   readonly id: string
@@ -15,30 +17,29 @@ const MAX_DEPTH = 64
 /** Finds the spans that only repeat the usage of those within them, as a framework's span around an SDK's does. */
 export class SpanTree {
   readonly #parents = new Map<string, string>()
-  readonly #calls = new Map<string, Counts & { call: string }>()
+  readonly #calls = new Map<string, Counts & { call: number }>()
 
   link({ id, parent }: Span): void {
     if (parent !== undefined) this.#parents.set(id, parent)
   }
 
-  addCall(span: Span, call: string, { input, output }: Counts): void {
-    this.link(span)
+  /** Two instrumentations may each give one call a span. */
+  addCall(span: Span, call: number, { input, output }: Counts): void {
     this.#calls.set(span.id, { call, input, output })
   }
 
-  /** The ids of those calls. One with other counts is a call of its own, whose tool made the calls within it. */
-  wrappers(): Set<string> {
-    const within = new Map<string, Counts>()
-    for (const [id, { input, output }] of this.#calls) {
+  /** Those calls. One with other counts is a call of its own, whose tool made the calls within it. */
+  wrappers(): Set<number> {
+    const within = new Map<string, Map<number, Counts>>()
+    for (const [id, counts] of this.#calls) {
       const outer = this.#callAround(id)
-      if (outer === undefined) continue
-      const sum = within.get(outer) ?? { input: 0, output: 0 }
-      within.set(outer, { input: sum.input + input, output: sum.output + output })
+      if (outer !== undefined) entryOf(within, outer, () => new Map()).set(counts.call, counts)
     }
-    const wrappers = new Set<string>()
-    for (const [id, { call, input, output }] of this.#calls) {
-      const sum = within.get(id)
-      if (sum && (sum.input === input || (output > 0 && sum.output === output))) wrappers.add(call)
+    const wrappers = new Set<number>()
+    for (const [id, inner] of within) {
+      const { call, input, output } = this.#calls.get(id) as Counts & { call: number }
+      const sum = (kind: keyof Counts): number => [...inner.values()].reduce((all, counts) => all + counts[kind], 0)
+      if (!inner.has(call) && (sum('input') === input || (output > 0 && sum('output') === output))) wrappers.add(call)
     }
     return wrappers
   }

@@ -61,7 +61,7 @@ export class SetupRanking {
   /** The cheapest first. Of two that cost the same, the model's own policy and the shorter lifetime come first. */
   #rank(clusters: readonly PromptCluster[], model: string): ModelComparison['setups'] {
     const { preset } = this.#listed.meter.model(model).policy
-    const hosted = this.#listed.isHosted(model)
+    const hosted = this.#listed.models.isHosted(model)
     return this.#setups.all
       .flatMap(({ cache, ...setup }) => {
         const outcome = cache.total(clusters)?.outcome()

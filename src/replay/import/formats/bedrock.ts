@@ -1,6 +1,12 @@
+import { existsSync, readFileSync, statSync } from 'node:fs'
+import { dirname, resolve } from 'node:path'
+import { gunzipSync } from 'node:zlib'
+import { MAX_BODY_BYTES } from '../../../json/limits.ts'
 import { isObject, type JsonObject } from '../../../json/values.ts'
 import { ReplyReader } from '../../../providers/fetch/reply-reader.ts'
-import { type Format, type ImportedCall, objectIn, parsed } from './format.ts'
+import type { ImportContext } from '../context.ts'
+import { compressionOf } from '../decompress.ts'
+import { type Format, type ImportedCall, objectIn, parsed, skipped } from './format.ts'
 
 const SCHEMA = 'ModelInvocationLog'
 
@@ -10,12 +16,34 @@ export const bedrock: Format = {
   matches: (record) =>
     record.schemaType === SCHEMA ||
     eventsIn(record).some(({ message }) => typeof message === 'string' && message.includes(SCHEMA)),
-  open: () => ({
+  open: (context, file) => ({
     read: (record) =>
       (record.schemaType === SCHEMA ? [record] : eventsIn(record).map(({ message }) => objectIn(message))).flatMap(
-        callsOf,
+        (log) => callsOf(log, context, file),
       ),
   }),
+}
+
+/** In S3, a body of over 100 KB is a file of its own, in a folder beside its record's. */
+export function isBodyFile(path: string): boolean {
+  return /(?:^|[\\/])data[\\/][^\\/]+_(?:input|output)\.json(?:\.gz)?$/.test(path)
+}
+
+/** Undefined for a body that was not downloaded or cannot be read. Its call is then billed from the record's counts. */
+function bodyAt(location: unknown, file: string, context: ImportContext): unknown {
+  if (typeof location !== 'string') return undefined
+  const named = resolve(dirname(file), 'data', location.split(/[\\/]/).at(-1) as string)
+  // It may have been unzipped since.
+  const path = [named, named.replace(/\.gz$/, '')].find((one) => isBodyFile(one) && existsSync(one))
+  if (path === undefined) return undefined
+  context.joinedFiles.add(path)
+  try {
+    if (statSync(path).size > MAX_BODY_BYTES) return undefined
+    const bytes = readFileSync(path)
+    return (compressionOf(bytes) ? gunzipSync(bytes, { maxOutputLength: MAX_BODY_BYTES }) : bytes).toString().trim()
+  } catch {
+    return undefined
+  }
 }
 
 function eventsIn(record: JsonObject): JsonObject[] {
@@ -23,21 +51,20 @@ function eventsIn(record: JsonObject): JsonObject[] {
   return Array.isArray(events) ? events.filter(isObject) : [record]
 }
 
-function callsOf(log: JsonObject): ImportedCall[] {
-  const { inputBodyJson, ...inputCounts } = objectIn(log.input)
-  const { outputBodyJson, outputTokenCount } = objectIn(log.output)
-  if (
-    log.schemaType !== SCHEMA ||
-    (log.errorCode != null && !outputTokenCount) ||
-    /embed|rerank/.test(String(log.modelId))
-  )
-    return []
+function callsOf(log: JsonObject, context: ImportContext, file: string): ImportedCall[] {
+  const { inputBodyJson, inputBodyS3Path, ...inputCounts } = objectIn(log.input)
+  const { outputBodyJson, outputBodyS3Path, outputTokenCount } = objectIn(log.output)
+  if (log.schemaType !== SCHEMA) return skipped(context, 'no_call')
+  const sent = inputBodyJson ?? bodyAt(inputBodyS3Path, file, context)
+  const answer = outputBodyJson ?? bodyAt(outputBodyS3Path, file, context)
+  if (log.errorCode != null && !outputTokenCount) return skipped(context, 'failed')
+  if (/embed|rerank/.test(String(log.modelId))) return skipped(context, 'other_work')
   // A stream is logged as the list of its events.
   const reader = new ReplyReader()
-  reader.feed(Buffer.from(JSON.stringify(parsed(outputBodyJson) ?? {})))
+  reader.feed(Buffer.from(JSON.stringify(parsed(answer) ?? {})))
   const { usage, response } = reader.finish(true)
-  const body = objectIn(inputBodyJson)
-  // Converse's own usage lacks the cache counts in some logs. A body of over 100 KB is in another file.
+  const body = objectIn(sent)
+  // Converse's own usage lacks the cache counts in some logs.
   const counted = !usage || 'inputTokens' in usage ? { ...inputCounts, outputTokenCount, ...usage } : usage
   return [
     {

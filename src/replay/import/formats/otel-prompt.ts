@@ -17,10 +17,12 @@ export function requestOf(own: JsonObject, events: readonly SpanEvent[]): JsonOb
     () => numbered(attributes, 'gen_ai.prompt.').map(fromNumbered),
     () => objectsIn(parsed(attributes['gen_ai.prompt'])),
     () => events.flatMap(fromEvent),
+    () => numbered(attributes, 'llm.input_messages.').map(fromOpenInference),
   ].reduce<JsonObject[]>((found, read) => (found.length > 0 ? found : read()), [])
   // Spans are often kept without their content.
   if (!messages.some(({ content }) => content != null)) return undefined
-  const defined = objectsIn(parsed(attributes['gen_ai.tool.definitions']))
+  const schemas = numbered(attributes, 'llm.tools.').map((tool) => objectIn(tool['tool.json_schema']))
+  const defined = schemas.length > 0 ? schemas : objectsIn(parsed(attributes['gen_ai.tool.definitions']))
   const tools = (defined.length > 0 ? defined : numbered(attributes, 'llm.request.functions.')).map(toolOf)
   return { ...(tools.length > 0 && { tools }), messages }
 }
@@ -45,6 +47,26 @@ function fromNumbered(fields: JsonObject): JsonObject {
     role,
     content: isBlocks ? blocks : fields.content,
     tool_call_id,
+    ...(calls.length > 0 && { tool_calls: calls }),
+  }
+}
+
+function fromOpenInference(fields: JsonObject): JsonObject {
+  const blocks = numbered(fields, 'message.contents.').map((block) => {
+    const text = block['message_content.text']
+    return blockOf(text == null ? { uri: block['message_content.image.image.url'] } : { type: 'text', text })
+  })
+  const calls = numbered(fields, 'message.tool_calls.').map((call) =>
+    callOf({
+      id: call['tool_call.id'],
+      name: call['tool_call.function.name'],
+      arguments: call['tool_call.function.arguments'],
+    }),
+  )
+  return {
+    role: fields['message.role'],
+    content: blocks.length > 0 ? blocks : fields['message.content'],
+    tool_call_id: fields['message.tool_call_id'],
     ...(calls.length > 0 && { tool_calls: calls }),
   }
 }
