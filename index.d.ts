@@ -694,6 +694,8 @@ declare interface Period {
     start: number;
     seconds: number;
     assumed: boolean;
+    /** In dollars, and not exact: it is for drawing. */
+    cost?: number;
     requests: number;
     input: number;
     cacheRead: number;

@@ -290,7 +290,7 @@ test("what a provider's own tools add to the input is not counted as lost", asyn
   t.is(report.fixes[1].input, 600_000)
 })
 
-test('the page sets a replay beside a replay, names few files, and says what it leaves out', async (t) => {
+test('the page takes a saving off the real bill, names few files, and says what it leaves out', async (t) => {
   const usage = { prompt_tokens: 60_000, completion_tokens: 10, prompt_tokens_details: { cached_tokens: 128 } }
   const report = await replayLines(
     t,
@@ -302,7 +302,8 @@ test('the page sets a replay beside a replay, names few files, and says what it 
     { ...report, findings: times(70, () => report.findings[0]) },
     times(5, (n) => `/logs/${n}.jsonl`),
   )
-  t.true(page.includes(`<dt>The fixes save</dt><dd><b>${formatDollars(new Big(asItIs).minus(fixed).toFixed())}</b>`))
-  t.regex(page, /3 requests in 0\.jsonl and 4 other files\./)
+  t.true(page.includes(`the bill would be ${formatDollars(fixed)}, not ${formatDollars(report.summary.cost)}.`))
+  t.false(page.includes(`>${formatDollars(asItIs)}<`))
+  t.regex(page, /3 calls in 0\.jsonl and 4 other files/)
   t.regex(page, /the first 50 of 70/)
 })

@@ -8,10 +8,10 @@ import { explainEntries } from '../replay/explain-requests.ts'
 import type { LogEntry } from '../replay/import/entry.ts'
 import { LogFile } from '../replay/import/file.ts'
 import { formatPlace, readRequests } from '../replay/import/read.ts'
-import { atPlace, describeLoss } from '../replay/report/wording.ts'
+import { atPlace, describeLoss, titleOf } from '../replay/report/wording.ts'
 import { assumptionLines, detail, excerptLines, styled } from './miss-text.ts'
 import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './model-flags.ts'
-import { print, printable, printJson } from './output.ts'
+import { print, printJson } from './output.ts'
 
 interface Flags extends ModelFlags {
   endpoint?: Endpoint
@@ -75,7 +75,8 @@ function formatExplanation({ causes, input, cacheRead, fix, assumptions }: Expla
     ? `The second request reads ${formatCount(cacheRead)} of its ${formatCount(input)} tokens from the cache.`
     : `The request has ${formatCount(input)} tokens. What may keep the next one from reading them:`
   const lines = causes.flatMap((miss, index) => [
-    `${index + 1}. ${styled('bold', miss.cause)}${printable(atPlace(miss))}: ${compared ? '' : 'up to '}${describeLoss(miss)}`,
+    `${index + 1}. ${styled('bold', titleOf(miss.cause))}: ${compared ? '' : 'up to '}${describeLoss(miss)}`,
+    detail('cause', `${miss.cause}${atPlace(miss)}`),
     ...excerptLines(miss),
     detail('fix', miss.fix),
   ])

@@ -1,8 +1,7 @@
-import { formatCount, formatShare } from '../html/format.ts'
 import { formatPlace } from '../replay/import/read.ts'
 import type { Finding, Report } from '../replay/report/report.ts'
+import { verdictOf } from '../replay/report/verdict.ts'
 import * as words from '../replay/report/wording.ts'
-import { cachedShare } from '../replay/tally.ts'
 import { assumptionLines, detail, excerptLines, paragraph, styled } from './miss-text.ts'
 import { formatTable, printable } from './output.ts'
 
@@ -20,15 +19,18 @@ export function formatReport(report: Report): string {
   const { summary, models } = report
   const rows = [...models, ...(models.length === 1 ? [] : [{ model: 'Total', ...summary }])]
   const prediction = words.describePrediction(report)
+  const { headline, details } = verdictOf(report)
   return [
+    styled('bold', headline),
+    ...details.map((sentence) => paragraph('', sentence)),
+    '',
     formatTable(
       ['Model', ...words.TOTALS_HEADER],
       rows.map((row) => [row.model, ...words.totalsCells(row)]),
     ),
-    '',
-    styled('bold', words.describeSaving(summary)),
+    words.describeSaving(summary),
     ...(prediction ? [prediction] : []),
-    ...(report.families.length > 0 || report.findings.length > 0 ? findings(report) : []),
+    ...(report.findings.length > 0 ? findings(report) : []),
     ...(report.families.length > 0
       ? [...fixes(report), ...example(report), ...families(report), ...setups(report)]
       : []),
@@ -38,31 +40,25 @@ export function formatReport(report: Report): string {
 
 function findings(report: Report): string[] {
   const describe = (finding: Finding, index: number): string[] => [
-    `${index + 1}. ${styled('bold', finding.cause)}${printable(words.atPlace(finding))}: ${words.counted(finding.requests, 'request')}, ${words.describeLoss(finding)}`,
+    `${index + 1}. ${styled('bold', words.titleOf(finding.cause))}: ${words.describeLoss(finding)} in ${words.counted(finding.requests, 'call')}${finding.actionable ? '' : ' (no action needed)'}`,
+    detail('cause', `${finding.cause}${words.atPlace(finding)}`),
     ...excerptLines(finding),
-    detail('see', words.describeExample(finding.example)),
+    detail('see', words.describeLines(finding)),
     detail('fix', `${finding.fix} ${words.describeMeasured(report, index)}`.trim()),
   ]
   const more = report.findings.length - MAX_FINDINGS
   const unread = words.describeUnread(report)
   return [
     ...heading('Findings'),
-    ...(report.findings.length === 0 ? ['None.'] : report.findings.slice(0, MAX_FINDINGS).flatMap(describe)),
+    ...report.findings.slice(0, MAX_FINDINGS).flatMap(describe),
     ...(more > 0 ? [`And ${more} more: see --json or --html.`] : []),
     ...(unread ? [unread] : []),
   ]
 }
 
-function fixes({ fixes, findings }: Report): string[] {
-  const priced = words.isPriced(findings)
-  const rows = fixes.map((step) => [
-    words.describeStep(step, findings),
-    formatShare(cachedShare(step)),
-    priced ? words.priceOf(step) : formatCount(step.billed),
-  ])
-  return rows.length === 0
-    ? []
-    : ['', formatTable(['Replayed with the fixes', 'Cached', priced ? 'Cost' : 'Billed tokens'], rows)]
+function fixes(report: Report): string[] {
+  const [header = [], ...rows] = words.fixesTable(report)
+  return report.fixes.length === 0 ? [] : ['', formatTable(header, rows)]
 }
 
 function example({ example }: Report): string[] {
@@ -83,13 +79,8 @@ function families({ families }: Report): string[] {
 
 function setups({ comparisons }: Report): string[] {
   return comparisons.slice(0, MAX_MODELS_COMPARED).flatMap((comparison) => {
-    const offered = comparison.setups.filter(({ available }) => available).slice(0, MAX_SETUPS)
-    const rows = [
-      ...words.baselines(comparison),
-      ...offered.map((setup) => [words.describeSetup(setup), setup] as const),
-    ]
-    const cells = rows.map(([label, outcome]) => [label, formatShare(cachedShare(outcome)), words.priceOf(outcome)])
-    const table = formatTable([`Ways to cache ${comparison.model}, replayed`, 'Cached', 'Cost'], cells)
-    return ['', table, paragraph('Cheapest: ', words.describeCheapest(comparison))]
+    const rows = words.setupRows(comparison, true).slice(0, MAX_SETUPS)
+    const table = formatTable([`Other ways to cache ${comparison.model}`, ...words.SETUP_HEADER], rows)
+    return ['', table, paragraph('', `For this model, ${words.describeCheapest(comparison)}`)]
   })
 }

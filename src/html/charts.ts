@@ -3,7 +3,7 @@ import { html, type Markup } from './markup.ts'
 // Positions are percentages and there is no viewBox, so a chart fills any width while its text keeps its size.
 
 /** Picks a colour from `CHART_STYLE`. */
-export type Tone = 'cached' | 'written' | 'fresh' | 'accent'
+export type Tone = 'cached' | 'written' | 'fresh' | 'accent' | 'lost'
 
 export interface Series {
   readonly name: string

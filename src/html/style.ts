@@ -22,6 +22,7 @@ export const CHART_STYLE = `
 .chart text { fill: var(--muted); font-size: 12px; font-variant-numeric: tabular-nums; }
 .chart .cached { color: var(--cached); } .chart .written { color: var(--written); }
 .chart .fresh { color: var(--fresh); } .chart .accent { color: var(--accent); }
+.chart .lost { color: var(--bad); }
 .chart g, .chart rect { fill: currentColor; }
 .chart .plot { padding: 14px 0 26px 58px; container-type: inline-size; }
 .chart .grid { stroke: var(--rule); }

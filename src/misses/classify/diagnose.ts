@@ -73,7 +73,9 @@ export function diagnose(call: TracedCall, counts: BilledCounts, thorough = fals
     const at = found.findIndex((one) => one.cause === cause)
     if (lostTokens > 0) found.unshift(at < 0 ? placeless(cause, lostTokens) : (found.splice(at, 1)[0] as Diagnosis))
   }
-  if (match.storedDepth > match.depth && !rulesAssumed) {
+  // Beside a recent request that differs, an old entry that happens to match is no cause.
+  const mayExpire = !pairing?.changes.length || found.length === 0 || found.some(({ cause }) => cause === 'expired')
+  if (match.storedDepth > match.depth && !rulesAssumed && mayExpire) {
     lead('expired', lostBetween(0, cacheKeys.position(match.storedDepth)))
   }
   lead('concurrent', lostBetween(0, racedTo))

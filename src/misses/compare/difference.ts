@@ -34,7 +34,6 @@ const MECHANICAL: readonly Cause[] = ['timestamp', 'identifier', 'key_order', 't
 /** In UTF-16 units: the least that counts as a passage, and the most that lies between two changes of one. */
 const MIN_PASSAGE = 256
 const MAX_GAP = 64
-const GIST_LENGTH = 160
 
 /** Whether the same thing was sent in another spelling or with another value, as opposed to something else. */
 export function isMechanical({ cause }: Difference): boolean {
@@ -105,10 +104,10 @@ function hasText(part: PromptPart): boolean {
   return !('source' in part && part.source.type === 'base64')
 }
 
-/** A part in a few words. */
+/** A part as one text, for an excerpt. */
 export function gist(part: PromptPart | undefined): string {
   if (!part) return ''
   if (part.kind === 'tool') return part.name
   if (!hasText(part)) return `(${part.kind})`
-  return `${part.role}: ${textsOf(part).at(-1)?.slice(0, GIST_LENGTH)}`
+  return `${part.role}: ${textsOf(part).at(-1)}`
 }

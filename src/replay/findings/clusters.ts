@@ -14,13 +14,12 @@ export interface FixedEnd {
   readonly path: string
   /** Set where it ends within that block: the offset, and the words before it, by which it is found again. */
   split?: { offset: number; ending: string } | undefined
-  pairs: number
   votes: number
-  tokens: number
 }
 
 const MAX_CLUSTERS = 4000
 const MAX_WAITING = 4000
+const MAX_PAIRS_SAMPLED = 255
 const MAX_ENDS = 16
 const OPENING_LENGTH = 72
 const ENDING_LENGTH = 48
@@ -47,6 +46,8 @@ export class PromptCluster {
   /** The last block of its first request's tools and system prompt. */
   readonly headPath: string | null
   readonly #ends = new Map<string, FixedEnd>()
+  /** How much each of its first conversations has in common with an earlier one. */
+  readonly #sameTokens: number[] = []
   #shape: ClusterShape | undefined
 
   constructor(model: string, first?: MeteredRequest) {
@@ -65,13 +66,16 @@ export class PromptCluster {
     return this.#shape
   }
 
+  /** The median, since two requests may also share a passage by chance. */
   get fixedTokens(): number {
-    const { end } = this.shape
-    return this.opening === null ? 0 : Math.round(end ? end.tokens / end.pairs : this.headTokens / this.requests)
+    const same = this.#sameTokens.toSorted((a, b) => a - b)
+    return this.opening === null ? 0 : (same[same.length >> 1] ?? Math.round(this.headTokens / this.requests))
   }
 
   noteShared(after: MeteredRequest, pairing: Pairing): void {
-    const { shared, sameTokens } = beforeVaryingText(pairing, after)
+    if (this.#sameTokens.length < MAX_PAIRS_SAMPLED)
+      this.#sameTokens.push(after.scaled(Math.max(0, pairing.sameTokens)))
+    const { shared } = beforeVaryingText(pairing, after)
     const midway = endsMidway(after, shared)
     const { block, offset } = blockAt(
       after.part(lastShared(after, shared)),
@@ -80,10 +84,8 @@ export class PromptCluster {
     const path = formatPath(block.path)
     const key = `${midway} ${path}`
     if (this.#ends.size === MAX_ENDS && !this.#ends.has(key)) return
-    const end = entryOf(this.#ends, key, () => ({ path, pairs: 0, votes: 0, tokens: 0 }))
-    end.pairs++
+    const end = entryOf(this.#ends, key, () => ({ path, votes: 0 }))
     end.votes += shared.position >= after.shortest ? 1 : SHORT_PREFIX_VOTE
-    end.tokens += after.scaled(Math.max(0, sameTokens))
     if (midway && offset < (end.split?.offset ?? Number.POSITIVE_INFINITY)) {
       end.split = splitBefore(textsOf(block)[0] as string, offset)
     }

@@ -1,3 +1,4 @@
+import type { Amount } from '../../billing/money.ts'
 import { isOfCache } from '../../misses/classify/cache-faults.ts'
 import { NOWHERE } from '../../misses/classify/describe.ts'
 import type { Diagnosis } from '../../misses/classify/diagnose.ts'
@@ -19,6 +20,8 @@ import { type ClusterWrites, unreadOf } from './writes.ts'
 export interface FixableFinding {
   readonly finding: Finding
   readonly fixes: Map<PromptCluster, Fix>
+  /** The cluster of the miss that it shows. */
+  readonly shown: PromptCluster
 }
 
 /** A finding within one cluster. */
@@ -28,6 +31,8 @@ interface Share {
   mayBeChance: boolean
   readonly inMessages: boolean
   fix: Fix | undefined
+  /** Whether its misses are in the cost of their calls. */
+  isCounted?: boolean
 }
 
 const MAX_PLACES = 500
@@ -37,6 +42,7 @@ const MAX_FIXES = 256
 const MIN_UNREAD_SHARE = 0.9
 /** As a share of its cluster's input. */
 const MIN_VARYING_LOSS = 0.1
+const MIN_DOUBTFUL_MISSES = 8
 const MAX_CHANCE_SHARE = 0.15
 const PAYS_AS_IT_IS = 'None: it pays as it is. The shorter history saves more on later turns than the miss costs.'
 
@@ -45,8 +51,10 @@ export class Findings {
   readonly #groups = new Map<string, Map<PromptCluster, Share>>()
   #fixes = 0
 
-  add(request: MeteredRequest, cluster: PromptCluster, earlier: LogPlace | null): void {
+  /** Gives what the call's misses cost. Its causes overlap, so that is the cost of the worst. */
+  add(request: MeteredRequest, cluster: PromptCluster, earlier: LogPlace | null): Amount | null {
     const { diagnoses, pairing, pair } = request
+    let cost: Amount | null = null
     for (const diagnosis of diagnoses) {
       const { cause, differences, lostTokens } = diagnosis
       const shares = entryOf(this.#groups, this.#keyOf(diagnosis, request), () => new Map())
@@ -71,7 +79,23 @@ export class Findings {
       if (share.loss.add(miss)) share.loss.shown = request.describe(diagnosis)
       share.mayBeChance &&= pairing?.continues === false && differences.some(isMechanical)
       if (pair) share.fix?.learn?.(diagnosis, pair)
+      const counted = this.#countedCost(share, cluster, miss.lostCost)
+      if (Number(counted) > Number(cost)) cost = counted
     }
+    return cost
+  }
+
+  /** A miss that may turn out to be no finding is counted, with those before it, once enough of them have come. */
+  #countedCost(share: Share, cluster: PromptCluster, cost: Amount | null): Amount | null {
+    const { loss, mayBeChance, inMessages } = share
+    const isDoubtful = loss.cause === 'below_minimum' || loss.cause === 'varying_prefix' || (mayBeChance && inMessages)
+    if (share.isCounted || (!isDoubtful && loss.requests === 1)) {
+      share.isCounted = true
+      return cost
+    }
+    share.isCounted =
+      !isDoubtful || (loss.requests >= MIN_DOUBTFUL_MISSES && matters(loss, cluster) && !this.#isChance(share, cluster))
+    return share.isCounted ? loss.lostCost : null
   }
 
   /** The costliest first. */
@@ -129,8 +153,9 @@ function merge(shares: readonly [PromptCluster, Share][]): FixableFinding[] {
   if (!first) return []
   const total = new Loss(first[1].loss.cause)
   for (const [, { loss }] of shares) total.absorb(loss)
+  const [shown] = shares.find(([, { loss }]) => loss.shown === total.shown) ?? first
   const fixes = new Map(shares.flatMap(([cluster, { fix }]) => (fix ? [[cluster, fix] as const] : [])))
-  return [{ finding: total.toFinding(!isOfCache(total.cause)), fixes }]
+  return [{ finding: total.toFinding(!isOfCache(total.cause)), fixes, shown }]
 }
 
 function neverRead(writes: ClusterWrites): Share[] {

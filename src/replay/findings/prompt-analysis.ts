@@ -1,7 +1,6 @@
 import type { Amount } from '../../billing/money.ts'
 import type { Receipt } from '../../billing/receipt.ts'
 import type { CallContext } from '../../meter/context.ts'
-import type { Diagnosis } from '../../misses/classify/diagnose.ts'
 import type { Fingerprint } from '../../misses/search/fingerprint.ts'
 import { readRequest } from '../../protocols/read.ts'
 import { readUsage } from '../../protocols/usage/write.ts'
@@ -82,8 +81,8 @@ export class PromptAnalysis {
     const cut = this.#shortenings.add(request, cluster, earlier?.cut ?? 0)
     this.#earlier.set(trace.fingerprint, { place, cluster, cut })
     this.#writes.add(request, cluster)
+    const missCost = this.#findings.add(request, cluster, earlier?.place ?? null)
     if (diagnoses.length > 0) {
-      this.#findings.add(request, cluster, earlier?.place ?? null)
       this.#options.onMisses?.(
         diagnoses.map((one) => request.describe(one)),
         place,
@@ -101,13 +100,7 @@ export class PromptAnalysis {
     const sent = this.#sent(number, cluster, context, receipt.reported.input, output)
     this.#asItIs.serve(sent, this.#variants.count(sent, context))
     await this.#setups.add(sent, measured)
-
-    // The causes of one call overlap. A prefix that is too short to cache was never there to miss.
-    const costliest = diagnoses.reduce<Diagnosis | undefined>(
-      (a, b) => (a && a.lostTokens >= b.lostTokens ? a : b),
-      undefined,
-    )
-    return costliest && diagnoses.every(({ cause }) => cause !== 'below_minimum') ? request.costOf(costliest) : null
+    return missCost
   }
 
   async finish(): Promise<PromptFindings> {

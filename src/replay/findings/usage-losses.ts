@@ -26,6 +26,7 @@ export interface UsageLoss {
 
 /** A hit ends at a block or a marker, so it always falls a little short of the prompt before. */
 const MIN_LOST_SHARE = 0.2
+const WHOLE_READ = 0.97
 /** A prompt that shrinks by more has been compacted, or is another conversation's. */
 const MAX_SHRINKING = 1.25
 /** Unrelated questions seldom grow longer so many times in a row. */
@@ -44,8 +45,7 @@ export function stepBefore({ model, tokens }: BilledUsage, steps: readonly Usage
     const step = steps[at] as UsageStep
     if (step.model.name !== model.name || step.tokens.input > MAX_SHRINKING * tokens.input) continue
     // Subagents may take turns in one session, so a call that reads just what another left goes on from that one.
-    if (tokens.cacheRead <= step.held && tokens.cacheRead >= (1 - MIN_LOST_SHARE) * step.held && step.held > 0)
-      return step
+    if (tokens.cacheRead <= step.held && tokens.cacheRead >= WHOLE_READ * step.held && step.held > 0) return step
     found ??= step
   }
   return found

@@ -18,7 +18,7 @@ export interface MarkerPlan {
   /** Mark the newest turn, and keep the other markers. */
   newestTurn: boolean
   /** The last scope that text was moved from, and how many text parts the opening then had left. */
-  moved: Scope | undefined
+  moved: Scope | 'tools' | undefined
   openingParts: number
   /** How many closing parts are gone on the next turn. Infinity: all since the last reply. */
   transient: number

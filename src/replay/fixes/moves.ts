@@ -16,7 +16,6 @@ const MAX_SEARCHED = 16_384
 const MAX_VALUE_LENGTH = 160
 const MIN_LEAD_LENGTH = 5
 const SCOPE_NAMES: Record<Scope, string> = {
-  tools: "the tools' descriptions",
   system: 'the system prompt',
   opening: 'the first user message',
 }
@@ -32,7 +31,7 @@ export function markingOf({ model, breakpoints }: RequestPair['after']): Marking
 
 /** Where a difference stands, if text can be moved from there. */
 export function scopeOf({ section, part }: Difference, { after }: RequestPair): Scope | undefined {
-  if (section !== 'messages') return section
+  if (section !== 'messages') return section === 'system' ? section : undefined
   const answered = after.prompt.parts.slice(after.opening, part + 1).some(({ role }) => role === 'assistant')
   return answered ? undefined : 'opening'
 }
@@ -114,9 +113,22 @@ export function moveLine({ cause, texts: [, sample], change }: Difference, { aft
   }
 }
 
-export function noteMove(edit: RequestEdit, scope: Scope, pieces: readonly string[], staysPut: boolean): void {
+export function noteMove(
+  edit: RequestEdit,
+  scope: Scope | 'tools',
+  pieces: readonly string[],
+  staysPut: boolean,
+): void {
   ;(staysPut ? edit.toOpening : edit.toEnd).push(...pieces)
   if (edit.markers.moved !== 'opening') edit.markers.moved = scope
+}
+
+export function quote(piece: string): string {
+  const words = piece
+    .slice(0, 4 * QUOTE_LENGTH)
+    .replace(/\s+/g, ' ')
+    .trim()
+  return `"${words.length > QUOTE_LENGTH ? `${words.slice(0, QUOTE_LENGTH).toWellFormed()}…` : words}"`
 }
 
 function describeMove(
@@ -127,13 +139,6 @@ function describeMove(
   marking: Marking,
   turns = 1,
 ): string {
-  const quote = (piece: string): string => {
-    const words = piece
-      .slice(0, 4 * QUOTE_LENGTH)
-      .replace(/\s+/g, ' ')
-      .trim()
-    return `"${words.length > QUOTE_LENGTH ? `${words.slice(0, QUOTE_LENGTH).toWellFormed()}…` : words}"`
-  }
   const examples = pieces.length > 0 ? ` (${pieces.slice(0, MAX_QUOTED).map(quote).join(', ')})` : ''
   const end = endOfRequest(shape)
   const to = staysPut ? 'the end of the first user message, and keep it there on later turns' : end
@@ -149,7 +154,7 @@ export function endOfRequest({ converses }: ClusterShape): string {
 
 /** What a move needs beside it where a model caches at markers. It opens with a space. */
 export function describeMarkers(
-  scope: Scope,
+  scope: Scope | 'tools',
   staysPut: boolean,
   shape: ClusterShape,
   { policy, hasMarkers }: Marking,

@@ -9,8 +9,8 @@ import { EditableBody } from './editable-body.ts'
 import type { ClusterShape } from './fix.ts'
 import { type MarkerPlan, noMarkerChanges, remark } from './markers.ts'
 
-/** Where text can be moved from: the tools' descriptions, the system prompt, or the user's text in the first turns. */
-export type Scope = 'tools' | 'system' | 'opening'
+/** Where text can be moved from: the system prompt, or the user's text in the first turns. */
+export type Scope = 'system' | 'opening'
 
 /** Stands between the texts of a scope. No prompt holds it. */
 export const SEPARATOR = '\uffff'
@@ -30,12 +30,11 @@ function openingOf({ messages }: Conversation, turns: number): Part[] {
 const isWritten = (part: Part): boolean => part.kind === 'text' && part.text !== ''
 
 function partsIn(conversation: Conversation, scope: Scope, turns: number): Part[] {
-  if (scope === 'tools') return conversation.tools.filter((part) => part.kind === 'tool' && part.description !== '')
   const parts = scope === 'system' ? conversation.system : openingOf(conversation, turns)
   return parts.filter((part) => isWritten(part) && part.role !== 'assistant')
 }
 
-const textOf = (part: Part): string => (part.kind === 'tool' ? part.description : part.kind === 'text' ? part.text : '')
+const textOf = (part: Part): string => (part.kind === 'text' ? part.text : '')
 
 export function textIn(conversation: Conversation, scope: Scope, turns = 1): string {
   return partsIn(conversation, scope, turns).map(textOf).join(SEPARATOR)
@@ -118,10 +117,10 @@ export class RequestEdit {
     }
   }
 
-  #placeOf({ kind, path }: Part): [JsonObject, string] {
+  #placeOf({ path }: Part): [JsonObject, string] {
     const sent = valueAt(this.request, path)
     if (!isObject(sent)) return [valueAt(this.request, path.slice(0, -1)) as JsonObject, String(path.at(-1))]
-    return kind === 'tool' ? [isObject(sent.function) ? sent.function : sent, 'description'] : [sent, 'text']
+    return [sent, 'text']
   }
 
   #append(texts: readonly string[], where: 'opening' | 'end'): void {

@@ -3,10 +3,9 @@ import type { Difference } from '../../misses/compare/difference.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
 import type { RequestPair } from '../findings/metered-request.ts'
 import type { Fix } from './fix.ts'
-import { moveVarying } from './moves.ts'
 import { replaceKeepingMarkers } from './orders.ts'
 import type { RequestEdit } from './request-edit.ts'
-import { moveSchemaValues, nameOf, toolsOf } from './schemas.ts'
+import { moveDescriptionLines, moveSchemaValues, nameOf, toolsOf } from './tool-values.ts'
 
 const MAX_TOOLS = 512
 
@@ -25,17 +24,17 @@ export function sortTools(): Fix {
 export function fixTools(first: RequestPair): Fix {
   const makers = {
     schema: () => moveSchemaValues(first),
-    description: (pair: RequestPair) => moveVarying('tools', pair),
+    description: () => moveDescriptionLines(first),
     list: () => sameTools(first.before.conversation),
   }
   const fixes = new Map<keyof typeof makers, Fix>()
-  const inOrder = (): Fix[] => (['schema', 'description', 'list'] as const).flatMap((kind) => fixes.get(kind) ?? [])
+  const inOrder = (): Fix[] => (['list', 'schema', 'description'] as const).flatMap((kind) => fixes.get(kind) ?? [])
   return {
     learn(diagnosis, pair) {
       for (const { change, texts, part } of diagnosis.differences) {
         const tool = pair.after.prompt.parts[part]
         const kind = !change || tool?.kind !== 'tool' ? 'list' : texts[1] === tool.schema ? 'schema' : 'description'
-        if (!fixes.has(kind)) fixes.set(kind, makers[kind](pair))
+        if (!fixes.has(kind)) fixes.set(kind, makers[kind]())
       }
       for (const fix of fixes.values()) fix.learn?.(diagnosis, pair)
     },

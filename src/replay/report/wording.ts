@@ -1,22 +1,17 @@
 import { subtractAmounts } from '../../billing/money.ts'
 import { formatCount, formatDollars, formatShare } from '../../html/format.ts'
+import { CAUSES } from '../../misses/causes.ts'
 import type { Miss } from '../../misses/miss.ts'
 import type { Placement } from '../../providers/placements.ts'
-import { formatPlace } from '../import/read.ts'
+import { formatPlace, type LogPlace } from '../import/read.ts'
 import { cachedShare } from '../tally.ts'
-import type {
-  Choice,
-  FamilyReport,
-  Finding,
-  FixStep,
-  ModelComparison,
-  Outcome,
-  Report,
-  Setup,
-  Totals,
-} from './report.ts'
+import type { FamilyReport, Finding, ModelComparison, Outcome, Report, Setup, Totals } from './report.ts'
 
 // The sentences that the terminal and the page have in common.
+
+const MAX_OTHER_LINES = 2
+const SAME_WITHIN = 0.0005
+const WORTH_CHANGING = 0.01
 
 const PLACEMENT_WORDS: Record<Placement, string> = {
   none: 'no marker',
@@ -25,6 +20,24 @@ const PLACEMENT_WORDS: Record<Placement, string> = {
   'system-and-turn': 'markers after the system prompt and on the newest turn',
   'shared-prefix': 'marker at the end of the shared prefix',
 }
+
+/** The findings that no receipt has. */
+const OF_LOGS = {
+  never_read: {
+    title: 'Cache writes are never read',
+    meaning: 'A write costs more than plain input, and nothing read these.',
+  },
+  read_dropped: {
+    title: 'A conversation loses its cached prefix',
+    meaning:
+      'Within the cache lifetime, a call read far less than the one before had left, and paid for the rest again.',
+  },
+}
+
+const textOf = (cause: Finding['cause'] | 'none'): { title: string; meaning: string } =>
+  cause === 'never_read' || cause === 'read_dropped' ? OF_LOGS[cause] : CAUSES[cause]
+export const titleOf = (cause: Finding['cause'] | 'none'): string => textOf(cause).title
+export const meaningOf = (cause: Finding['cause']): string => textOf(cause).meaning
 
 export function counted(count: number, noun: string): string {
   return `${formatCount(count)} ${noun}${count === 1 ? '' : 's'}`
@@ -39,12 +52,7 @@ export function atPlace(miss: Pick<Miss, 'path' | 'offset'>): string {
   return miss.path === null ? '' : ` at ${placeOf(miss)}`
 }
 
-/** Dollars, or billed tokens for want of a price. */
-export function priceOf({ cost, billed }: Outcome): string {
-  return cost === null ? `${formatCount(billed)} tokens` : formatDollars(cost)
-}
-
-export function savingOf({ cost, costWithoutCache }: Totals): { amount: number; share: number } | undefined {
+function savingOf({ cost, costWithoutCache }: Totals): { amount: number; share: number } | undefined {
   if (cost === null || costWithoutCache === null || Number(costWithoutCache) === 0) return undefined
   const amount = Number(subtractAmounts(costWithoutCache, cost))
   return { amount, share: amount / Number(costWithoutCache) }
@@ -57,63 +65,101 @@ export function describeSaving(summary: Totals): string {
   return saving.amount < 0 ? `The cache adds ${size} to the cost.` : `The cache saves ${size}.`
 }
 
-export function describePrediction({ summary, families }: Report): string | undefined {
-  const { input, cacheRead, predicted } = summary
-  if (predicted.cacheRead === cacheRead || (predicted.cacheRead === 0 && families.length === 0)) return undefined
-  const ours = formatShare(cachedShare({ input, cacheRead: predicted.cacheRead }))
-  return `The provider's usage says ${formatShare(cachedShare(summary))} cached; our index predicts ${ours}.`
+/** Only where the provider's own counts are the bill, and differ from ours. */
+export function describePrediction({ summary, coverage }: Report): string | undefined {
+  if (!coverage?.prompts.requests) return undefined
+  const { requests, input, cacheRead } = coverage.prompts
+  const [theirs, ours] = [cacheRead, summary.predicted.cacheRead].map((read) => formatShare(read / (input || 1)))
+  if (theirs === ours) return undefined
+  const subject = requests === summary.requests ? 'The' : `For the ${counted(requests, 'call')} with a prompt, the`
+  return `${subject} provider's usage says ${theirs} cached; our index predicts ${ours}.`
 }
 
 export function describeLoss({ cause, lostTokens, lostCost }: Finding | Miss): string {
   const tokens = `${counted(lostTokens, 'token')} ${cause === 'never_read' ? 'written in vain' : 'lost'}`
-  return lostCost === null ? tokens : `${tokens}, ${formatDollars(lostCost)}`
-}
-
-export function describeStep({ finding }: FixStep, findings: readonly Finding[]): string {
-  return finding === null ? 'as it is' : `+ fix ${finding + 1} (${findings[finding]?.cause})`
-}
-
-/** The first and the last replay, both by our index, and what lies between them. Undefined where no fix is offered. */
-export function describeFixes({ fixes, findings }: Report): { saving: string; from: string } | undefined {
-  const [first, last] = [fixes[0], fixes.at(-1)]
-  if (!first || !last) return undefined
-  const priced = first.cost !== null && last.cost !== null && isPriced(findings)
-  const saving = priced
-    ? formatDollars(subtractAmounts(first.cost as string, last.cost as string))
-    : `${formatCount(first.billed - last.billed)} tokens`
-  const [before, after] = [first, last].map(
-    (step) => `${formatShare(cachedShare(step))} cached${priced ? ` at ${priceOf(step)}` : ''}`,
-  )
-  return { saving, from: `Replayed: ${before} as it is, ${after} with them.` }
+  return lostCost === null ? tokens : `${formatDollars(lostCost)}, ${tokens}`
 }
 
 /** Whether money alone shows what the fixes do. */
-export function isPriced(findings: readonly Finding[]): boolean {
-  return findings.every(({ lostCost, savedTokens }) => lostCost !== null || savedTokens == null)
+function isPriced({ findings, fixes }: Report): boolean {
+  return (
+    fixes[0]?.cost != null && findings.every(({ lostCost, savedTokens }) => lostCost !== null || savedTokens === null)
+  )
 }
 
-/** The rows that every way to cache is set beside. */
-export function baselines({ asItIs, withFixes }: ModelComparison): [label: string, outcome: Outcome][] {
-  const fixed =
-    withFixes &&
-    `with ${withFixes.findings.length > 1 ? 'fixes' : 'fix'} ${withFixes.findings.map((at) => at + 1).join(', ')}`
-  return [['the log as it is', asItIs], ...(fixed ? [[`the log ${fixed}`, withFixes] as [string, Outcome]] : [])]
+/** A saving is one replay less another, and is taken off the real bill. It cannot bring that below the replay itself. */
+function billAfter({ summary, fixes: [first] }: Report, { cost }: Outcome): number {
+  const bill = Number(summary.cost)
+  return Math.max(bill - (Number(first?.cost) - Number(cost)), Math.min(bill, Number(cost)))
 }
 
-export function describeCheapest(comparison: ModelComparison): string {
-  const { cheapest } = comparison
-  const size = ({ cost, billed }: Outcome): number => Number(cost ?? billed)
-  const [label, outcome] = baselines(comparison).reduce((a, b) => (size(b[1]) < size(a[1]) ? b : a))
-  return cheapest && size(cheapest) < size(outcome) ? describeChoice(cheapest) : label
+/** Undefined where no fix is offered. */
+export function describeFixes(report: Report): string | undefined {
+  const { fixes, findings, summary } = report
+  const [first, last] = [fixes[0], fixes.at(-1)]
+  if (!first || !last) return undefined
+  const measured = fixes.length - 1
+  const all = measured >= findings.filter(({ actionable }) => actionable).length
+  const subject = all
+    ? measured === 1
+      ? 'Its fix saves'
+      : 'Their fixes save'
+    : `The fixes for ${measured} of them were measured, and save`
+  if (!isPriced(report)) return `${subject} ${counted(first.billed - last.billed, 'billed token')}.`
+  const after = billAfter(report, last)
+  return `${subject} ${formatDollars(Number(summary.cost) - after)}: the bill would be ${formatDollars(after)}, not ${formatDollars(summary.cost)}.`
+}
+
+/** A header, and a row for each fix in the order in which they were added. */
+export function fixesTable(report: Report): string[][] {
+  const { fixes, findings, summary } = report
+  const priced = isPriced(report)
+  const rows = fixes.slice(1).map((step, at) => {
+    const before = fixes[at] as Outcome
+    const label = `+ fix ${(step.finding ?? 0) + 1}: ${titleOf(findings[step.finding ?? 0]?.cause ?? 'none')}`
+    if (!priced) return [label, formatCount(before.billed - step.billed)]
+    return [
+      label,
+      formatDollars(billAfter(report, before) - billAfter(report, step)),
+      formatDollars(billAfter(report, step)),
+    ]
+  })
+  return priced
+    ? [['Fix', 'Saves', 'Bill'], ['As billed', '', formatDollars(summary.cost)], ...rows]
+    : [['Fix', 'Billed tokens saved'], ...rows]
+}
+
+export const SETUP_HEADER = ['Cost', 'Cached']
+
+/** How much dearer or cheaper an outcome is. Both are replays, so neither need be the real bill. */
+function changeOf(asItIs: Outcome, outcome: Outcome): string {
+  const change = sizeOf(outcome) - sizeOf(asItIs)
+  if (Math.abs(change) <= SAME_WITHIN * sizeOf(asItIs)) return 'the same'
+  const size = outcome.cost === null ? counted(Math.abs(change), 'token') : formatDollars(Math.abs(change))
+  return `${size} ${change < 0 ? 'less' : 'more'}`
+}
+
+const sizeOf = ({ cost, billed }: Outcome): number => Number(cost ?? billed)
+
+export function setupRows({ asItIs, setups }: ModelComparison, available: boolean): string[][] {
+  return setups
+    .filter((setup) => setup.available === available)
+    .map((setup) => [describeSetup(setup), changeOf(asItIs, setup), formatShare(cachedShare(setup))])
+}
+
+/** The one thing to do for a model: make the fixes, change its setup, or nothing. */
+export function describeCheapest({ asItIs, withFixes, cheapest }: ModelComparison): string {
+  const best = withFixes ?? asItIs
+  if (cheapest && sizeOf(cheapest) < (1 - WORTH_CHANGING) * sizeOf(best)) {
+    const place = cheapest.path ? ` (${placeOf(cheapest)})` : ''
+    return `cheapest${withFixes ? ', even beside the fixes,' : ''} is ${describeSetup(cheapest)}${place}, at ${changeOf(asItIs, cheapest)}.`
+  }
+  return withFixes ? 'no other setup saves more than the fixes.' : 'no other setup is cheaper.'
 }
 
 export function describeSetup({ policy, lifetime, placement }: Setup): string {
   if (policy === 'none') return 'no cache'
   return [policy, placement && PLACEMENT_WORDS[placement], lifetime].filter(Boolean).join(', ')
-}
-
-export function describeChoice(choice: Choice): string {
-  return `${describeSetup(choice)}${choice.path ? ` (${placeOf(choice)})` : ''}`
 }
 
 export function describeUnread({ unreadWrites: { writes, tokens, extraCost } }: Report): string | undefined {
@@ -136,9 +182,13 @@ export function describeMeasured({ findings, fixes }: Report, index: number): st
   return 'Replayed, it pays only together with the other fixes.'
 }
 
-export function describeExample({ request, earlier }: Finding['example']): string {
-  if (!earlier || (earlier.file === request.file && earlier.line === request.line)) return formatPlace(request)
-  return `${formatPlace(request)} after ${earlier.file === request.file ? `line ${earlier.line}` : formatPlace(earlier)}`
+/** The costliest miss with the call that it should have matched, and then the next costliest. */
+export function describeLines({ example: { request, earlier }, lines }: Finding): string {
+  const short = (place: LogPlace): string => (place.file === request.file ? `line ${place.line}` : formatPlace(place))
+  const first = formatPlace(request)
+  const pair = !earlier || formatPlace(earlier) === first ? first : `${first} after ${short(earlier)}`
+  const others = new Set(lines.filter((place) => formatPlace(place) !== first).map(short))
+  return others.size === 0 ? pair : `${pair}; also ${[...others].slice(0, MAX_OTHER_LINES).join(', ')}`
 }
 
 export const TOTALS_HEADER = ['Requests', 'Input', 'Cached', 'Written', 'Cost', 'Without cache']
@@ -149,10 +199,10 @@ export function totalsCells(totals: Totals): string[] {
   return [formatCount(requests), formatCount(input), ...shares, formatDollars(cost), formatDollars(costWithoutCache)]
 }
 
-export const FAMILY_HEADER = ['Requests', 'Fixed', 'Varying', 'Cached']
+export const FAMILY_HEADER = ['Fixed', 'Varying', 'Requests', 'Cached']
 
 export function familyCells(family: FamilyReport): string[] {
-  const counts = [family.requests, family.fixedTokens, family.varyingTokens]
+  const counts = [family.fixedTokens, family.varyingTokens, family.requests]
   return [...counts.map(formatCount), formatShare(cachedShare(family))]
 }
 

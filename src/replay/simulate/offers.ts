@@ -1,8 +1,10 @@
 // Which fixes are offered: those that a replay shows to pay.
+
 import { subtractAmounts } from '../../billing/money.ts'
 import { formatCount, formatDollars } from '../../html/format.ts'
 import type { PromptCluster } from '../findings/clusters.ts'
 import type { FixableFinding } from '../findings/findings.ts'
+import type { Fix } from '../fixes/fix.ts'
 import type { Finding, FixStep, Outcome } from '../report/report.ts'
 import type { FixSimulation } from './fix-simulation.ts'
 import type { SimulatedCache } from './simulated-cache.ts'
@@ -124,10 +126,9 @@ function isNeeded(simulation: FixSimulation, step: number, clusters: readonly Pr
   return 2 * unread(simulation.findings.length) < finding.lostTokens
 }
 
-function offer({ finding, fixes }: FixableFinding, { cost, tokens }: Gain): void {
-  const [largest] = [...fixes].sort(([a], [b]) => b.input - a.input)
-  if (!largest) return
-  const [cluster, fix] = largest
+function offer({ finding, fixes, shown }: FixableFinding, { cost, tokens }: Gain): void {
+  // The advice names paths, which must be those of the example beside it.
+  const [cluster, fix] = [...fixes].find(([one]) => one === shown) ?? ([...fixes][0] as [PromptCluster, Fix])
   finding.fix = `${fix.describe(cluster.shape)}${fix.changesPrompt ? ` ${CAUTION}` : ''}`
   finding.saving = finding.lostCost === null ? null : cost
   finding.savedTokens = tokens
