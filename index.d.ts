@@ -183,6 +183,12 @@ export declare function createMeter(options?: MeterOptions): Promise<Meter>;
  */
 export declare function createRouter(meter: Meter, options: RouterOptions): Router;
 
+/** One of a list of prices. */
+declare interface DatedPrice extends Price {
+    /** When it starts, such as `2027-02-01` (UTC) or `2027-02-01T00:00+01:00`. The earliest price also holds before that. */
+    from?: string | undefined;
+}
+
 export declare type Endpoint = (typeof ENDPOINTS)[number];
 
 declare const ENDPOINTS: readonly ['chat', 'responses', 'messages'];
@@ -658,7 +664,8 @@ export declare interface ModelSettings {
 
 /** How a model caches and what it costs. */
 export declare interface ModelTerms {
-    price?: Price | undefined;
+    /** A list changes the price at each `from`. A call pays the one of the time when it began. */
+    price?: Price | DatedPrice[] | undefined;
     cache?: PresetName | PolicyOptions | undefined;
     cachedFrom?: CachedFrom | undefined;
 }
@@ -668,6 +675,7 @@ declare interface NoCachePolicy extends CommonRules {
 }
 
 export declare interface OfferedTerms extends ModelTerms {
+    price?: Price | undefined;
     /** The price of one call, such as a long-context tier's. Give the same object for the same price, or null for none. */
     priceFor?: ((call: PricedCall) => Price | null) | undefined;
     /** Whether a provider serves the model, so that a cache count which its usage leaves out is 0. */

@@ -17,6 +17,12 @@ export interface Price {
   webSearches?: number | string | undefined
 }
 
+/** One of a list of prices. */
+export interface DatedPrice extends Price {
+  /** When it starts, such as `2027-02-01` (UTC) or `2027-02-01T00:00+01:00`. The earliest price also holds before that. */
+  from?: string | undefined
+}
+
 export interface MediaPrice {
   input?: number | string | undefined
   cachedInput?: number | string | undefined

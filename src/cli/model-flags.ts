@@ -1,6 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { CACHED_FROM, type CachedFrom } from '../billing/counts.ts'
-import type { Price } from '../billing/rates.ts'
 import { PRESET_NAMES, type PresetName } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
 import { ANY_MODEL } from '../meter/model-patterns.ts'
@@ -86,7 +85,7 @@ function withFlags(model: ModelOptions, flags: ModelFlags): ModelOptions {
 }
 
 /** A price is replaced whole, since rates that were set beside another input rate would no longer fit. */
-function priceOf({ price }: ModelOptions, flags: ModelFlags): Price | undefined {
+function priceOf({ price }: ModelOptions, flags: ModelFlags): ModelOptions['price'] {
   const { inputPrice: input, outputPrice: output, cachedPrice: cachedInput } = flags
   if ((input ?? output ?? cachedInput) === undefined) return price
   if (input === undefined || output === undefined) {

@@ -4,8 +4,9 @@ import { CachemeterError } from '../errors.ts'
 import { formatCount, formatShare } from '../html/format.ts'
 import { copyLedger, type Group, type Grouping, type Ledger, type Totals, type UsageFilter } from '../ledger/index.ts'
 import { entriesCsv, totalsCsv } from '../ledger/reports/csv.ts'
+import { isPeriod } from '../ledger/reports/periods.ts'
 import { type FilterText, parseFilter, parseGroupings } from '../ledger/reports/query.ts'
-import { combineTotals, isPeriod } from '../ledger/reports/totals.ts'
+import { combineTotals } from '../ledger/reports/totals.ts'
 import { formatTime, hitRate } from '../ledger/reports/views.ts'
 import { type LedgerFlags, ledgerLocation, usingLedger, withLedgerFlags } from './ledger-flags.ts'
 import { formatTable, print, printable, printJson } from './output.ts'
@@ -18,7 +19,7 @@ interface UsageFlags extends LedgerFlags, FilterText {
 }
 
 const PAGE = 20
-const HEADINGS = {
+const HEADINGS: Partial<Record<Grouping, string>> = {
   tenant: 'Tenant',
   model: 'Model',
   keyId: 'Key',
@@ -134,7 +135,9 @@ async function showGroups(
     group.unconfirmed.discount,
   ]
   const figures = ['Calls', 'Input', 'Cached', 'Hit rate', 'Output', 'Cost ($)', 'Saved ($)', 'Unconfirmed ($)']
-  print(formatTable([...groupings.map((name) => HEADINGS[name]), ...figures], groups.map(row), groupings.length))
+  print(
+    formatTable([...groupings.map((name) => HEADINGS[name] ?? name), ...figures], groups.map(row), groupings.length),
+  )
   print(`\n${summary(totals)}`)
 }
 

@@ -3,7 +3,7 @@ import { LRUCache } from 'lru-cache'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { parseLimits } from '../ledger/keys/limits.ts'
 import type { SqlLedger } from '../ledger/ledger.ts'
-import type { Limits } from '../ledger/types.ts'
+import type { Limits, Tenant } from '../ledger/types.ts'
 import { checkTenant } from '../meter/request.ts'
 import type { HasHeaders } from './client.ts'
 import type { Authenticate, Caller } from './options.ts'
@@ -12,8 +12,14 @@ const BEARER = /^bearer +(\S+)$/i
 
 /** A caller, with all that limits it. */
 export interface Identity extends Caller {
+  readonly owner: boolean | undefined
   readonly tenantLimits: Limits | null
   readonly expiresAt: number | null
+  /** Its tenant's share of engines that are full. */
+  readonly weight: number
+  /** Its tenant, where that has a discount or prices of its own, and where it has credit. */
+  readonly customer: Tenant | undefined
+  readonly prepaid: Tenant | undefined
 }
 
 /** Says who is calling, by the ledger's keys or by the embedding program's own check. */
@@ -56,13 +62,24 @@ export class Auth {
     return caller
   }
 
-  #identify({ tenant, keyId, admin, limits, expiresAt = null }: Found): Identity {
+  #identify({ tenant, keyId, admin, owner, limits, expiresAt = null }: Found): Identity {
     const known = this.#ledger.knownTenant(tenant)
     const until = known?.expiresAt ?? null
     if (until !== null && until <= Date.now())
       throw new CachemeterError('unauthorized', "this key's tenant has expired")
     const earlier = until === null || (expiresAt !== null && expiresAt < until) ? expiresAt : until
-    return { tenant, keyId, admin, limits, tenantLimits: known?.limits ?? null, expiresAt: earlier }
+    return {
+      tenant,
+      keyId,
+      admin,
+      owner,
+      limits,
+      tenantLimits: known?.limits ?? null,
+      expiresAt: earlier,
+      weight: known?.weight ?? 1,
+      customer: known?.discount || known?.prices ? known : undefined,
+      prepaid: known?.prepaidSince ? known : undefined,
+    }
   }
 
   async #find(secret: string | undefined, request: HasHeaders): Promise<Found | undefined> {
@@ -73,7 +90,16 @@ export class Auth {
       )
     }
     const key = secret === undefined ? undefined : await this.#ledger.authenticate(secret)
-    return key && { tenant: key.tenant, keyId: key.id, admin: key.admin, limits: key.limits, expiresAt: key.expiresAt }
+    return (
+      key && {
+        tenant: key.tenant,
+        keyId: key.id,
+        admin: key.admin,
+        owner: key.owner,
+        limits: key.limits,
+        expiresAt: key.expiresAt,
+      }
+    )
   }
 
   #limitsOf({ limits, keyId }: Caller): Limits | undefined {
@@ -89,7 +115,7 @@ export class Auth {
   }
 }
 
-type Found = Caller & { readonly expiresAt?: number | null }
+type Found = Caller & { readonly owner?: boolean; readonly expiresAt?: number | null }
 
 function bearerOf(request: HasHeaders): string | undefined {
   return BEARER.exec(request.header('authorization') ?? '')?.[1]

@@ -16,6 +16,7 @@ import { CLIENT_LEFT } from '../upstream/transport.ts'
 import type { Identity } from './auth.ts'
 import type { Client } from './client.ts'
 import { asSent, type Expanded } from './history/history.ts'
+import { addLabels, LABELS_HEADER } from './labels.ts'
 import { describeFailure, logFailure } from './log.ts'
 import type { CallServices } from './services.ts'
 import { Upload } from './uploads.ts'
@@ -59,9 +60,9 @@ export class OpenCall implements CallOwner {
       this.caller = caller
       signal.throwIfAborted()
       if (!ledger.healthy) throw notWritable()
-      if (caller.limits || caller.tenantLimits) {
+      if (caller.limits || caller.tenantLimits || caller.prepaid) {
         this.#reservation = new Reservation(leases, caller, at, signal)
-        await this.#reservation.enter(() => meter.hasFreeModel())
+        await this.#reservation.enter(() => meter.hasFreeModel(caller.customer))
       }
       this.#upload = new Upload(uploads, tenant, signal)
       const bytes = await client.body(this.#upload)
@@ -79,6 +80,8 @@ export class OpenCall implements CallOwner {
         call = await begin(expanded.body)
       }
       this.#metered = call
+      if (caller.customer) call.context.customer = caller.customer
+      addLabels(call.context, client.header(LABELS_HEADER))
       media.check(call.context.conversation)
       const engine = engines.upstreamOf(call.context.model)
       const worst = new WorstCase(call, engine)

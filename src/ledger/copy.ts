@@ -44,6 +44,7 @@ export async function copyLedger(
     const keys = await copyKeys(source, destination)
     await eraseAsTheSourceDid(destination)
     await copyRows(source, destination, 'cachemeter_audit')
+    await copyEntries(source, destination)
     const pruned = await copyPrunedTotals(source, destination, row)
     const receipts = await copyReceipts(source, destination, pruned, onProgress)
     await dropWithdrawn(source, destination, row, pruned)
@@ -80,7 +81,7 @@ function overwriting(row: object): object {
 async function copyRows(
   source: Database,
   { db }: Database,
-  table: 'cachemeter_audit' | 'cachemeter_erased_keys',
+  table: 'cachemeter_audit' | 'cachemeter_erased_keys' | 'cachemeter_entries',
 ): Promise<void> {
   for await (const rows of inTurns(await source.reports.selectFrom(table).selectAll().execute())) {
     await db
@@ -89,6 +90,25 @@ async function copyRows(
       .onConflict((known) => known.doNothing())
       .execute()
   }
+}
+
+/** A tenant is prepaid from its earliest credit on either side. Those from before it was erased go. */
+async function copyEntries(source: Database, destination: Database): Promise<void> {
+  const dropErased = async (transaction: Db): Promise<void> => {
+    for (const table of ['cachemeter_entries', 'cachemeter_events'].map(sql.table)) {
+      await sql`delete from ${table} where time < (
+        select erased_at from cachemeter_tenants as erased where erased.tenant = ${table}.tenant)`.execute(transaction)
+    }
+  }
+  // A tenant of the same name since may have used a reference again.
+  await change(destination, dropErased)
+  await copyRows(source, destination, 'cachemeter_entries')
+  const first = sql`(select min(time) from cachemeter_entries where tenant = cachemeter_tenants.tenant and kind = 'credit')`
+  await change(destination, async (transaction, revision) => {
+    await dropErased(transaction)
+    await sql`update cachemeter_tenants set prepaid_from = ${first}, revision = ${revision}
+      where coalesce(prepaid_from, 0) <> coalesce(${first}, 0)`.execute(transaction)
+  })
 }
 
 /** A tenant that only the destination has erased stays erased. */
@@ -137,8 +157,8 @@ async function eraseAsTheSourceDid(destination: Database): Promise<void> {
     select seq from cachemeter_receipts as held
     where tenant in (select tenant from cachemeter_tenants where erased_at is not null) and ${isErased('held')}
     limit ${RECEIPTS_AT_ONCE})`
-  const removeSome = (transaction: Db): Promise<number> => removeReceipts(destination, transaction, some)
-  while ((await destination.db.transaction().execute(removeSome)) > 0) {}
+  const removeSome = (transaction: Db): Promise<unknown[]> => removeReceipts(destination, transaction, some)
+  while ((await destination.db.transaction().execute(removeSome)).length > 0) {}
 }
 
 /**
@@ -164,7 +184,7 @@ async function copyPrunedTotals(source: Database, destination: Database, { id }:
   for await (const rows of inTurns(totals)) {
     await change(destination, (transaction) => upsertTotals(destination, transaction, rows, isLater))
   }
-  const erased = isErased('cachemeter_totals', sql`time + span - 1`)
+  const erased = isErased('cachemeter_totals', sql`time + abs(span) - 1`)
   await change(destination, (transaction) => transaction.deleteFrom('cachemeter_totals').where(erased).execute())
   return before
 }

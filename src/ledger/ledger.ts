@@ -1,17 +1,18 @@
 import { createHmac } from 'node:crypto'
 import { join, resolve } from 'node:path'
-import { subtractAmounts } from '../billing/money.ts'
-import { Repeater } from '../clock.ts'
+import { type Amount, subtractAmounts } from '../billing/money.ts'
+import { Repeater, sleep } from '../clock.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { FairQueue } from '../native/fair-queue.ts'
 import { neverThrowing } from '../upstream/log.ts'
+import { addCredit, addRefund, listEntries, prepaidBalance } from './accounts/entries.ts'
 import type { Database } from './database/database.ts'
 import { DEFAULT_LEDGER, openDatabase } from './database/location.ts'
 import { listAudit } from './keys/audit.ts'
-import { KeyCache } from './keys/key-cache.ts'
+import { ASLEEP_MS, KeyCache } from './keys/key-cache.ts'
 import { createKey, findKey, keyOf, listKeys, revokeKey, SECRET_BYTES, SECRET_PREFIX, updateKey } from './keys/keys.ts'
 import { periodAround } from './keys/limits.ts'
-import { eraseTenant, findTenant, listTenants, updateTenant } from './keys/tenants.ts'
+import { eraseTenant, findTenant, hasTenant, listTenants, updateTenant } from './keys/tenants.ts'
 import { type Host, thisHost } from './receipts/host.ts'
 import { LedgerNode } from './receipts/node.ts'
 import { notWritable, type Placement, ReceiptQueue } from './receipts/queue.ts'
@@ -21,14 +22,20 @@ import { encodeReceipt } from './receipts/rows.ts'
 import type { Spool } from './receipts/spool.ts'
 import { CallBrowser, type Report } from './reports/browse.ts'
 import { findReceipt, listReceipts, scanReceipts } from './reports/list.ts'
-import { combineTotals, SPANS, totalsBy } from './reports/totals.ts'
+import { SPANS } from './reports/periods.ts'
+import { statementOf } from './reports/statement.ts'
+import { combineTotals, totalsBy } from './reports/totals.ts'
 import type {
+  AccountEntry,
+  AddedEntry,
   ApiKey,
   AuditEntry,
   AuditQuery,
   Balance,
   ChangeOptions,
   CreateKeyOptions,
+  CreditRequest,
+  EntryQuery,
   Erasure,
   Group,
   Grouping,
@@ -40,8 +47,10 @@ import type {
   LedgerStatus,
   Limits,
   NewKey,
+  Statement,
   StoredReceipt,
   Tenant,
+  TenantChangeOptions,
   TenantChanges,
   Totals,
   UsageFilter,
@@ -55,6 +64,8 @@ const KEY_GRACE_SECONDS = 3600
 const ROLL_UP_MS = 30_000
 const PRUNE_MS = 3_600_000
 const REPORTS_AT_ONCE = 3
+/** Ample for a gateway to write a first credit and to read it back. */
+const OWN_NOTICE_MS = 200
 const LIBRARY = 'library'
 
 /**
@@ -239,8 +250,13 @@ export class SqlLedger implements Ledger {
     return this.#ask(({ db }) => listTenants(db))
   }
 
-  updateTenant(name: string, changes: TenantChanges, { actor = LIBRARY }: ChangeOptions = {}): Promise<Tenant> {
-    return this.#change(({ db }) => updateTenant(db, name, changes, actor))
+  hasTenant(name: string): Promise<boolean> {
+    return this.#ask(({ db }) => hasTenant(db, name))
+  }
+
+  updateTenant(name: string, changes: TenantChanges, options: TenantChangeOptions = {}): Promise<Tenant> {
+    const { actor = LIBRARY, mergeLimits: merge = false } = options
+    return this.#change(({ db }) => updateTenant(db, name, changes, { actor, merge }))
   }
 
   eraseTenant(name: string, { actor = LIBRARY }: ChangeOptions = {}): Promise<Erasure> {
@@ -257,13 +273,43 @@ export class SqlLedger implements Ledger {
     return { spent, remaining: left?.startsWith('-') ? '0' : left, resetsAt: to === Infinity ? null : to }
   }
 
+  /** A call that no reservation covers must not count against the balance, so it starts once every gateway knows of it. */
+  async addCredit(tenant: string, credit: CreditRequest, { actor = LIBRARY }: ChangeOptions = {}): Promise<AddedEntry> {
+    const { clock } = this.#host
+    const entry = await this.#change(async ({ db }) => {
+      const nodes = await db.selectFrom('cachemeter_nodes').select('id').execute()
+      const notice = Math.max(0, ...nodes.map(({ id }) => (id === this.#node?.id ? OWN_NOTICE_MS : ASLEEP_MS)))
+      return addCredit(db, tenant, credit, { actor, now: clock.now(), startsAt: clock.now() + notice })
+    })
+    if (entry.time > clock.now()) await sleep(clock, Math.min(entry.time - clock.now(), ASLEEP_MS) + 1)
+    return entry
+  }
+
+  refund(id: string, { actor = LIBRARY, note }: Parameters<Ledger['refund']>[1] = {}): Promise<AddedEntry> {
+    return this.#change(({ db }) => addRefund(db, id, note, actor, this.#host.clock.now()))
+  }
+
+  prepaidBalance(tenant: string): Promise<Amount | null> {
+    return this.#report({ tenant }, (database) => prepaidBalance(database, tenant))
+  }
+
+  listEntries(tenant: string, query: EntryQuery = {}): Promise<AccountEntry[]> {
+    return this.#report({ tenant }, ({ reports }) => listEntries(reports, tenant, query))
+  }
+
+  async statement(tenant: string, month?: string): Promise<Statement> {
+    const terms = await this.getTenant(tenant)
+    return this.#report({ tenant }, (database) => statementOf(database, terms, month, this.#host.clock.now()))
+  }
+
   audit(query: AuditQuery = {}): Promise<AuditEntry[]> {
     return this.#ask(({ reports }) => listAudit(reports, query))
   }
 
   prune(before: number): Promise<number> {
+    const now = this.#host.clock.now()
     return this.#ask((database) =>
-      prune(database, Math.min(Math.floor(before), this.#host.clock.now()), () => this.#closing !== undefined),
+      prune(database, Math.min(Math.floor(before), now), now, () => this.#closing !== undefined),
     )
   }
 

@@ -1,5 +1,6 @@
 import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
+import type { DatedPrice, Price } from '../billing/rates.ts'
 import type { CallStatus, Receipt } from '../billing/receipt.ts'
 import type { CallBrowser } from './reports/browse.ts'
 
@@ -28,18 +29,107 @@ export interface Limits {
   models?: string[] | undefined
 }
 
-export interface Tenant {
+/** Null is the default. */
+export interface TenantTerms {
+  /** The share taken off list prices, such as `'0.15'`. */
+  discount: string | null
+  /** Its own prices, by a model's name or a pattern. No discount is taken off these. */
+  prices: Record<string, Price | DatedPrice[]> | null
+  /** Where its months begin, such as `Europe/Berlin`. By default UTC. */
+  timeZone: string | null
+  /** Its share of engines that are full, against other tenants'. By default 1. */
+  weight: number | null
+}
+
+export interface Tenant extends TenantTerms {
   name: string
   limits: Limits | null
   /** From this time on, none of its keys works. */
   expiresAt: number | null
+  /** When its first credit took effect. Null for a tenant that is not prepaid. */
+  prepaidSince: number | null
 }
 
 /** What is left out stays as it is, and null removes it. `limits` are replaced whole. */
-export interface TenantChanges {
+export interface LimitChanges {
   limits?: Limits | null | undefined
   /** Epoch milliseconds, an ISO 8601 time, or a span from now such as `30d`. */
   expiresAt?: number | string | null | undefined
+}
+
+export interface TenantChanges extends LimitChanges {
+  discount?: string | number | null | undefined
+  /** Only the models that it names change. */
+  prices?: Record<string, Price | DatedPrice[] | null> | null | undefined
+  timeZone?: string | null | undefined
+  weight?: number | null | undefined
+}
+
+export interface TenantChangeOptions extends ChangeOptions {
+  /** Changes only the limits that are named. Null then lifts one. */
+  mergeLimits?: boolean | undefined
+}
+
+/** Money that is not a call. */
+export interface AccountEntry {
+  id: string
+  time: number
+  tenant: string
+  kind: 'credit' | 'refund'
+  /** In the tenant's favour. It is negative only where a refunded receipt was later replaced by a cheaper one. */
+  amount: Amount
+  /** For a credit, the caller's own, such as a payment's id. For a refund, the receipt's id. */
+  reference: string | null
+  note: string | null
+}
+
+/** `repeated` says that the entry was there already, and nothing was added. */
+export type AddedEntry = AccountEntry & { repeated: boolean }
+
+export interface CreditRequest {
+  /** US dollars. */
+  amount: string | number
+  reference?: string | null | undefined
+  note?: string | null | undefined
+}
+
+export interface EntryQuery {
+  reference?: string | undefined
+  /** Left out: 100. */
+  limit?: number | undefined
+  /** The id of the last entry of the page before. */
+  after?: string | undefined
+}
+
+export interface StatementLine {
+  /** Null for refunds. */
+  model: string | null
+  kind: 'input' | 'cached_input' | 'cache_write' | 'output' | 'other' | 'refund'
+  tokens: number | null
+  /** US dollars per million tokens. */
+  rate: Amount | null
+  /** Whole cents, such as `'12.30'`. */
+  amount: string
+}
+
+export interface Statement {
+  tenant: string
+  /** Such as `2027-01`, in `timeZone`, which is from `from` up to `to`. */
+  month: string
+  timeZone: string
+  from: number
+  to: number
+  lines: StatementLine[]
+  /** The sum of the lines: the month's calls less its refunds. */
+  total: string
+  /** What the same calls would have cost more without the cache, in whole cents. */
+  saved: string
+  calls: number
+  unpricedCalls: number
+  /** The month's credits and refunds, oldest first. */
+  entries: AccountEntry[]
+  /** Exact. Null for a tenant that was not prepaid. */
+  balance: { opening: Amount; closing: Amount } | null
 }
 
 /** How many were removed. */
@@ -57,13 +147,20 @@ export interface Balance {
   resetsAt: number | null
 }
 
-/** One change to a key or a tenant. */
+/** One change to a key, a tenant or its account. */
 export interface AuditEntry {
   id: string
   time: number
   /** The id of the admin key that made it, or `cli` or `library`. */
   actor: string
-  action: 'key.created' | 'key.updated' | 'key.revoked' | 'tenant.updated' | 'tenant.erased'
+  action:
+    | 'key.created'
+    | 'key.updated'
+    | 'key.revoked'
+    | 'tenant.updated'
+    | 'tenant.erased'
+    | 'credit.added'
+    | 'refund.added'
   tenant: string
   keyId: string | null
   /** The settings that it left in force. */
@@ -96,6 +193,8 @@ export interface ApiKey {
   name: string | null
   /** Whether it sees every tenant, and manages keys and limits. */
   admin: boolean
+  /** Whether it makes, limits and revokes its own tenant's keys. */
+  owner: boolean
   /** The key's last four characters. */
   hint: string
   created: number
@@ -104,9 +203,10 @@ export interface ApiKey {
   expiresAt: number | null
 }
 
-export interface KeyChanges extends TenantChanges {
+export interface KeyChanges extends LimitChanges {
   name?: string | null | undefined
   admin?: boolean | undefined
+  owner?: boolean | undefined
 }
 
 export interface KeyRequest extends KeyChanges {
@@ -125,6 +225,8 @@ export interface UsageFilter {
   /** Epoch milliseconds: `from` is included and `to` is not. */
   from?: number | undefined
   to?: number | undefined
+  /** Where the days and months of totals begin. Left out: UTC. */
+  timeZone?: string | undefined
 }
 
 export interface UsageQuery extends UsageFilter {
@@ -151,10 +253,10 @@ export interface Totals {
   unconfirmed: { tokens: number; discount: Amount }
 }
 
-export const GROUPINGS = ['tenant', 'model', 'keyId', 'missReason', 'status', 'minute', 'hour', 'day'] as const
-export type Grouping = (typeof GROUPINGS)[number]
+export const GROUPINGS = ['tenant', 'model', 'keyId', 'missReason', 'status', 'minute', 'hour', 'day', 'month'] as const
+export type Grouping = (typeof GROUPINGS)[number] | `label:${string}`
 
-/** What a group's receipts share. Periods are UTC, and are given by their start in epoch milliseconds. */
+/** What a group's receipts share. Periods are given by their start in epoch milliseconds. */
 export interface GroupValues {
   tenant: string
   model: string
@@ -164,6 +266,9 @@ export interface GroupValues {
   minute: number
   hour: number
   day: number
+  month: number
+  /** Null for the calls without that label. */
+  [label: `label:${string}`]: string | null
 }
 
 export type Group<G extends Grouping = Grouping> = Pick<GroupValues, G> & Totals
@@ -213,13 +318,25 @@ export interface Ledger {
 
   /** Any name is a tenant, with no limits until it is given some. */
   getTenant(name: string): Promise<Tenant>
-  /** Those with a key, a limit or an expiry. */
+  /** Whether it has a key, a setting, a credit or a receipt. */
+  hasTenant(name: string): Promise<boolean>
+  /** Those with a key, a setting or a credit. */
   listTenants(): Promise<Tenant[]>
-  updateTenant(name: string, changes: TenantChanges, options?: ChangeOptions): Promise<Tenant>
-  /** Removes its keys, limits, receipts and totals. Each running gateway then drops its stored responses and cached text. */
+  updateTenant(name: string, changes: TenantChanges, options?: TenantChangeOptions): Promise<Tenant>
+  /** Removes its keys, settings, entries, receipts and totals. Each running gateway then drops its stored responses and cached text. */
   eraseTenant(name: string, options?: ChangeOptions): Promise<Erasure>
   /** What a tenant, or one of its keys, has spent in the present period of `limits`. */
   balance(of: { tenant: string; keyId?: string | undefined }, limits: Limits | null): Promise<Balance>
+  /** Makes a tenant prepaid. While other gateways run, its first credit takes three seconds to hold on all of them. */
+  addCredit(tenant: string, credit: CreditRequest, options?: ChangeOptions): Promise<AddedEntry>
+  /** Gives back the cost of the call with this id, once. */
+  refund(id: string, options?: ChangeOptions & { note?: string | null | undefined }): Promise<AddedEntry>
+  /** Its credits and refunds, less its receipts since the first credit. Null for a tenant that is not prepaid. */
+  prepaidBalance(tenant: string): Promise<Amount | null>
+  /** Newest first. */
+  listEntries(tenant: string, query?: EntryQuery): Promise<AccountEntry[]>
+  /** `month` is such as `2027-01`. Left out: the present one. */
+  statement(tenant: string, month?: string): Promise<Statement>
   /** Newest first. */
   audit(query?: AuditQuery): Promise<AuditEntry[]>
   /** Deletes the receipts of the whole days before a time, keeps their totals, and says how many there were. */

@@ -4,7 +4,8 @@
 // calls and what it has spent since it last asked, and it grows only here, under one lock.
 import { sql } from 'kysely'
 import { type Amount, decimalsOf, formatUnits, toUnits } from '../billing/money.ts'
-import type { Columns, Db } from '../ledger/database/database.ts'
+import { creditedTo, PREPAID } from '../ledger/accounts/entries.ts'
+import type { Columns, Database, Db } from '../ledger/database/database.ts'
 import type { LedgerNode } from '../ledger/receipts/node.ts'
 import { indexed } from '../ledger/receipts/rows.ts'
 import { totalsBy } from '../ledger/reports/totals.ts'
@@ -15,6 +16,8 @@ export interface Spending {
   readonly keyId?: string | undefined
   readonly from: number
   readonly to: number
+  /** Set for a prepaid balance, whose limit is what the ledger says that the tenant has been given. */
+  readonly prepaid?: boolean
 }
 
 /** What a node asks of one limit. Money is in the units of `moneyUnits`. */
@@ -80,7 +83,9 @@ export async function settleClaims(node: LedgerNode, transaction: Db, claims: re
   for (const { quota, amount, time } of rows) {
     stored.set(quota, { amount: BigInt(amount) + (stored.get(quota)?.amount ?? 0n), time })
   }
-  const spent = await spentOn(node, transaction, claims)
+  const spent = await spentOn(database, transaction, claims)
+  // Read second: a withdrawn receipt takes its refund with it, and must not be seen gone while the refund is not.
+  const credited = await creditedOn(database, transaction, claims)
 
   const leases: unknown[] = []
   const buckets: unknown[] = []
@@ -97,7 +102,7 @@ export async function settleClaims(node: LedgerNode, transaction: Db, claims: re
       buckets.push([quota, String(level - grant.granted * MINUTE_MS), time])
       return grant
     }
-    const unspent = limit - (spent.get(quota) ?? 0n)
+    const unspent = (credited.get(quota) ?? limit) - (spent.get(quota) ?? 0n)
     const grant = grantOf(claim, unspent - (row?.amount ?? 0n) - held, node.living, unspent)
     if (held + grant.granted > 0n) leases.push([quota, node.id, String(held + grant.granted)])
     return grant
@@ -118,13 +123,29 @@ export async function settleClaims(node: LedgerNode, transaction: Db, claims: re
   return grants
 }
 
+type Quota = Pick<Claim, 'quota' | 'terms'>
+
+/** The limits of prepaid balances, by quota. */
+async function creditedOn(database: Database, db: Db, claims: readonly Quota[]): Promise<Map<string, bigint>> {
+  const prepaid = claims.flatMap(({ quota, terms }) =>
+    typeof terms !== 'string' && terms.prepaid ? { quota, ...terms } : [],
+  )
+  if (prepaid.length === 0) return new Map()
+  const given = await creditedTo(
+    database,
+    db,
+    prepaid.map(({ tenant }) => tenant),
+  )
+  return new Map(prepaid.map(({ quota, tenant }) => [quota, moneyUnits(given.get(indexed(tenant)) ?? '0')]))
+}
+
 /** What the receipts come to, by quota. All tenants with one period share a query, and so do all keys. */
-async function spentOn({ database }: LedgerNode, db: Db, claims: readonly Claim[]): Promise<Map<string, bigint>> {
+export async function spentOn(database: Database, db: Db, claims: readonly Quota[]): Promise<Map<string, bigint>> {
   const alike = new Map<string, { spending: Spending; quotas: Map<string, string> }>()
   const ownerOf = (tenant: string, keyId: string | null | undefined): string => JSON.stringify([tenant, keyId ?? ''])
   for (const { quota, terms: spending } of claims) {
     if (typeof spending === 'string') continue
-    const name = `${spending.from} ${spending.to} ${spending.keyId === undefined}`
+    const name = `${spending.from} ${spending.to} ${spending.keyId === undefined} ${spending.prepaid}`
     const quotas = alike.get(name)?.quotas ?? new Map<string, string>()
     alike.set(name, {
       spending,
@@ -136,7 +157,7 @@ async function spentOn({ database }: LedgerNode, db: Db, claims: readonly Claim[
     const owners = (columns: Columns) => database.rowsFrom(`[${[...quotas.keys()]}]`, columns)
     const byKey = spending.keyId !== undefined
     const ofKeys = byKey ? sql`and (tenant, key_id) in (${owners({ tenant: 'text', key_id: 'text' })})` : sql``
-    const among = sql`tenant in (${owners({ tenant: 'text' })}) ${ofKeys}`
+    const among = sql`tenant in (${owners({ tenant: 'text' })}) ${ofKeys} and ${spending.prepaid ? PREPAID : sql`true`}`
     const period = { from: spending.from, to: spending.to }
     for (const group of await totalsBy(database, byKey ? ['tenant', 'keyId'] : ['tenant'], period, { db, among })) {
       spent.set(quotas.get(ownerOf(group.tenant, group.keyId)) as string, moneyUnits(group.cost.total))

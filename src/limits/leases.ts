@@ -3,7 +3,7 @@ import { periodAround } from '../ledger/keys/limits.ts'
 import type { LedgerNode } from '../ledger/receipts/node.ts'
 import type { Limits } from '../ledger/types.ts'
 import { Bucket } from './bucket.ts'
-import { Budget } from './budget.ts'
+import { Budget, PrepaidBalance } from './budget.ts'
 import { settleClaims } from './claims.ts'
 import type { Lease, Subject } from './lease.ts'
 import { Semaphore } from './semaphore.ts'
@@ -65,6 +65,15 @@ export class Leases {
     if (limits.requestsPerMinute !== undefined) add('requests', () => new Bucket('requests', subject))
     if (limits.tokensPerMinute !== undefined) add('tokens', () => new Bucket('tokens', subject))
     return leases
+  }
+
+  /** A tenant's prepaid balance. It starts afresh with each new `version`, which is any object. */
+  prepaid(tenant: string, version: object): Lease {
+    this.#checkEpoch()
+    const name = `prepaid ${tenant}`
+    const lease = this.#byName.get(name) ?? (this.#byName.set(name, new PrepaidBalance({ tenant })).get(name) as Lease)
+    lease.follow(version)
+    return lease
   }
 
   /** Asks the ledger for what these leases want, and says whether it answered. */

@@ -14,12 +14,10 @@ const RETRY_MS = 1000
 
 /** `least` is the smallest reservation that the call could run with, where its body has been read. */
 export function outOfCredit(budget: Budget, least?: { cost: bigint; input: number; output: number }): Refusal {
-  const left = `$${moneyOf(budget.unspent > 0n ? budget.unspent : 0n)} is left of $${moneyOf(budget.limit)}`
   const needed = least
     ? `, and the call needs $${moneyOf(least.cost)} reserved, for up to ${least.input} tokens of input and ${least.output} of output`
     : ''
-  const renewal = budget.to === Infinity ? '' : `. It starts again at ${new Date(budget.to).toISOString()}`
-  const message = `the budget of ${budget.owner} cannot pay for this call: ${left}${needed}${renewal}`
+  const message = budget.describeShortfall(needed)
   const refusal = new Refusal('budget_exceeded', message, { wireCode: 'insufficient_quota' })
   refusal.headers['x-should-retry'] = 'false'
   return refusal

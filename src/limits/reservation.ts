@@ -17,6 +17,8 @@ export interface LimitedCaller {
   readonly keyId?: string | undefined
   readonly limits?: Limits | null | undefined
   readonly tenantLimits: Limits | null
+  /** Set for a tenant with credit. It is another object after each change to the account. */
+  readonly prepaid?: { readonly prepaidSince: number | null } | undefined
 }
 
 type Need = readonly [lease: Lease, amount: bigint]
@@ -24,8 +26,6 @@ type Need = readonly [lease: Lease, amount: bigint]
 const POLL_MS = 20
 /** One slow write counts as an outage until the next probe, which is soon. */
 const OUTAGE_WAIT_MS = 2000
-/** A call is refused for want of money on an answer of the ledger that is no older. */
-const BALANCE_FRESH_MS = 1000
 
 const costOf = ({ cost }: Receipt): bigint => moneyUnits(cost?.total ?? '0')
 const countsTokens = (lease: Lease): boolean => lease instanceof Bucket && lease.unit === 'tokens'
@@ -42,9 +42,11 @@ export class Reservation implements BudgetCap {
   #expectedInput = 0
   #refused = false
 
-  constructor(all: Leases, { tenant, keyId, limits, tenantLimits }: LimitedCaller, at: number, signal: AbortFlag) {
+  constructor(all: Leases, caller: LimitedCaller, at: number, signal: AbortFlag) {
+    const { tenant, keyId, limits, tenantLimits, prepaid } = caller
     const leases = tenantLimits ? all.of({ tenant }, tenantLimits, at) : []
     if (limits) leases.push(...all.of({ tenant, keyId }, limits, at))
+    if (prepaid && at >= (prepaid.prepaidSince as number)) leases.push(all.prepaid(tenant, prepaid))
     for (const lease of leases) lease.users++
     this.leases = leases
     this.#all = all
@@ -161,7 +163,7 @@ export class Reservation implements BudgetCap {
 
   async #readBudgets(): Promise<void> {
     const now = this.#all.clock.now()
-    const stale = this.#budgets.filter(({ answeredAt }) => now - answeredAt > BALANCE_FRESH_MS)
+    const stale = this.#budgets.filter(({ answeredAt, freshMs }) => now - answeredAt > freshMs)
     if (stale.length > 0) await this.#ask(stale.map((budget) => [budget, 0n]))
   }
 

@@ -118,9 +118,10 @@ export class WorstCase {
   }
 
   #rates(): { input: bigint; output: bigint } {
-    const { name, tariff } = this.#call.context.model
-    if (tariff.rates) return dearestOf(tariff.rates)
-    const problem = `model ${JSON.stringify(name)} has no price, so it cannot be called under a spend limit`
+    const { rates } = this.#call.tariff
+    if (rates) return dearestOf(rates)
+    const { name } = this.#call.context.model
+    const problem = `model ${JSON.stringify(name)} has no price, so it cannot be called under a spend limit or with prepaid credit`
     throw new CachemeterError('forbidden', problem, { param: 'model' })
   }
 

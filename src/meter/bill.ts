@@ -78,7 +78,8 @@ export function bill(context: CallContext, services: Services, settlement: Settl
     : chooseCounts(model.cachedFrom, found, predicted, engineCounts, input)
   const credit = credited ? reusedBlocks(policy, reported.cacheRead, input) : 0
   const counts = credit > chosen.cacheRead ? { ...chosen, cacheRead: credit } : chosen
-  const { tokens, ...priced } = priceCall(model, { at, request: () => measured.request(), input, counts, reported })
+  const [{ customer }, request] = [context, () => measured.request()]
+  const { tokens, ...priced } = priceCall(model, { at, customer, request, input, counts, reported })
   // Whoever asks for the upstream's counts must be able to tell a prediction from them.
   const predictedBill =
     !own && model.cachedFrom === 'upstream' && reported.cacheRead === null && (byProvider || counts.cacheRead > 0)

@@ -1,6 +1,7 @@
 import { predictCounts, reusedBlocks } from '../billing/counts.ts'
 import type { CallStatus, Receipt } from '../billing/receipt.ts'
 import { firstReaching, mediaTokensOf } from '../billing/scale.ts'
+import type { Tariff } from '../billing/tariff.ts'
 import { KEY_BYTES, keysWithout } from '../cache/stores/store.ts'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { invalid } from '../json/path.ts'
@@ -15,6 +16,7 @@ import { bill, indexResultOf, type Settlement, scaleOf } from './bill.ts'
 import { newCallId } from './call-id.ts'
 import type { CallContext, CountingEngine, Services } from './context.ts'
 import { readGivenUsage, refuseToDropCounts } from './given-usage.ts'
+import { tariffOf } from './tariffs.ts'
 
 export interface SettleOptions {
   /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
@@ -108,7 +110,11 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
 
   /** The input's billed tokens if the engine bears the index out. */
   get expectedInput(): number {
-    return this.context.model.tariff.billedTokens(this.#predict(this.context.ownCount.count, true))
+    return this.tariff.billedTokens(this.#predict(this.context.ownCount.count, true))
+  }
+
+  get tariff(): Tariff {
+    return tariffOf(this.context.model, this.context.at, this.context.customer)
   }
 
   /** Commits, and gives the input counts that the receipt will have, unless they wait on the engine's cache counts. */

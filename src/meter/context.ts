@@ -15,6 +15,7 @@ import type { Measured, TokenCount } from './measured.ts'
 import type { Model } from './models.ts'
 import type { MeterOptions } from './options.ts'
 import type { ReuseCredit } from './reuse-credit.ts'
+import type { CustomerPrices } from './tariffs.ts'
 import type { Turn } from './turn.ts'
 
 /** Once an engine has reported a count of cached tokens, a reply of its without one reused none. */
@@ -52,6 +53,8 @@ export interface CallContext {
   readonly at: number
   readonly tenant: string
   readonly labels: Record<string, string>
+  /** Set by the gateway, for a tenant with terms of its own. */
+  customer?: CustomerPrices
   readonly conversation: Conversation
   readonly model: Model
   readonly measured: Measured

@@ -30,6 +30,7 @@ import {
 } from './request.ts'
 import { ReuseCredit } from './reuse-credit.ts'
 import { checkSettings, optionsSchema, settingsSchema } from './schema.ts'
+import type { CustomerPrices } from './tariffs.ts'
 import type { Turn } from './turn.ts'
 
 export interface Meter {
@@ -137,8 +138,8 @@ export class CacheMeter implements Meter {
   }
 
   /** Whether a call can cost nothing, and so pass a budget that is spent. */
-  hasFreeModel(): boolean {
-    return this.models().some(({ rates }) => rates?.input === '0' && rates.output === '0')
+  hasFreeModel(customer?: CustomerPrices): boolean {
+    return this.#models.list(customer).some(({ rates }) => rates?.input === '0' && rates.output === '0')
   }
 
   async begin<E extends Endpoint>(request: CallRequest<E>): Promise<MeteredCall<E>> {
@@ -206,8 +207,8 @@ export class CacheMeter implements Meter {
     await Promise.all([...tokenizers].map((tokenizer) => tokenizer.warmUp(threads)))
   }
 
-  models(): ModelInfo[] {
-    return this.#models.list()
+  models(customer?: CustomerPrices): ModelInfo[] {
+    return this.#models.list(customer)
   }
 
   /** `engines` says, by the name in `models`, what is known of the engine that serves each. */

@@ -15,6 +15,7 @@ import { findTagPlaces, measureTag } from '../upstream/template/tag-probe.ts'
 import { ANY_MODEL, findModelKey, isPattern } from './model-patterns.ts'
 import type { ModelOptions, ModelSettings, ModelTerms } from './options.ts'
 import { checkSettings, termsSchema } from './schema.ts'
+import { type CustomerPrices, priceListOf, tariffAt, tariffOf } from './tariffs.ts'
 import { resolveTerms, type Terms } from './terms.ts'
 
 export { ANY_MODEL }
@@ -30,6 +31,8 @@ export interface Model extends PlannedModel, Terms, EngineRules {
   readonly configuredAs: string
   /** The name under which its prefixes are kept. Names for one model of one engine share it. */
   readonly cacheName: string
+  /** Set where it has no price of its own, and costs what the model behind it does. */
+  readonly pricedAs?: string | undefined
   readonly engine: ServingEngine
   readonly tokenizer: LoadedTokenizer
   readonly template: ModelTemplate | undefined
@@ -60,6 +63,7 @@ export class Models {
   /** Each pattern's own terms. */
   #patterns = new Map<string, ModelTerms>()
   #termsFor: ModelSettings['termsFor']
+  #priced: { model: Model; price: ModelTerms['price'] }[] = []
 
   /** Tokenizers that `earlier` holds are not loaded again. */
   static async load(
@@ -75,7 +79,11 @@ export class Models {
     const all = await Promise.all(
       Object.entries(settings).map(([name, model]) => loaded.#load(name, model, known, engines?.get(name))),
     )
-    for (const model of all) loaded.#named.set(model.name, model)
+    loaded.#priced = all.flatMap((model) => {
+      const { price } = settings[model.name] as ModelOptions
+      return price ? { model, price } : []
+    })
+    for (const model of all) loaded.#named.set(model.name, loaded.#withPriceBehind(model))
     return loaded
   }
 
@@ -149,13 +157,23 @@ export class Models {
     checkSettings(termsSchema, offered, path)
     const terms = resolveTerms(name, this.#patterns.get(any.name) ?? {}, offered, path)
     const cacheName = any.engine.cacheName ?? name
-    const model = { ...any, ...terms, name, cacheName, keySpace: keySpaceOf(cacheName, terms) }
+    const model = this.#withPriceBehind({ ...any, ...terms, name, cacheName, keySpace: keySpaceOf(cacheName, terms) })
     this.#matched.set(name, model)
     return model
   }
 
-  list(): ModelInfo[] {
-    return [...this.#named.values()].map(describeModel)
+  /** Another name for a priced model must not be a way to call it for nothing. */
+  #withPriceBehind(model: Model): Model {
+    if (model.tariff.rates || model.tariffFor) return model
+    const same = this.#priced.filter((other) => other.model.cacheName === model.cacheName)
+    const behind = same.find((other) => other.model.name === model.cacheName) ?? same[0]
+    if (!behind) return model
+    const priceList = priceListOf(behind.price, model.policy)
+    return { ...model, pricedAs: behind.model.name, priceList, tariff: tariffAt(priceList, Date.now()) }
+  }
+
+  list(customer?: CustomerPrices): ModelInfo[] {
+    return [...this.#named.values()].map((model) => describeModel(model, customer))
   }
 }
 
@@ -173,11 +191,11 @@ async function probeTag(
   return { tagPlaces, tagCost: engine.tagCost ?? (await measureTag(tagPlaces, encode, !tokenizer.embedded)) }
 }
 
-export function describeModel(model: Model): ModelInfo {
+export function describeModel(model: Model, customer?: CustomerPrices): ModelInfo {
   return {
     id: model.name,
     policy: structuredClone(model.policy),
-    rates: model.tariff.rates,
+    rates: tariffOf(model, Date.now(), customer).rates,
     cachedFrom: model.cachedFrom,
     ownTokenizer: !model.tokenizer.embedded,
     hasTemplate: model.template !== undefined,

@@ -1,5 +1,5 @@
 import type { CachedFrom } from '../billing/counts.ts'
-import type { Price } from '../billing/rates.ts'
+import type { DatedPrice, Price } from '../billing/rates.ts'
 import type { Receipt } from '../billing/receipt.ts'
 import type { PricedCall } from '../billing/tariff.ts'
 import type { Lifetime, PresetName } from '../cache/policy.ts'
@@ -26,12 +26,14 @@ export interface PolicyOptions {
 
 /** How a model caches and what it costs. */
 export interface ModelTerms {
-  price?: Price | undefined
+  /** A list changes the price at each `from`. A call pays the one of the time when it began. */
+  price?: Price | DatedPrice[] | undefined
   cache?: PresetName | PolicyOptions | undefined
   cachedFrom?: CachedFrom | undefined
 }
 
 export interface OfferedTerms extends ModelTerms {
+  price?: Price | undefined
   /** The price of one call, such as a long-context tier's. Give the same object for the same price, or null for none. */
   priceFor?: ((call: PricedCall) => Price | null) | undefined
   /** Whether a provider serves the model, so that a cache count which its usage leaves out is 0. */

@@ -4,12 +4,14 @@ import type { Receipt } from '../billing/receipt.ts'
 import type { Tariff } from '../billing/tariff.ts'
 import type { JsonObject } from '../json/values.ts'
 import type { ReportedCounts, Served } from '../prompt/counts.ts'
+import { type CustomerPrices, tariffOf } from './tariffs.ts'
 import type { Terms } from './terms.ts'
 
 export type Priced = Pick<Receipt, 'tokens' | 'rates' | 'cost' | 'servedModel' | 'notes'>
 
 export interface CountedCall {
   readonly at: number
+  readonly customer?: CustomerPrices | undefined
   /** Called only by a price that depends on the request. */
   readonly request: () => JsonObject
   readonly input: number
@@ -17,14 +19,14 @@ export interface CountedCall {
   readonly reported: Readonly<ReportedCounts>
 }
 
-type PricedModel = Terms & { readonly name: string }
+type NamedTerms = Terms & { readonly name: string }
 type Note = (sentence: string) => void
 type Part = Pick<Receipt, 'tokens' | 'cost'> & { tariff: Tariff }
 
 const NOTHING_SERVED: Served = {}
 
 /** The price of what was served. An operator's own counts and price are never moved by what an engine adds to its usage. */
-export function priceCall(model: PricedModel, call: CountedCall): Priced {
+export function priceCall(model: NamedTerms, call: CountedCall): Priced {
   const served = (model.cachedFrom === 'upstream' && call.reported.served) || NOTHING_SERVED
   const notes: string[] = []
   const note: Note = (sentence) => void (notes.includes(sentence) || notes.push(sentence))
@@ -44,7 +46,7 @@ export function priceCall(model: PricedModel, call: CountedCall): Priced {
   return priced
 }
 
-function pricePart(model: PricedModel, call: CountedCall, served: Served, note: Note): Part {
+function pricePart(model: NamedTerms, call: CountedCall, served: Served, note: Note): Part {
   const { at, input, counts, reported } = call
   const output = reported.output ?? reported.reasoning ?? 0
   const { cacheRead, cacheWrite, cacheWriteByTtl } = counts
@@ -59,7 +61,7 @@ function pricePart(model: PricedModel, call: CountedCall, served: Served, note: 
       get request() {
         return call.request()
       },
-    }) ?? model.tariff
+    }) ?? tariffOf(model, at, call.customer)
   tokens.billed = tariff.billedTokens(tokens)
   const cost = tariff.cost(tokens)
   const { price, rates } = tariff
@@ -84,7 +86,7 @@ function noteUnpriced(asked: string, { model, tier }: Served, note: Note): void 
 }
 
 /** Each inner request has its own model and its own length. The rates that the receipt shows are those of the last. */
-function priceIterations(model: PricedModel, call: CountedCall, served: Served, note: Note): Part {
+function priceIterations(model: NamedTerms, call: CountedCall, served: Served, note: Note): Part {
   const parts = (served.iterations ?? []).map((reported) => {
     const cacheWriteByTtl = reported.cacheWriteByTtl ?? call.counts.cacheWriteByTtl
     const counts = providerCounts(model.policy, { ...reported, cacheWriteByTtl })

@@ -66,17 +66,39 @@ const mediaPrice = v.optional(
   v.strictObject({ input: v.optional(rate), cachedInput: v.optional(rate), output: v.optional(rate) }),
 )
 
-export const priceSchema: v.GenericSchema = v.strictObject({
+const priceEntries = {
   input: rate,
   output: rate,
   cachedInput: v.optional(rate),
   cacheWrite: v.optional(v.record(ttlName, rate)),
   media: v.optional(v.strictObject({ audio: mediaPrice, image: mediaPrice, video: mediaPrice })),
   webSearches: v.optional(rate),
+}
+export const priceSchema: v.GenericSchema = v.strictObject(priceEntries)
+
+const START = 'must be a date such as 2027-02-01 (UTC), or a time with its offset such as 2027-02-01T00:00+01:00'
+const start = v.pipe(
+  v.string(START),
+  v.regex(/^\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,3})?)?(Z|[+-]\d\d:\d\d))?$/, START),
+  // `Date` reads 30 February as a day in March.
+  v.check((text) => Date.parse(text) >= 0 && new Date(text.slice(0, 10)).toJSON().startsWith(text.slice(0, 10)), START),
+)
+const priceList = v.pipe(
+  v.array(v.strictObject({ ...priceEntries, from: v.optional(start) })),
+  v.minLength(1, 'must hold a price'),
+  v.check(
+    (list) => new Set(list.map(({ from }) => (from ? Date.parse(from) : 0))).size === list.length,
+    'must give each price a different `from`',
+  ),
+)
+export const datedPricesSchema: v.GenericSchema = v.lazy((sent) => {
+  // Without a value, it is being asked for its JSON Schema.
+  if (sent === undefined) return v.union([priceSchema, priceList])
+  return Array.isArray(sent) ? priceList : priceSchema
 })
 
 const termsEntries = {
-  price: v.optional(priceSchema),
+  price: v.optional(datedPricesSchema),
   cache: v.optional(v.union([oneOf(PRESET_NAMES), policy], `must be one of ${PRESET_NAMES.join(', ')}, or a policy`)),
   cachedFrom: v.optional(oneOf(CACHED_FROM)),
 }

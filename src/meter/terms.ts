@@ -7,9 +7,13 @@ import { CachemeterError, messageOf } from '../errors.ts'
 import { formatPath, type Path } from '../json/path.ts'
 import type { ModelTerms, OfferedTerms } from './options.ts'
 import { checkSettings, invalidConfig, priceSchema } from './schema.ts'
+import { type PriceList, priceListOf, tariffAt } from './tariffs.ts'
 
 export interface Terms {
   readonly policy: Policy
+  /** Read it with `tariffOf`. */
+  readonly priceList: PriceList
+  /** The tariff that was in force when the settings were read. */
   readonly tariff: Tariff
   /** Set where the price depends on the call. */
   readonly tariffFor: ((call: PricedCall) => Tariff) | undefined
@@ -35,16 +39,18 @@ export function resolveTerms(model: string, own: ModelTerms, offered: OfferedTer
     if (!(key in policy)) throw invalidConfig([...path, 'cache', key], `does not apply to the ${preset} policy`)
     Object.assign(policy, { [key]: structuredClone(value) })
   }
-  for (const ttl of Object.keys(own.price?.cacheWrite ?? {})) {
+  for (const ttl of [own.price ?? []].flat().flatMap(({ cacheWrite = {} }) => Object.keys(cacheWrite))) {
     if (policy.stores !== 'markers' || !(ttl in policy.lifetimes)) {
       throw invalidConfig([...path, 'price', 'cacheWrite', ttl], `is not a lifetime of the ${preset} policy`)
     }
   }
   const tariffFor =
     !own.price && offered.priceFor ? tariffsBy(offered.priceFor, policy, [...path, 'priceFor']) : undefined
+  const priceList = priceListOf(price, policy)
   return {
     policy,
-    tariff: new Tariff(price, policy),
+    priceList,
+    tariff: tariffAt(priceList, Date.now()),
     tariffFor,
     cachedFrom: cachedFrom ?? defaultCachedFrom(policy),
     cachedFromIsDefault: cachedFrom === undefined && policy.servedBy !== 'provider',

@@ -1,4 +1,5 @@
-import { combineTotals, SPANS } from '../../ledger/reports/totals.ts'
+import { SPANS } from '../../ledger/reports/periods.ts'
+import { combineTotals } from '../../ledger/reports/totals.ts'
 import type { Ledger, Totals, UsageFilter } from '../../ledger/types.ts'
 
 export interface Timeline {

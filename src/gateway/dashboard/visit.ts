@@ -1,5 +1,5 @@
+import { SPANS } from '../../ledger/reports/periods.ts'
 import { parseFilter } from '../../ledger/reports/query.ts'
-import { SPANS } from '../../ledger/reports/totals.ts'
 import type { Ledger, UsageFilter } from '../../ledger/types.ts'
 import type { ModelInfo } from '../../meter/models.ts'
 

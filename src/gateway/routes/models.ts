@@ -2,7 +2,8 @@ import { Hono } from 'hono'
 import { checkModel, mayUse } from '../../limits/models.ts'
 import type { CacheMeter } from '../../meter/meter.ts'
 import type { Model } from '../../meter/models.ts'
-import type { Auth } from '../auth.ts'
+import { tariffOf } from '../../meter/tariffs.ts'
+import type { Auth, Identity } from '../auth.ts'
 import { headersOf } from '../client.ts'
 import type { Engines } from '../engines.ts'
 
@@ -19,19 +20,20 @@ export function modelRoutes({ meter, engines, auth }: ModelRouteOptions): Hono {
     .get('/v1/models', async (c) => {
       const caller = await auth.caller(headersOf(c.req.raw))
       const names = (await engines.catalog.names()).filter((name) => mayUse(caller, name))
-      const data = names.map((name) => describe(meter.model(name), started))
+      const data = names.map((name) => describe(meter.model(name), caller, started))
       const [first_id = null, last_id = null] = [data[0]?.id, data.at(-1)?.id]
       return c.json({ object: 'list', data, has_more: false, first_id, last_id })
     })
     .get('/v1/models/:id{.+}', async (c) => {
-      checkModel(await auth.caller(headersOf(c.req.raw)), c.req.param('id'))
-      return c.json(describe(meter.model(c.req.param('id')), started))
+      const caller = await auth.caller(headersOf(c.req.raw))
+      checkModel(caller, c.req.param('id'))
+      return c.json(describe(meter.model(c.req.param('id')), caller, started))
     })
 }
 
-function describe(model: Model, created: Date): { id: string; [field: string]: unknown } {
+function describe(model: Model, { customer }: Identity, created: Date): { id: string; [field: string]: unknown } {
   const { name, policy, engine } = model
-  const { rates } = model.tariff
+  const { rates } = tariffOf(model, Date.now(), customer)
   return {
     id: name,
     object: 'model',
@@ -49,6 +51,9 @@ function describe(model: Model, created: Date): { id: string; [field: string]: u
     max_tokens: null,
     capabilities: capabilitiesOf(model),
     pricing: rates && {
+      // Hugging Face reads these two.
+      input: Number(rates.input),
+      output: Number(rates.output),
       input_per_million_usd: rates.input,
       output_per_million_usd: rates.output,
       cached_input_per_million_usd: rates.cachedInput ?? undefined,

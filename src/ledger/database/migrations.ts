@@ -8,7 +8,7 @@ import type { LedgerRow } from './tables.ts'
 export type Migration = (db: Db, kind: Database['kind']) => Promise<void>
 
 /** Version N is the result of the first N. A released migration never changes: add another. */
-export const MIGRATIONS: readonly Migration[] = [createTables, addLimits, addMissColumns, addStatus]
+export const MIGRATIONS: readonly Migration[] = [createTables, addLimits, addMissColumns, addStatus, addAccounts]
 
 /** Brings the schema up to date in one transaction. Any number of nodes may do so at once. */
 export async function migrate(database: Database, create: boolean, migrations = MIGRATIONS): Promise<LedgerRow> {
@@ -199,6 +199,42 @@ async function addStatus(db: Db, kind: Database['kind']): Promise<void> {
     'alter table cachemeter_open_calls add column unpaid_model text',
     'alter table cachemeter_nodes add column spool text',
     'alter table cachemeter_leases add column expires bigint',
+  ]
+  for (const statement of statements) await sql.raw(statement).execute(db)
+}
+
+async function addAccounts(db: Db, kind: Database['kind']): Promise<void> {
+  const amount = kind === 'sqlite' ? 'text' : 'numeric'
+  const serial = kind === 'sqlite' ? 'integer primary key autoincrement' : 'bigserial primary key'
+  const typed = (type: string, names: string): string => names.replace(/\w+/g, `$& ${type} not null`)
+  const [dimensions, added] = ['tenant, key_id, model, miss_reason, status, origin', 'rates, labels, prepaid']
+  const counts = 'calls, priced_calls, input, cache_read, cache_write, output, reasoning, billed, unconfirmed_tokens'
+  const amounts = 'cost, without_cache, unconfirmed_discount'
+  const kept = `span, time, ${dimensions}, ${counts}, ${amounts}`
+  const statements = [
+    'alter table cachemeter_keys add column owner bigint not null default 0',
+    'alter table cachemeter_tenants add column terms text',
+    'alter table cachemeter_tenants add column prepaid_from bigint',
+    ...added.split(', ').map((name) => `alter table cachemeter_receipts add column ${name} text not null default ''`),
+
+    'alter table cachemeter_totals rename to cachemeter_totals_4',
+    `create table cachemeter_totals (
+      ${typed('bigint', `span, time, ${counts}`)}, ${typed(amount, amounts)}, ${typed('text', `${dimensions}, ${added}`)},
+      constraint cachemeter_totals_group primary key (span, time, ${dimensions}, ${added})
+    ) ${kind === 'sqlite' ? 'without rowid' : ''}`,
+    `insert into cachemeter_totals (${kept}, ${added}) select ${kept}, '', '', '' from cachemeter_totals_4`,
+    'drop table cachemeter_totals_4',
+    'create index cachemeter_totals_by_tenant on cachemeter_totals (tenant, span, time)',
+
+    `create table cachemeter_entries (id text primary key, ${typed('bigint', 'time, revision')},
+      ${typed('text', 'tenant, name, kind')}, amount ${amount} not null, reference text, note text)`,
+    'create index cachemeter_entries_by_tenant on cachemeter_entries (tenant, time)',
+    'create index cachemeter_refunds on cachemeter_entries (kind, reference)',
+    `create table cachemeter_events (seq ${serial}, id text not null unique, time bigint not null,
+      ${typed('text', 'type, tenant, data')}, receipt_seq bigint)`,
+    'create index cachemeter_removed_receipts on cachemeter_events (receipt_seq) where receipt_seq is not null',
+    `create table cachemeter_webhooks (id text primary key, node text not null,
+      ${typed('bigint', 'served_at, first_receipt, last_receipt, last_event')})`,
   ]
   for (const statement of statements) await sql.raw(statement).execute(db)
 }

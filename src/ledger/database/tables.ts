@@ -2,8 +2,9 @@ import type { Generated } from 'kysely'
 import type { MissReason } from '../../billing/miss-reasons.ts'
 import type { Amount } from '../../billing/money.ts'
 import type { CallStatus } from '../../billing/receipt.ts'
+import type { Cursor, EventType } from '../accounts/events.ts'
 import { MISS_COLUMNS, type MissColumns } from '../receipts/misses.ts'
-import type { AuditEntry } from '../types.ts'
+import type { AccountEntry, AuditEntry } from '../types.ts'
 import type { Columns } from './database.ts'
 
 /** The tables as the newest migration leaves them. */
@@ -14,6 +15,19 @@ export interface Tables {
   cachemeter_totals: TotalsRow
   cachemeter_tenants: TenantRow
   cachemeter_audit: AuditRow
+  cachemeter_entries: EntryRow
+  /** Entries, alerts, and the receipts that were removed, with the `seq` that they had. */
+  cachemeter_events: {
+    seq: Generated<number>
+    id: string
+    type: EventType
+    tenant: string
+    time: number
+    data: string
+    receipt_seq: number | null
+  }
+  /** Each webhook's cursor, the node that sends it, and when that last looked. */
+  cachemeter_webhooks: Cursor & { id: string; node: string; served_at: number }
   /** The ids of erased tenants' keys, by which their late receipts are known. */
   cachemeter_erased_keys: { id: string }
   cachemeter_nodes: NodeRow
@@ -55,11 +69,18 @@ export interface TenantRow {
   name: string
   limits: string | null
   expires: number | null
+  /** `TenantTerms` as JSON. */
+  terms: string | null
+  /** When its first credit took effect. */
+  prepaid_from: number | null
   /** The revision at which it was last erased, and the time. */
   erased: number | null
   erased_at: number | null
   revision: number
 }
+
+/** `tenant` is `name` as receipts hold it. */
+export type EntryRow = AccountEntry & { name: string; revision: number }
 
 export interface AuditRow {
   id: string
@@ -91,6 +112,7 @@ export interface KeyRow {
   tenant: string
   name: string | null
   admin: number
+  owner: number
   hint: string
   created: number
   revoked: number | null
@@ -100,7 +122,7 @@ export interface KeyRow {
 }
 
 const FIRST_DIMENSIONS = ['tenant', 'key_id', 'model', 'miss_reason'] as const
-const LATER_DIMENSIONS = ['status', 'origin'] as const
+const LATER_DIMENSIONS = ['status', 'origin', 'rates', 'labels', 'prepaid'] as const
 export const DIMENSIONS = [...FIRST_DIMENSIONS, ...LATER_DIMENSIONS] as const
 export const COUNTS = [
   'input',
@@ -123,6 +145,11 @@ export interface Dimensions {
   status: CallStatus | ''
   /** The id of the ledger that first stored the receipt. */
   origin: string
+  /** See dimensions.ts. */
+  rates: string
+  labels: string
+  /** `yes` where it counts against a prepaid balance. */
+  prepaid: 'yes' | ''
 }
 type Counts = Record<(typeof COUNTS)[number], number>
 type AmountName = (typeof AMOUNTS)[number]
@@ -134,8 +161,13 @@ export type ReceiptRow = { id: string; time: number; details: string } & Dimensi
 
 export type Sums = { calls: number; priced_calls: number } & Counts & Record<AmountName, Amount>
 
-/** The sums of the receipts from `time` to `time + span`. */
+/**
+ * The sums of the receipts from `time` to `time + span`. Labels can have as many values as there are calls, so calls with
+ * any are summed together under `ANY_LABELS`, and once more by their labels in rows whose `span` is negated.
+ */
 export type TotalsRow = { span: number; time: number } & Dimensions & Sums
+
+export const ANY_LABELS = '*'
 
 function typed(names: readonly string[], type: Columns[string]): Columns {
   return Object.fromEntries(names.map((name) => [name, type]))

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import type { Db } from '../database/database.ts'
 import { indexed } from '../receipts/rows.ts'
-import { DEFAULT_PAGE, LARGEST_PAGE } from '../reports/list.ts'
+import { checkPageSize, DEFAULT_PAGE } from '../reports/list.ts'
 import type { AuditEntry, AuditQuery } from '../types.ts'
 import { invalidField } from './limits.ts'
 
@@ -30,9 +30,7 @@ export async function audit(
 }
 
 export async function listAudit(db: Db, { tenant, limit = DEFAULT_PAGE, after }: AuditQuery): Promise<AuditEntry[]> {
-  if (!Number.isInteger(limit) || limit < 1 || limit > LARGEST_PAGE) {
-    throw invalidField('limit', `must be a whole number from 1 to ${LARGEST_PAGE}`)
-  }
+  checkPageSize(limit)
   const all = db.selectFrom('cachemeter_audit').selectAll()
   let query = tenant === undefined ? all : all.where('tenant', '=', indexed(tenant))
   if (after !== undefined) {

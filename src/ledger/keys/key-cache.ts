@@ -3,12 +3,12 @@ import { CachemeterError } from '../../errors.ts'
 import type { Db } from '../database/database.ts'
 import type { ApiKey, Tenant } from '../types.ts'
 import { hashOf, keyOf, SECRET_PREFIX } from './keys.ts'
-import { tenantOf } from './tenants.ts'
+import { tenantOf } from './tenant-rows.ts'
 
 const POLL_MS = 1000
 const ANSWER_WITHIN_MS = 3000
 /** Longer than this without a poll, the process has been asleep, and a key is checked before it is trusted. */
-const ASLEEP_MS = 3 * POLL_MS
+export const ASLEEP_MS: number = 3 * POLL_MS
 
 /** Every live key and every tenant's limits, in memory. One small query a second says whether there are changes. */
 export class KeyCache {

@@ -1,4 +1,5 @@
 import { hash, randomBytes } from 'node:crypto'
+import { sql } from 'kysely'
 import { CachemeterError } from '../../errors.ts'
 import { checkTenant } from '../../meter/request.ts'
 import type { Db } from '../database/database.ts'
@@ -16,12 +17,13 @@ export function hashOf(secret: string): string {
   return hash('sha256', secret, 'hex')
 }
 
-export function keyOf({ id, tenant, name, admin, hint, created, revoked, limits, expires }: KeyRow): ApiKey {
+export function keyOf({ id, tenant, name, admin, owner, hint, created, revoked, limits, expires }: KeyRow): ApiKey {
   return {
     id,
     tenant,
     name,
     admin: admin === 1,
+    owner: owner === 1,
     hint,
     created,
     revoked,
@@ -46,23 +48,26 @@ export function checkTenantName(tenant: string): void {
 }
 
 /** The columns that `changes` sets, once all of it has been checked. */
-function columnsOf({ name, admin, limits, expiresAt }: KeyChanges): Partial<KeyRow> {
+function columnsOf({ name, admin, owner, limits, expiresAt }: KeyChanges): Partial<KeyRow> {
   if (name != null && (typeof name !== 'string' || name.length > MAX_NAME)) {
     throw invalidField('name', `must be at most ${MAX_NAME} characters`)
   }
   if (name) checkText('name', name)
   if (admin !== undefined && typeof admin !== 'boolean') throw invalidField('admin', 'must be true or false')
+  if (owner !== undefined && typeof owner !== 'boolean') throw invalidField('owner', 'must be true or false')
   return {
     ...(name !== undefined && { name: name || null }),
     ...(admin !== undefined && { admin: Number(admin) }),
+    ...(owner !== undefined && { owner: Number(owner) }),
     ...(limits !== undefined && { limits: encodeLimits(parseLimits(limits)) }),
     ...(expiresAt !== undefined && { expires: parseExpiry(expiresAt) }),
   }
 }
 
 function auditKey(transaction: Db, actor: string, action: AuditEntry['action'], row: KeyRow): Promise<void> {
-  const { id: keyId, tenant, admin, limits, expiresAt } = keyOf(row)
-  return audit(transaction, row.revision, { actor, action, tenant, keyId, details: { admin, limits, expiresAt } })
+  const { id: keyId, tenant, admin, owner, limits, expiresAt } = keyOf(row)
+  const details = { admin, ...(owner && { owner }), limits, expiresAt }
+  return audit(transaction, row.revision, { actor, action, tenant, keyId, details })
 }
 
 export interface KeyCreation {
@@ -76,6 +81,8 @@ export interface KeyCreation {
 export async function createKey(db: Db, request: KeyRequest, creation: KeyCreation): Promise<NewKey | undefined> {
   checkTenantName(request.tenant)
   const columns = columnsOf(request)
+  if ((columns.expires ?? Infinity) <= Date.now())
+    throw invalidField('expiresAt', 'is in the past, so the key would never work')
   const { actor, first, secret = SECRET_PREFIX + randomBytes(SECRET_BYTES).toString('hex') } = creation
   return db.transaction().execute(async (transaction) => {
     const revision = await nextRevision(transaction)
@@ -88,6 +95,7 @@ export async function createKey(db: Db, request: KeyRequest, creation: KeyCreati
       tenant: request.tenant,
       name: null,
       admin: 0,
+      owner: 0,
       hint: secret.slice(-4),
       created: Date.now(),
       revoked: null,
@@ -123,6 +131,17 @@ export async function findKey(db: Db, idOrSecret: string): Promise<KeyRow> {
   )
 }
 
+/** Refuses an expiry in the past that would end every admin key that still works. `ends` says which keys it ends. */
+export async function keepAnAdmin(transaction: Db, expires: number, ends: (key: KeyRow) => boolean): Promise<void> {
+  const now = Date.now()
+  if (expires > now) return
+  const { rows } = await sql<KeyRow>`
+    select * from cachemeter_keys where admin = 1 and revoked is null and coalesce(expires > ${now}, true)
+    and tenant not in (select name from cachemeter_tenants where expires <= ${now})`.execute(transaction)
+  if (rows.length === 0 || !rows.every(ends)) return
+  throw invalidField('expiresAt', 'is in the past, which would leave no admin key that works')
+}
+
 function changeKey(db: Db, id: string, actor: string, columns: Partial<KeyRow>): Promise<ApiKey> {
   return db.transaction().execute(async (transaction) => {
     const revision = await nextRevision(transaction)
@@ -130,6 +149,7 @@ function changeKey(db: Db, id: string, actor: string, columns: Partial<KeyRow>):
     // Revoking twice changes nothing.
     if (columns.revoked && before.revoked !== null) return keyOf(before)
     const row = { ...before, ...columns, revision }
+    if (columns.expires) await keepAnAdmin(transaction, columns.expires, (key) => key.id === row.id)
     await transaction
       .updateTable('cachemeter_keys')
       .set({ ...columns, revision })

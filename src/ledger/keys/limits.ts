@@ -1,9 +1,10 @@
 import Big from 'big.js'
 import * as v from 'valibot'
 import { CachemeterError } from '../../errors.ts'
+import { isObject } from '../../json/values.ts'
 import { checkSettings, nonEmptyText, wholeNumber } from '../../meter/schema.ts'
+import { SPANS } from '../reports/periods.ts'
 import { parseTime } from '../reports/query.ts'
-import { SPANS } from '../reports/totals.ts'
 import { type Limits, PERIODS, type Period } from '../types.ts'
 
 const MAX_MODELS = 1000
@@ -37,16 +38,30 @@ export function invalidField(param: string, problem: string): CachemeterError {
   return new CachemeterError('invalid_request', `${param} ${problem}`, { param })
 }
 
-/** Checked limits, or null for none. An error names the field. */
-export function parseLimits(sent: unknown): Limits | null {
-  if (sent == null) return null
-  if (Array.isArray(sent)) throw invalidField('limits', 'must be an object')
+/** `checkSettings` for a field of a request. */
+export function checkField(schema: v.GenericSchema, sent: unknown, path: readonly string[]): void {
   try {
-    checkSettings(limitsSchema, sent, ['limits'])
+    checkSettings(schema, sent, path)
   } catch (error) {
     const { message, param } = error as CachemeterError
     throw new CachemeterError('invalid_request', message, { param })
   }
+}
+
+/** `base` with the limits that `sent` names. Null lifts one, or in place of `sent`, all. */
+export function mergeLimits(base: Limits | null, sent: unknown): Limits | null {
+  if (!isObject(sent)) return parseLimits(sent)
+  const merged = Object.entries({ ...base, ...(sent.spend === null && { period: null }), ...sent })
+  const isLifted = ([name, value]: [string, unknown]): boolean =>
+    value === null && Object.hasOwn(limitsSchema.entries, name)
+  return parseLimits(Object.fromEntries(merged.filter((limit) => !isLifted(limit))))
+}
+
+/** Checked limits, or null for none. An error names the field. */
+export function parseLimits(sent: unknown): Limits | null {
+  if (sent == null) return null
+  if (Array.isArray(sent)) throw invalidField('limits', 'must be an object')
+  checkField(limitsSchema, sent, ['limits'])
   const limits: Limits = JSON.parse(JSON.stringify(sent))
   if (limits.period && limits.spend === undefined) throw invalidField('limits.spend', 'is required with a period')
   if (typeof limits.spend === 'number') limits.spend = new Big(limits.spend).toFixed()
@@ -95,6 +110,12 @@ export function describeLimits(limits: Limits | null): string {
 
 export const LIMIT_NAMES = Object.keys(limitsSchema.entries) as (keyof Limits)[]
 
+/** Without a dollar sign, or commas between thousands. A comma anywhere else may be a decimal one, and stays to be refused. */
+export function typedNumber(text: string): string {
+  const bare = text.trim().replace(/^\$ ?/, '')
+  return /^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$/.test(bare) ? bare.replaceAll(',', '') : bare.replace(/^\.(?=\d)/, '0.')
+}
+
 /** `base` with the limits that someone typed. An empty text or `none` lifts that limit. */
 export function withTypedLimits(base: Limits | null, typed: Partial<Record<keyof Limits, string>>): Limits | null {
   const limits: Record<string, unknown> = { ...base }
@@ -103,8 +124,8 @@ export function withTypedLimits(base: Limits | null, typed: Partial<Record<keyof
     if (text === undefined) continue
     if (text === '' || text === 'none') limits[name] = undefined
     else if (name === 'models') limits[name] = text.split(',').map((model) => model.trim())
-    else if (name === 'spend' || name === 'period') limits[name] = text.replace(/^\$/, '')
-    else limits[name] = /^\d+$/.test(text) ? Number(text) : text
+    else if (name === 'spend' || name === 'period') limits[name] = typedNumber(text)
+    else limits[name] = /^\d+$/.test(typedNumber(text)) ? Number(typedNumber(text)) : text
   }
   if (limits.spend === undefined && typed.spend !== undefined) limits.period = undefined
   return parseLimits(limits)

@@ -1,19 +1,14 @@
 import { type SqlBool, sql } from 'kysely'
 import { checkTenant } from '../../meter/request.ts'
+import { withTerms } from '../accounts/terms.ts'
 import type { Database, Db } from '../database/database.ts'
-import type { TenantRow } from '../database/tables.ts'
 import { deleteReceipts } from '../receipts/retention.ts'
 import { indexed } from '../receipts/rows.ts'
 import type { Erasure, Tenant, TenantChanges } from '../types.ts'
 import { audit, nextRevision } from './audit.ts'
-import { checkTenantName } from './keys.ts'
-import { decodeLimits, encodeLimits, parseExpiry, parseLimits } from './limits.ts'
-
-export function tenantOf({ name, limits, expires }: Pick<TenantRow, 'name' | 'limits' | 'expires'>): Tenant {
-  return { name, limits: decodeLimits(limits), expiresAt: expires }
-}
-
-const unlimited = (name: string): Tenant => ({ name, limits: null, expiresAt: null })
+import { checkTenantName, keepAnAdmin } from './keys.ts'
+import { encodeLimits, mergeLimits, parseExpiry, parseLimits } from './limits.ts'
+import { tenantOf, touchTenant } from './tenant-rows.ts'
 
 /** A tenant is only a name, so one that has never been seen has no limits. */
 export async function findTenant(db: Db, name: string): Promise<Tenant> {
@@ -23,40 +18,50 @@ export async function findTenant(db: Db, name: string): Promise<Tenant> {
     .selectAll()
     .where('tenant', '=', indexed(name))
     .executeTakeFirst()
-  return row ? tenantOf(row) : unlimited(name)
+  return tenantOf(row ?? { name })
 }
 
-/** Those with a key, a limit or an expiry, by name. */
+/** Whether the ledger holds anything of this name, so that a mistyped one can be told. */
+export async function hasTenant(db: Db, name: string): Promise<boolean> {
+  if (isSet(await findTenant(db, name))) return true
+  const any = (table: string, held: string) => sql`exists (select 1 from ${sql.table(table)} where tenant = ${held})`
+  const { rows } = await sql`select 1 where ${any('cachemeter_keys', name.replaceAll('\0', '\u0001'))}
+    or ${any('cachemeter_receipts', indexed(name))} or ${any('cachemeter_totals', indexed(name))}`.execute(db)
+  return rows.length > 0
+}
+
+const isSet = ({ name: _, ...settings }: Tenant): boolean => Object.values(settings).some((value) => value !== null)
+
+/** Those with a key, a setting or a credit, by name. */
 export async function listTenants(db: Db): Promise<Tenant[]> {
   const keyed = await db.selectFrom('cachemeter_keys').select('tenant').distinct().execute()
-  const tenants = new Map(keyed.map(({ tenant }) => [tenant, unlimited(tenant)]))
+  const tenants = new Map(keyed.map(({ tenant }) => [tenant, tenantOf({ name: tenant })]))
   for (const row of await db.selectFrom('cachemeter_tenants').selectAll().execute()) {
-    if (row.limits !== null || row.expires !== null) tenants.set(row.name, tenantOf(row))
+    if (isSet(tenantOf(row))) tenants.set(row.name, tenantOf(row))
   }
   return [...tenants.values()].sort((a, b) => (a.name < b.name ? -1 : 1))
 }
 
-function upsert(transaction: Db, name: string, columns: Partial<TenantRow> & { revision: number }): Promise<TenantRow> {
-  return transaction
-    .insertInto('cachemeter_tenants')
-    .values({ tenant: indexed(name), name: name.replaceAll('\0', '?'), ...columns })
-    .onConflict((conflict) => conflict.column('tenant').doUpdateSet(columns))
-    .returningAll()
-    .executeTakeFirstOrThrow()
-}
-
-export async function updateTenant(db: Db, name: string, changes: TenantChanges, actor: string): Promise<Tenant> {
+/** `merge` changes only the limits that are named, where otherwise they are replaced whole. */
+export async function updateTenant(
+  db: Db,
+  name: string,
+  changes: TenantChanges,
+  { actor, merge }: { actor: string; merge: boolean },
+): Promise<Tenant> {
   checkTenantName(name)
-  const columns = {
-    ...(changes.limits !== undefined && { limits: encodeLimits(parseLimits(changes.limits)) }),
-    ...(changes.expiresAt !== undefined && { expires: parseExpiry(changes.expiresAt) }),
-  }
   return db.transaction().execute(async (transaction) => {
     const revision = await nextRevision(transaction)
-    const tenant = tenantOf(await upsert(transaction, name, { ...columns, revision }))
-    const details = { limits: tenant.limits, expiresAt: tenant.expiresAt }
+    const before = await findTenant(transaction, name)
+    const { limits: sent, expiresAt } = changes
+    const limits = sent === undefined ? before.limits : merge ? mergeLimits(before.limits, sent) : parseLimits(sent)
+    const expires = expiresAt === undefined ? before.expiresAt : parseExpiry(expiresAt)
+    if (expiresAt != null) await keepAnAdmin(transaction, expires as number, (key) => key.tenant === name)
+    const terms = Object.fromEntries(Object.entries(withTerms(before, changes)).filter(([, term]) => term !== null))
+    const columns = { limits: encodeLimits(limits), expires, terms: JSON.stringify(terms), revision }
+    const details = { limits, expiresAt: expires, ...terms }
     await audit(transaction, revision, { actor, action: 'tenant.updated', tenant: name, keyId: null, details })
-    return tenant
+    return tenantOf(await touchTenant(transaction, name, columns))
   })
 }
 
@@ -70,7 +75,9 @@ export async function eraseTenant(database: Database, name: string, actor: strin
     const held = sql`from cachemeter_keys where tenant = ${name.replaceAll('\0', '\u0001')}`
     await sql`insert into cachemeter_erased_keys select id ${held}`.execute(transaction)
     const keys = Number((await sql`delete ${held}`.execute(transaction)).numAffectedRows)
-    await upsert(transaction, name, { limits: null, expires: null, erased: revision, erased_at: now, revision })
+    const cleared = { limits: null, expires: null, terms: null, prepaid_from: null }
+    await transaction.deleteFrom('cachemeter_entries').where(ofTenant).execute()
+    await touchTenant(transaction, name, { ...cleared, erased: revision, erased_at: now, revision })
     await audit(transaction, revision, { actor, action: 'tenant.erased', tenant: name, keyId: null, details: { keys } })
     return keys
   })
@@ -82,6 +89,7 @@ export async function eraseTenant(database: Database, name: string, actor: strin
     // A roll-up that read these receipts then writes nothing.
     await nextRevision(transaction)
     await transaction.deleteFrom('cachemeter_totals').where(ofTenant).execute()
+    await transaction.deleteFrom('cachemeter_events').where(ofTenant).execute()
   })
   return { keys, receipts }
 }

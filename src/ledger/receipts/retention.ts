@@ -1,10 +1,12 @@
 import { type RawBuilder, type SqlBool, sql } from 'kysely'
 import type { Database, Db } from '../database/database.ts'
-import { SPANS } from '../reports/totals.ts'
+import { SPANS } from '../reports/periods.ts'
 import { rollUp } from './roll-up.ts'
 
 /** Bounds how long one statement keeps writers waiting. */
 const DELETED_AT_ONCE = 2000
+/** Receipts wait for a webhook until no gateway has had it in its settings for this long. */
+const WEBHOOK_KEPT_MS = 7 * SPANS.day
 
 export async function deleteReceipts(db: Db, which: RawBuilder<SqlBool>, stopped = () => false): Promise<number> {
   const some = db.selectFrom('cachemeter_receipts').select('seq').where(which).limit(DELETED_AT_ONCE)
@@ -17,11 +19,18 @@ export async function deleteReceipts(db: Db, which: RawBuilder<SqlBool>, stopped
   return deleted
 }
 
-/** Deletes the receipts of the whole days before `time`, once they are in the totals, and counts them. */
-export async function prune(database: Database, time: number, stopped: () => boolean): Promise<number> {
+/** Deletes the receipts of the whole days before `time`, once they are in the totals and webhooks have sent them, and counts them. */
+export async function prune(database: Database, time: number, now: number, stopped: () => boolean): Promise<number> {
   const { db } = database
   const before = time - (time % SPANS.day)
   while (!stopped() && (await rollUp(database))) {}
   await db.updateTable('cachemeter_ledger').set({ pruned_before: before }).where('pruned_before', '<', before).execute()
-  return deleteReceipts(db, sql`time < ${before} and seq + 0 <= (select totalled_seq from cachemeter_ledger)`, stopped)
+  const sent = (cursor: string): RawBuilder<SqlBool> => sql`not exists (
+    select 1 from cachemeter_webhooks where served_at > ${now - WEBHOOK_KEPT_MS} and ${sql.ref(cursor)} < seq)`
+  // Alerts stay, so that none is raised twice.
+  await sql`delete from cachemeter_events where time < ${before} and type in ('receipt', 'entry') and ${sent('last_event')}`.execute(
+    db,
+  )
+  const totalled = sql`seq + 0 <= (select totalled_seq from cachemeter_ledger)`
+  return deleteReceipts(db, sql`time < ${before} and ${totalled} and ${sent('last_receipt')}`, stopped)
 }

@@ -2,9 +2,19 @@ import { type RawBuilder, type SqlBool, sql } from 'kysely'
 import { subtractAmounts } from '../../billing/money.ts'
 import { sumAmounts } from '../database/amounts.ts'
 import type { Database, Db } from '../database/database.ts'
-import { AMOUNTS, COUNTS, DIMENSIONS, TOTALS_COLUMNS, TOTALS_KEY, type TotalsRow } from '../database/tables.ts'
+import {
+  AMOUNTS,
+  ANY_LABELS,
+  COUNTS,
+  DIMENSIONS,
+  type ReceiptRow,
+  TOTALS_COLUMNS,
+  TOTALS_KEY,
+  type TotalsRow,
+} from '../database/tables.ts'
 import { nextRevision } from '../keys/audit.ts'
-import { finishSums, RECEIPTS_AS_TOTALS, SPANS, startOf, sumsIn } from '../reports/totals.ts'
+import { SPANS } from '../reports/periods.ts'
+import { finishSums, RECEIPTS_AS_TOTALS, startOf, sumsIn } from '../reports/totals.ts'
 
 /** The most receipts in one step, which bounds how long a step keeps writers waiting. */
 export const STEP = 10_000
@@ -53,8 +63,12 @@ export async function rollUp(database: Database, minimum = 1): Promise<boolean> 
   return to < last || settled - to >= minimum
 }
 
-/** Deletes receipts, takes them out of the totals, and counts them. */
-export async function removeReceipts(database: Database, transaction: Db, which: RawBuilder<SqlBool>): Promise<number> {
+/** Deletes receipts, takes them out of the totals, and gives them. */
+export async function removeReceipts(
+  database: Database,
+  transaction: Db,
+  which: RawBuilder<SqlBool>,
+): Promise<(ReceiptRow & { seq: number })[]> {
   await nextRevision(transaction)
   const mark = await transaction.selectFrom('cachemeter_ledger').select('totalled_seq').executeTakeFirstOrThrow()
   const removed = await transaction.deleteFrom('cachemeter_receipts').where(which).returningAll().execute()
@@ -66,12 +80,12 @@ export async function removeReceipts(database: Database, transaction: Db, which:
       for (const name of AMOUNTS) row[name] = subtractAmounts('0', receipt[name] ?? '0')
       return row
     })
-  if (negated.length === 0) return removed.length
+  if (negated.length === 0) return removed
   const rows = await withStoredTotals(database, transaction, negated)
   await upsertTotals(database, transaction, rows)
   const emptied = rows.filter(({ calls }) => calls <= 0)
   await transaction.deleteFrom('cachemeter_totals').where(isAmong(database, emptied)).execute()
-  return removed.length
+  return removed
 }
 
 /** A stored row is overwritten, if `condition` holds. */
@@ -92,7 +106,11 @@ export async function upsertTotals(
 async function withStoredTotals(database: Database, db: Db, sums: readonly TotalsRow[]): Promise<TotalsRow[]> {
   const cells = new Map<string, TotalsRow>()
   for (const row of sums) {
-    for (const span of Object.values(SPANS)) addTo(cells, { ...row, span, time: row.time - (row.time % span) })
+    for (const span of Object.values(SPANS)) {
+      const time = row.time - (row.time % span)
+      addTo(cells, { ...row, span, time, labels: row.labels && ANY_LABELS })
+      if (row.labels) addTo(cells, { ...row, span: -span, time })
+    }
   }
   const rows = [...cells.values()]
   for (const row of await db.selectFrom('cachemeter_totals').selectAll().where(isAmong(database, rows)).execute()) {

@@ -7,6 +7,7 @@ import type { Endpoint } from '../../prompt/conversation.ts'
 import { writeUsage } from '../../protocols/usage/write.ts'
 import { RECEIPT_COLUMNS, type ReceiptRow } from '../database/tables.ts'
 import type { LedgerEntry, StoredReceipt } from '../types.ts'
+import { encodeLabels, encodeRates } from './dimensions.ts'
 import { decodeMiss, encodeMiss } from './misses.ts'
 
 /** What no query filters or sums. By position, which is a quarter of the size: add to the end only. */
@@ -92,6 +93,9 @@ export function encodeReceipt(receipt: StoredReceipt, keyId: string | null): str
     JSON.stringify(details),
     ...encodeMiss(receipt),
     receipt.status ?? '',
+    null,
+    encodeRates(receipt),
+    encodeLabels(receipt.labels, indexed),
   ])
 }
 

@@ -1,5 +1,7 @@
 // The one way that a receipt enters the database: an upsert by call id. Any write can be repeated, or arrive late.
 import { type CompiledQuery, type RawBuilder, type SqlBool, sql } from 'kysely'
+import { adjustRefunds } from '../accounts/entries.ts'
+import { recordRemoved } from '../accounts/events.ts'
 import type { Columns, Database, Db } from '../database/database.ts'
 import { type ProvisionalRow, RECEIPT_COLUMNS } from '../database/tables.ts'
 import { removeReceipts } from './roll-up.ts'
@@ -63,8 +65,8 @@ export async function writeReceipts(database: Database, db: Db, json: string, co
     )
     if (outdated.length === 0) return
     await inTransaction(db, async (transaction) => {
-      await removeRecovered(database, transaction, outdated)
-      await insert(database, transaction, JSON.stringify(outdated.map(({ id }) => rows.get(id))))
+      const replacements = JSON.stringify(outdated.map(({ id }) => rows.get(id)))
+      await removeRecovered(database, transaction, outdated, replacements)
     })
   } catch (cause) {
     throw new WriteInDoubt('a recovered receipt could not be replaced', { cause })
@@ -90,6 +92,10 @@ async function insert(database: Database, db: Db, json: string): Promise<number>
     const defaults: Record<string, string> = {
       status: "coalesce(status, '')",
       origin: "coalesce(origin, case when status is null then '' else (select id from cachemeter_ledger) end)",
+      rates: "coalesce(rates, '')",
+      labels: "coalesce(labels, '')",
+      prepaid: `coalesce(prepaid,
+        (select 'yes' from cachemeter_tenants as payer where payer.tenant = sent.tenant and prepaid_from <= sent.time), '')`,
     }
     query = sql`
       insert into cachemeter_receipts (${sql.raw(names.join())})
@@ -127,9 +133,17 @@ function recoveredAmong(database: Database, db: Db, ids: string[]): Promise<(Ide
   return db.selectFrom('cachemeter_receipts').select(['id', 'billed']).where(isRecovered(database, ids)).execute()
 }
 
-async function removeRecovered(database: Database, transaction: Db, rows: readonly Identified[]): Promise<void> {
+/** Webhooks send a correction for each, and a refund follows what its call now costs. */
+async function removeRecovered(
+  database: Database,
+  transaction: Db,
+  rows: readonly Identified[],
+  replacements?: string,
+): Promise<void> {
   const ids = rows.map(({ id }) => id)
-  await removeReceipts(database, transaction, isRecovered(database, ids))
+  await recordRemoved(transaction, await removeReceipts(database, transaction, isRecovered(database, ids)))
+  if (replacements) await insert(database, transaction, replacements)
+  await adjustRefunds(transaction, ids, Date.now())
 }
 
 function inTransaction(db: Db, work: (transaction: Db) => Promise<void>): Promise<void> {

@@ -1,7 +1,7 @@
 import { type CsvCell, csvHeader, csvLines, csvText as text } from '../../html/csv.ts'
 import { inTurns } from '../turns.ts'
 import type { Group, Grouping, LedgerEntry, Totals } from '../types.ts'
-import { isPeriod } from './totals.ts'
+import { isPeriod } from './periods.ts'
 import type { Audience } from './views.ts'
 
 type Layout<Row> = Record<string, (row: Row) => CsvCell>

@@ -36,13 +36,15 @@ export function periodOf({ from = 0, to = Number.MAX_SAFE_INTEGER }: UsageFilter
   return [bounded(from), bounded(to)]
 }
 
+export function checkPageSize(limit: number): number {
+  if (Number.isInteger(limit) && limit >= 1 && limit <= LARGEST_PAGE) return limit
+  const problem = `limit must be a whole number from 1 to ${LARGEST_PAGE}`
+  throw new CachemeterError('invalid_request', problem, { param: 'limit' })
+}
+
 export async function listReceipts(db: Db, query: UsageQuery): Promise<UsagePage> {
   const { limit = DEFAULT_PAGE, after, tenant } = query
-  if (!Number.isInteger(limit) || limit < 1 || limit > LARGEST_PAGE) {
-    throw new CachemeterError('invalid_request', `limit must be a whole number from 1 to ${LARGEST_PAGE}`, {
-      param: 'limit',
-    })
-  }
+  checkPageSize(limit)
   const rows = await rowsBefore(
     db,
     query,
@@ -52,10 +54,14 @@ export async function listReceipts(db: Db, query: UsageQuery): Promise<UsagePage
   return { entries: await mapInTurns(rows.slice(0, limit), decodeReceipt), hasMore: rows.length > limit }
 }
 
-export async function* scanReceipts(db: Db, filter: UsageFilter): AsyncGenerator<LedgerEntry[]> {
+export async function* scanReceipts(
+  db: Db,
+  filter: UsageFilter,
+  among?: RawBuilder<SqlBool>,
+): AsyncGenerator<LedgerEntry[]> {
   let last: Position | undefined
   do {
-    const rows = await rowsBefore(db, filter, last, LARGEST_PAGE)
+    const rows = await rowsBefore(db, filter, last, LARGEST_PAGE, among)
     if (rows.length > 0) yield await mapInTurns(rows, decodeReceipt)
     last = rows[LARGEST_PAGE - 1]
   } while (last)
@@ -78,7 +84,13 @@ async function rowWithId(db: Db, id: string, tenant: string | undefined): Promis
   return tenant === undefined || row?.tenant === indexed(tenant) ? row : undefined
 }
 
-function rowsBefore(db: Db, filter: UsageFilter, last: Position | undefined, limit: number): Promise<NumberedRow[]> {
+function rowsBefore(
+  db: Db,
+  filter: UsageFilter,
+  last: Position | undefined,
+  limit: number,
+  among: RawBuilder<SqlBool> = sql`true`,
+): Promise<NumberedRow[]> {
   const [from, to] = periodOf(filter)
   // One upper bound, so that the index is entered at the right place however deep the page is.
   const end = last && last.time < to ? last : { time: to, seq: 0 }
@@ -86,6 +98,7 @@ function rowsBefore(db: Db, filter: UsageFilter, last: Position | undefined, lim
     .selectFrom('cachemeter_receipts')
     .selectAll()
     .where(matching(filter))
+    .where(among)
     .where('time', '>=', from)
     .where(sql<SqlBool>`(time, seq) < (${end.time}, ${end.seq})`)
     .orderBy('time', 'desc')

@@ -4,19 +4,22 @@ import { CachemeterError } from '../../errors.ts'
 import { sumAmounts } from '../database/amounts.ts'
 import type { Database, Db } from '../database/database.ts'
 import { AMOUNTS, COUNTS, DIMENSIONS, type Sums } from '../database/tables.ts'
+import { indexed } from '../receipts/rows.ts'
 import { mapInTurns } from '../turns.ts'
 import type { Group, Grouping, Totals, UsageFilter } from '../types.ts'
 import { matching, periodOf } from './list.ts'
+import { calendarOf, type Interval, intervalAround, isPeriod, SPANS, type TimeUnit } from './periods.ts'
 
-/** The periods that have stored totals, longest first, in milliseconds. */
-export const SPANS = { day: 86_400_000, hour: 3_600_000, minute: 60_000 } as const
 const MAX_GROUPS = 50_000
+/** A grouping by a label is this, and the label's name. */
+export const LABEL = 'label:'
 const COLUMN_OF = {
   tenant: 'tenant',
   model: 'model',
   keyId: 'key_id',
   missReason: 'miss_reason',
   status: 'status',
+  rates: 'rates',
 } as const
 
 /** A stretch of time, and the span of the stored totals that cover it: 0 where only receipts do. */
@@ -53,61 +56,121 @@ function cover(from: number, to: number, [span, ...shorter]: readonly number[]):
   return [...cover(from, first, shorter), [span, first, last], ...cover(last, to, shorter)]
 }
 
-/**
- * Sums stored totals, the receipts at the period's ragged ends, and those not yet totalled.
- * It is one statement, so it sees each receipt once whatever is being written or totalled meanwhile.
- */
+interface Scope {
+  readonly db?: Db
+  /** A further condition, which fits receipts and totals alike. */
+  readonly among?: RawBuilder<unknown>
+}
+
+/** Totals are stored by periods of UTC, so a month, or a period of another zone, is summed as a stretch of time. */
 export async function totalsBy<G extends Grouping>(
   database: Database,
   groupings: readonly G[],
   filter: UsageFilter,
-  { db = database.reports, among = sql`true` }: { db?: Db; among?: RawBuilder<unknown> } = {},
+  scope: Scope = {},
 ): Promise<Group<G>[]> {
+  const units = (['minute', 'hour', 'day', 'month'] as const).filter((unit) => groupings.includes(unit as G))
+  const [finest] = units
+  if (!finest || (!units.includes('month') && (filter.timeZone ?? 'UTC') === 'UTC')) {
+    return sumTotals<G>(database, groupings, filter, scope) as Promise<Group<G>[]>
+  }
+  const calendar = calendarOf(filter.timeZone)
   const [from, to] = periodOf(filter)
-  const longest = Math.min(...groupings.map((name) => (isPeriod(name) ? SPANS[name] : Infinity)))
+  // Every zone has the minutes of UTC.
+  const [unit, probe] =
+    finest === 'minute' ? (['hour', 'hour'] as const) : ([finest, finest === 'month' ? 'day' : finest] as const)
+  const intervals = new Map<number, number>()
+  for (const group of await sumTotals(database, [probe], filter, scope)) {
+    const start = group[probe] as number
+    for (const time of [start, start + SPANS[probe] - 1]) intervals.set(...intervalAround(calendar, unit, time))
+  }
+  const others = groupings.filter((name) => !isPeriod(name) || name === 'minute')
+  const groups: Group<G>[] = []
+  for (const [start, end] of intervals as Iterable<Interval>) {
+    const within = { ...filter, from: Math.max(from, start), to: Math.min(to, end) }
+    const starts = Object.fromEntries(units.map((each) => [each, intervalAround(calendar, each, start)[0]]))
+    for (const group of await sumTotals<G>(database, others, within, scope)) {
+      if (group.calls > 0) groups.push({ ...starts, ...group } as Group<G>)
+    }
+    checkGroupCount(groups.length)
+  }
+  return sorted(groups, groupings)
+}
+
+type Summed<G extends string> = Record<G, G extends TimeUnit ? number : string> & Totals
+
+/**
+ * Sums stored totals, the receipts at the period's ragged ends, and those not yet totalled.
+ * It is one statement, so it sees each receipt once whatever is being written or totalled meanwhile.
+ */
+export async function sumTotals<G extends Grouping | 'rates'>(
+  database: Database,
+  groupings: readonly G[],
+  filter: UsageFilter,
+  { db = database.reports, among = sql`true` }: Scope = {},
+): Promise<Summed<G>[]> {
+  const [from, to] = periodOf(filter)
+  const longest = Math.min(...groupings.map((name) => SPANS[name as keyof typeof SPANS] ?? Infinity))
   const spans = Object.values(SPANS).filter((span) => span <= longest)
   const totalled = sql`(select totalled_seq from cachemeter_ledger)`
   const wanted = sql`${matching(filter)} and ${among}`
 
-  const sources = cover(from, to, spans).map(([span, start, end]) => {
+  const byLabel = groupings.some((name) => name.startsWith(LABEL))
+  const stored = sql`select ${SHARED}, calls, priced_calls from cachemeter_totals`
+
+  const sources = cover(from, to, spans).flatMap(([span, start, end]) => {
     const within = sql`time >= ${start} and time < ${end} and ${wanted}`
-    return span === 0
-      ? sql`${RECEIPTS_AS_TOTALS} where ${within} and seq + 0 <= ${totalled}`
-      : sql`select ${SHARED}, calls, priced_calls from cachemeter_totals where span = ${span} and ${within}`
+    if (span === 0) return sql`${RECEIPTS_AS_TOTALS} where ${within} and seq + 0 <= ${totalled}`
+    if (!byLabel) return sql`${stored} where span = ${span} and ${within}`
+    return [
+      sql`${stored} where span = ${span} and labels = '' and ${within}`,
+      sql`${stored} where span = ${-span} and ${within}`,
+    ]
   })
   // The `limit` keeps the planner from reaching these few receipts through an index of all of them.
   const latest = sql`${RECEIPTS_AS_TOTALS} where seq > ${totalled} and seq <= (select max(seq) from cachemeter_receipts) limit ${sql.lit(Number.MAX_SAFE_INTEGER)}`
   sources.push(sql`select * from (${latest}) as latest where time >= ${from} and time < ${to} and ${wanted}`)
 
-  const selected = groupings.map((name) => sql`${groupedBy(name)} as ${sql.ref(name)}`)
-  const grouped = groupings.length > 0 ? sql`group by ${sql.join(groupings.map(groupedBy))}` : sql``
-  const { rows } = await sql<Sums & Record<G, unknown>>`
+  // A label's name is the caller's text, so columns go by their number.
+  const selected = groupings.map((name, at) => sql`${groupedBy(database, name)} as ${sql.ref(`group_${at}`)}`)
+  const grouped = sql.raw(groupings.length > 0 ? `group by ${groupings.map((_, at) => at + 1)}` : '')
+  const { rows } = await sql<Sums & Record<`group_${number}`, unknown>>`
     select ${sql.join([...selected, sumsIn(database)])}
     from (${sql.join(sources, sql` union all `)}) as sources ${grouped} limit ${MAX_GROUPS + 1}`.execute(db)
-  if (rows.length > MAX_GROUPS) {
-    throw new CachemeterError(
-      'limit_exceeded',
-      `there are more than ${MAX_GROUPS} groups: narrow the filter, or group by less`,
-    )
-  }
+  checkGroupCount(rows.length)
 
   const groups = await mapInTurns(rows, (row) => {
-    const values = Object.fromEntries(groupings.map((name) => [name, row[name] === '' ? null : row[name]]))
-    return Object.assign(values, totalsOf(finishSums(row))) as Group<G>
+    const values = groupings.map((name, at) => [name, row[`group_${at}`] === '' ? null : row[`group_${at}`]])
+    return Object.assign(Object.fromEntries(values), totalsOf(finishSums(row))) as Summed<G>
   })
-  // Sorted here, since the two databases order text differently.
+  return sorted(groups, groupings)
+}
+
+function checkGroupCount(count: number): void {
+  if (count <= MAX_GROUPS) return
+  const problem = `there are more than ${MAX_GROUPS} groups: narrow the filter, or group by less`
+  throw new CachemeterError('limit_exceeded', problem)
+}
+
+/** Sorted here, since the two databases order text differently. */
+function sorted<Row extends object>(groups: Row[], groupings: readonly string[]): Row[] {
   return groups.sort((a, b) => {
-    for (const name of groupings) if (a[name] !== b[name]) return (a[name] ?? '') < (b[name] ?? '') ? -1 : 1
+    for (const name of groupings as (keyof Row)[]) {
+      if (a[name] !== b[name]) return (a[name] ?? '') < (b[name] ?? '') ? -1 : 1
+    }
     return 0
   })
 }
 
-export function isPeriod(grouping: Grouping): grouping is keyof typeof SPANS {
-  return Object.hasOwn(SPANS, grouping)
-}
-
-function groupedBy(grouping: Grouping): RawBuilder<unknown> {
-  return isPeriod(grouping) ? startOf(SPANS[grouping]) : sql.ref(COLUMN_OF[grouping])
+function groupedBy({ kind }: Database, grouping: string): RawBuilder<unknown> {
+  if (grouping in SPANS) return startOf(SPANS[grouping as keyof typeof SPANS])
+  if (!grouping.startsWith(LABEL)) return sql.ref(COLUMN_OF[grouping as keyof typeof COLUMN_OF])
+  const name = indexed(grouping.slice(LABEL.length))
+  const value =
+    kind === 'sqlite'
+      ? sql`(select value from json_each(nullif(labels, '')) where key = ${name})`
+      : sql`nullif(labels, '')::jsonb ->> ${name}::text`
+  return sql`coalesce(${value}, '')`
 }
 
 function totalsOf(sums: Sums): Totals {

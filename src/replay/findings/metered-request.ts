@@ -5,6 +5,7 @@ import type { Tariff } from '../../billing/tariff.ts'
 import type { Breakpoint } from '../../cache/markers.ts'
 import type { CallContext } from '../../meter/context.ts'
 import type { Model } from '../../meter/models.ts'
+import { tariffAt } from '../../meter/tariffs.ts'
 import { describeMiss } from '../../misses/classify/describe.ts'
 import { type BilledCounts, type Diagnosis, promptScale } from '../../misses/classify/diagnose.ts'
 import type { Overlap } from '../../misses/compare/compare.ts'
@@ -85,5 +86,5 @@ export class MeteredRequest extends Outline<PlannedRequest & { readonly model: M
 }
 
 export function tariffOf(model: Model, { body }: Conversation, at: number, input: number): Tariff {
-  return model.tariffFor?.({ at, input, request: body.value }) ?? model.tariff
+  return model.tariffFor?.({ at, input, request: body.value }) ?? tariffAt(model.priceList, at)
 }
