@@ -12,14 +12,20 @@ test('models are listed with their capabilities and prices', async (t) => {
   const models = { ...MODELS, 'org/marked': { price, cache: 'explicit' }, flat: { price, cache: 'none' }, '*': {} }
   const { json } = await openGateway(t, { models, engine: { models: ['model', 'listed'] } })
   const { data } = await json('/v1/models?limit=1000')
-  const listed = { input_per_million_usd: '3', output_per_million_usd: '15' }
+  const listed = { input: 3, output: 15, input_per_million_usd: '3', output_per_million_usd: '15' }
   t.deepEqual(
     data.map(({ id, capabilities, pricing }) => [id, capabilities.prompt_caching, pricing]),
     [
       [
         'model',
         true,
-        { input_per_million_usd: '3.83', output_per_million_usd: '19.12', cached_input_per_million_usd: '0.958' },
+        {
+          input: 3.83,
+          output: 19.12,
+          input_per_million_usd: '3.83',
+          output_per_million_usd: '19.12',
+          cached_input_per_million_usd: '0.958',
+        },
       ],
       [
         'org/marked',

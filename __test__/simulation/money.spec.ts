@@ -8,5 +8,5 @@ test('money is right after every step, whatever is paused, killed, stalled, chan
     const { statuses, refused } = await simulate(seed).catch((error) => t.fail(`seed ${seed}: ${error.stack}`))
     for (const outcome of [...statuses, ...(refused > 0 ? ['refused'] : [])]) seen.add(outcome)
   }
-  t.deepEqual(seen, new Set(['completed', 'cancelled', 'failed', 'recovered', 'refused']))
+  t.deepEqual([...seen].sort(), ['cancelled', 'completed', 'failed', 'recovered', 'refused'])
 })
