@@ -702,8 +702,9 @@ declare interface Period {
     start: number;
     seconds: number;
     assumed: boolean;
-    /** In dollars, and not exact: it is for drawing. */
-    cost?: number;
+    /** In dollars, as plain numbers: these are for drawing. */
+    cost: number;
+    missCost: number;
     requests: number;
     input: number;
     cacheRead: number;

@@ -176,6 +176,15 @@ test('a read that falls within its lifetime is a finding, with its lines, ahead 
     ]),
   )
   t.deepEqual(causesOf(report), ['read_dropped', 'expired'])
+  const drawn = (key) => report.timeline.reduce((sum, period) => sum + period[key], 0).toFixed(8)
+  t.deepEqual(
+    [drawn('cost'), drawn('missCost')],
+    [report.summary.cost, report.breakdown.total.missCost].map((amount) => Number(amount).toFixed(8)),
+  )
+  t.is(
+    report.timeline.filter(({ cost }) => cost > 0).length,
+    report.timeline.filter(({ requests }) => requests > 0).length,
+  )
   const lostTokens = 135_986 + 136_864 - 2 * 15_764
   t.like(report.findings[0], {
     requests: 2,

@@ -69,6 +69,7 @@ export class Bill {
     const { project, session } = request
     const cost = receipt.cost ?? loggedCostOf(request.loggedCost)
     const [day, isLogged] = [this.#dayOf(time), cost !== receipt.cost]
+    this.#addToTimeline(time, tokens)
     this.#add({
       day,
       model,
@@ -85,7 +86,6 @@ export class Bill {
       notes,
       isLogged,
     })
-    this.#addToTimeline(time, tokens)
     const assumed = this.#assumed
     if (receipt.cachedFrom !== 'index') assumed[reported.cacheRead === null ? 'uncounted' : 'providerBilled']++
     else if (context.model.cachedFrom !== 'index') assumed.predicted++
@@ -96,6 +96,11 @@ export class Bill {
 
   /** Bills a call whose prompt the log does not hold. One that is not `inRange` is only shown to `misses`. */
   addUsage(call: LoggedUsage, at: number, inRange: boolean, misses: MissCosts | undefined): void {
+    // A sum of calls must lie within one period of the timeline.
+    const isCurrent = this.#clock.isSet
+      ? this.#byClock.isCurrent(at)
+      : this.#fromStart.isCurrent(at - this.#clock.start)
+    if (inRange && !isCurrent) this.#usage.flush()
     const tokens = this.#usage.add(call, at, this.#dayOf(at), inRange, misses)
     if (!inRange) return
     this.#addToTimeline(at, tokens)
@@ -117,6 +122,8 @@ export class Bill {
   }
 
   #add(charge: NotedCharge): void {
+    const [timeline, start] = charge.day === null ? [this.#fromStart, this.#clock.start] : [this.#byClock, 0]
+    timeline.addCost(charge.first - start, Number(charge.cost?.total ?? 0), Number(charge.missCost))
     const sum = ChargeSum.of(charge)
     entryOf(this.#models, charge.model, () => new ChargeSum()).add(sum)
     for (const groups of [this.#asked, this.#days, this.#projects, this.#sessions]) groups?.add(charge, sum)

@@ -5,7 +5,8 @@ const MAX_PERIODS = 60
 /** In seconds. Each is a multiple of the one before, so periods merge without being split. */
 const WIDTHS = [1, 5, 15, 60, 300, 900, 1800, 3600, 10_800, 21_600, 86_400, 604_800]
 
-type Counts = Pick<Totals, 'requests' | 'input' | 'cacheRead' | 'cacheWrite'>
+type Tokens = Pick<Totals, 'input' | 'cacheRead' | 'cacheWrite'>
+type Counts = Omit<Period, 'start' | 'seconds' | 'assumed'>
 
 /** Counts over time, in periods that widen as the log goes on. */
 export class Timeline {
@@ -16,11 +17,23 @@ export class Timeline {
   /** The period that was last added to, which most calls are in too. */
   #current = { number: Number.NaN, counts: noCounts() }
 
-  add(at: number, counts: Omit<Counts, 'requests'>): void {
+  add(at: number, counts: Tokens): void {
     this.#earliest = Math.min(this.#earliest, at)
     this.#latest = Math.max(this.#latest, at)
     while (this.#numberOf(this.#latest) - this.#numberOf(this.#earliest) >= MAX_PERIODS) this.#widen()
     this.#count(at, counts, 1)
+  }
+
+  /** Whether a call at this time is in the same period as the last. */
+  isCurrent(at: number): boolean {
+    return this.#numberOf(at) === this.#current.number
+  }
+
+  /** For calls that have been added, in the period of `at`. */
+  addCost(at: number, cost: number, missCost: number): void {
+    const sum = entryOf(this.#periods, this.#numberOf(at), noCounts)
+    sum.cost += cost
+    sum.missCost += missCost
   }
 
   /** From the first request to the last, idle periods included. */
@@ -42,10 +55,13 @@ export class Timeline {
     this.#seconds = WIDTHS.find((width) => width > seconds) ?? seconds * 2
     this.#periods = new Map()
     this.#current.number = Number.NaN
-    for (const [number, counts] of narrow) this.#count(number * seconds * 1000, counts, counts.requests)
+    for (const [number, counts] of narrow) {
+      this.#count(number * seconds * 1000, counts, counts.requests)
+      this.addCost(number * seconds * 1000, counts.cost, counts.missCost)
+    }
   }
 
-  #count(at: number, counts: Omit<Counts, 'requests'>, requests: number): void {
+  #count(at: number, counts: Tokens, requests: number): void {
     const number = this.#numberOf(at)
     if (number !== this.#current.number) this.#current = { number, counts: entryOf(this.#periods, number, noCounts) }
     const sum = this.#current.counts
@@ -57,5 +73,5 @@ export class Timeline {
 }
 
 function noCounts(): Counts {
-  return { requests: 0, input: 0, cacheRead: 0, cacheWrite: 0 }
+  return { requests: 0, input: 0, cacheRead: 0, cacheWrite: 0, cost: 0, missCost: 0 }
 }

@@ -72,7 +72,9 @@ function figures({ summary, breakdown }: Report): Markup {
   const covers =
     unpriced > 0
       ? `Without ${counted(unpriced, 'unpriced call')}`
-      : `With ${formatCompact(summary.output)} output tokens`
+      : summary.output > 0
+        ? `With ${formatCompact(summary.output)} output tokens`
+        : 'Of input only'
   return html`<dl class="figures">
     ${summary.cost === null ? figure('Cost', '–', 'No model has a price') : figure('Cost', formatDollars(summary.cost), covers)}
     ${figure('Cached', formatShare(cachedShare(summary)), `Of ${formatCompact(summary.input)} input tokens`)}

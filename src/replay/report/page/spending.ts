@@ -1,5 +1,5 @@
 // Where the money went: over time, by project, by session and by model.
-import { timeSeries } from '../../../html/charts.ts'
+import { type Chart, type Series, timeSeries } from '../../../html/charts.ts'
 import { formatCompact, formatCount, formatDollars, formatShare } from '../../../html/format.ts'
 import { type Content, html, type Markup } from '../../../html/markup.ts'
 import { formatSeconds } from '../../../misses/advice.ts'
@@ -9,6 +9,8 @@ import { cachedShare } from '../../tally.ts'
 import type { Period, Report } from '../report.ts'
 import { counted } from '../wording.ts'
 import { table, visible } from './parts.ts'
+
+type Dollars = Pick<Period, 'cost' | 'missCost'>
 
 const DAY_MS = 86_400_000
 const MIN_DAYS = 3
@@ -30,57 +32,52 @@ export function overTime(report: Report): Markup {
   const byDays = summary.cost !== null && span >= MIN_DAYS
   const drawn = (byDays ? days : timeline).reduce((sum, { requests }) => sum + requests, 0)
   const missing = summary.requests - drawn
-  return html`<h2>Over time</h2><div class="card">${byDays ? dollarsByDays(report, days, span) : byPeriods(timeline, summary.cost !== null)}
+  return html`<h2>Over time</h2><div class="card">${byDays ? dollarsByDays(report, days, span) : byPeriods(report)}
     ${missing > 0 && html`<p class="note">The chart leaves out ${counted(missing, 'call')} without a time.</p>`}</div>`
 }
 
-function dollarsByDays({ breakdown, findings }: Report, days: readonly Group[], span: number): Markup {
+function dollarsByDays(report: Report, days: readonly Group[], span: number): Markup {
   const start = Date.parse(days[0]?.day as string)
   const all = Array.from({ length: span }, (_, at) => new Date(start + at * DAY_MS).toISOString().slice(0, 10))
   const [name, periodOf] =
     PERIODS.find(([, of]) => new Set(all.map(of)).size <= MAX_COLUMNS) ?? (PERIODS.at(-1) as (typeof PERIODS)[number])
-  const sums = new Map(all.map((day) => [periodOf(day), { cost: 0, missed: 0 }]))
+  const sums = new Map(all.map((day) => [periodOf(day), { cost: 0, missCost: 0 }]))
   for (const { day, cost, missCost } of days) {
-    const sum = sums.get(periodOf(day as string)) as { cost: number; missed: number }
+    const sum = sums.get(periodOf(day as string)) as Dollars
     sum.cost += Number(cost)
-    sum.missed += findings.length > 0 ? Number(missCost) : 0
+    sum.missCost += Number(missCost)
   }
-  const values = [...sums.values()]
-  const missed = values.map(({ missed }) => missed)
-  const hasMisses = missed.some(Boolean)
-  return timeSeries({
-    title: `Cost per ${name} (${breakdown.timeZone})`,
-    labelHeading: name === 'week' ? 'Week of' : 'Date',
-    labels: [...sums.keys()],
-    format: formatDollars,
-    series: [
-      {
-        name: hasMisses ? 'The rest of the bill' : 'Cost',
-        tone: 'accent',
-        values: values.map(({ cost, missed }) => cost - missed),
-      },
-      ...(hasMisses ? [{ name: 'Lost to misses', tone: 'lost', values: missed } as const] : []),
-    ],
-  })
+  const axis = { labelHeading: name === 'week' ? 'Week of' : 'Date', labels: [...sums.keys()] }
+  return dollarChart(report, `Cost per ${name} (${report.breakdown.timeZone})`, axis, [...sums.values()])
+}
+
+function dollarChart(
+  { findings }: Report,
+  title: string,
+  axis: Pick<Chart, 'labels' | 'labelHeading'>,
+  sums: readonly Dollars[],
+): Markup {
+  const missed = sums.map(({ missCost }) => missCost)
+  const series: Series[] =
+    findings.length > 0 && missed.some(Boolean)
+      ? [
+          { name: 'The rest of the bill', tone: 'accent', values: sums.map(({ cost, missCost }) => cost - missCost) },
+          { name: 'Lost to misses', tone: 'lost', values: missed },
+        ]
+      : [{ name: 'Cost', tone: 'accent', values: sums.map(({ cost }) => cost) }]
+  return timeSeries({ title, ...axis, format: formatDollars, series })
 }
 
 /** For a short log, and in tokens for one without prices. */
-function byPeriods(periods: readonly Period[], priced: boolean): Markup {
+function byPeriods(report: Report): Markup {
+  const { timeline: periods, summary } = report
   const [first] = periods
   const days = new Set(periods.map(({ start }) => new Date(start).toISOString().slice(0, 10)))
   const when = first?.assumed ? 'assumed times' : days.size === 1 ? `${[...days]}, UTC` : 'UTC'
   const seconds = first?.seconds ?? 1
   const per = `per ${seconds >= 86_400 ? counted(seconds / 86_400, 'day') : formatSeconds(seconds)} (${when})`
   const axis = { labelHeading: 'Time', labels: periods.map((period) => timeLabel(period, days.size === 1)) }
-  if (priced && first?.cost !== undefined) {
-    const values = periods.map(({ cost = 0 }) => cost)
-    return timeSeries({
-      title: `Cost ${per}`,
-      ...axis,
-      format: formatDollars,
-      series: [{ name: 'Cost', tone: 'accent', values }],
-    })
-  }
+  if (summary.cost !== null) return dollarChart(report, `Cost ${per}`, axis, periods)
   const written = periods.map(({ cacheWrite }) => cacheWrite)
   return timeSeries({
     title: `Input tokens ${per}`,

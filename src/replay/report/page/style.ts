@@ -50,6 +50,7 @@ main > details > p, .card > figure + p { margin-top: 10px; }
 @media (max-width: 640px) {
   main { padding: 20px 12px 40px; }
   .card { padding: 14px; }
+  .figures > :nth-child(3) { grid-column: 1 / -1; }
   .scroll .wide { display: none; }
   .scroll th, .scroll td { padding-left: 10px; }
   .scroll thead th { white-space: normal; vertical-align: bottom; }
