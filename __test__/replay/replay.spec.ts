@@ -303,7 +303,7 @@ test('the page takes a saving off the real bill, names few files, and says what 
     times(5, (n) => `/logs/${n}.jsonl`),
   )
   t.true(page.includes(`the bill would be ${formatDollars(fixed)}, not ${formatDollars(report.summary.cost)}.`))
-  t.false(page.includes(`>${formatDollars(asItIs)}<`))
+  t.regex(page, new RegExp(`As billed</th>.*?\\${formatDollars(report.summary.cost)}<`))
   t.regex(page, /3 calls in 0\.jsonl and 4 other files/)
   t.regex(page, /the first 50 of 70/)
 })
