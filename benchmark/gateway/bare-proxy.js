@@ -17,6 +17,7 @@ createServer((incoming, outgoing) => {
     const headers = { 'content-type': 'application/json', 'content-length': body.length }
     request({ hostname, port, path: pathname, method: 'POST', agent, headers }, (reply) => {
       reply.pipe(outgoing.writeHead(reply.statusCode, reply.headers))
+      outgoing.on('close', () => reply.complete || reply.destroy())
     })
       .on('error', () => outgoing.destroy())
       .end(body)

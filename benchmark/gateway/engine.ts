@@ -32,6 +32,9 @@ const REPLIES: Record<Manner, Buffer> = {
   hold: Buffer.from(OPENING),
 }
 
+/** To any request but a call. */
+export const otherReply = (head: string): Buffer => (/^GET \/(health|v1\/models) /.test(head) ? MODELS : NOT_FOUND)
+
 /** An engine that takes no time, so that all that is measured is what stands before it. */
 export class InstantEngine {
   manner: Manner = 'plain'
@@ -56,7 +59,7 @@ export class InstantEngine {
   #accept(socket: Socket): void {
     const answer = (head: string): void => {
       const isCall = head.startsWith('POST /v1/chat/completions')
-      socket.write(isCall ? REPLIES[this.manner] : /^GET \/(health|v1\/models) /.test(head) ? MODELS : NOT_FOUND)
+      socket.write(isCall ? REPLIES[this.manner] : otherReply(head))
       if (isCall && this.manner === 'hold') this.held.add(socket)
     }
     socket.unref().on('data', onMessages(answer))

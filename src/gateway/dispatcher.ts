@@ -1,16 +1,16 @@
 import { Agent, type Dispatcher, EnvHttpProxyAgent, Pool } from 'undici'
+import { TappedClient } from '../upstream/stream-tap.ts'
 
 const CONNECT_TIMEOUT_MS = 5000
 
 /** The connections to engines. Those at `https` URLs go through `HTTPS_PROXY`, unless `NO_PROXY` names them. */
 export function createDispatcher(): Agent {
   const httpsProxy = process.env.https_proxy || process.env.HTTPS_PROXY
-  const options = { connectTimeout: CONNECT_TIMEOUT_MS }
-  if (!httpsProxy) return new Agent(options)
-  const withScheme = httpsProxy.includes('://') ? httpsProxy : `http://${httpsProxy}`
-  const factory = (origin: string | URL, poolOptions: object): Dispatcher =>
-    String(origin).startsWith('https:')
-      ? new EnvHttpProxyAgent({ ...options, httpProxy: '', httpsProxy: withScheme })
-      : new Pool(origin, poolOptions)
-  return new Agent({ ...options, factory })
+  const tapped = (origin: URL): Dispatcher => new TappedClient(origin, { timeout: CONNECT_TIMEOUT_MS })
+  const factory = (origin: string | URL): Dispatcher => {
+    if (!httpsProxy || !String(origin).startsWith('https:')) return new Pool(origin, { factory: tapped })
+    const withScheme = httpsProxy.includes('://') ? httpsProxy : `http://${httpsProxy}`
+    return new EnvHttpProxyAgent({ connectTimeout: CONNECT_TIMEOUT_MS, httpProxy: '', httpsProxy: withScheme })
+  }
+  return new Agent({ factory })
 }

@@ -1,5 +1,5 @@
 import { CachemeterError } from '../errors.ts'
-import { type Choice, type Delta, grown, parseJson, type ToolCall } from './reply.ts'
+import { type Choice, type Delta, grown, parseJson, type Splice, type ToolCall } from './reply.ts'
 
 export type Block =
   | { readonly kind: 'reasoning' | 'text' | 'refusal'; readonly call?: undefined; text: string }
@@ -9,6 +9,8 @@ export type Block =
 export interface BlockWriter {
   open(block: Block, index: number): string
   append(block: Block, index: number, text: string): string
+  /** Makes the events that `append` would, from text that is still escaped. */
+  appendEscaped(block: Block, index: number): Splice['event'] | undefined
   close(block: Block, index: number): string
 }
 
@@ -49,6 +51,17 @@ export class BlockSequence {
       events += this.#append(this.#byCall.get(call) as Block, fragment)
     }
     return events
+  }
+
+  /** For more like the delta that was just pushed, if that went straight to the open block. */
+  splice({ calls: [fragment] }: Delta): Splice | undefined {
+    const block = this.#open
+    if (!block || this.#waiting.length > 0 || block.call !== fragment?.call) return undefined
+    const event = this.#writer.appendEscaped(block, this.#index)
+    const absorb = (text: string): void => {
+      block.text = grown(block.text, text)
+    }
+    return event && { event, absorb }
   }
 
   /** Writes what had to wait, and closes the last block. */

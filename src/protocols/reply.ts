@@ -64,6 +64,14 @@ export interface ReplyContext {
   readonly previousResponseId?: string | undefined
 }
 
+/** Writes more of the text, reasoning or arguments that a stream is in the middle of, without parsing them. */
+export interface Splice {
+  /** The event for the inside of a JSON string. */
+  event(escaped: string): string
+  /** Tells the writer what those events held, before it is asked for anything else. */
+  absorb(text: string): void
+}
+
 /** Writes a reply in one endpoint's format: whole, or as the text of a stream's events. */
 export interface ReplyWriter {
   /** What fills a silence. It holds an event, since a client's idle timer may not count a comment. */
@@ -76,6 +84,8 @@ export interface ReplyWriter {
   /** Whether the client is sent any output for this delta. */
   shows(delta: Delta): boolean
   delta(delta: Delta): string
+  /** For more like the delta that was just written, which held one kind of output. */
+  splice(delta: Delta): Splice | undefined
   end(reply: Reply, tokens: TokenCounts): string
   /** The stream's last event, with or without a `start` before it. */
   fail(error: CachemeterError, tokens: TokenCounts | undefined): string
@@ -125,3 +135,9 @@ export function parseJson(text: string): unknown {
 }
 
 export const COMMENT_PING = ': ping\n\n'
+
+/** Joining makes each end one flat string, which V8 would otherwise walk piece by piece for every token. */
+export function between(...ends: [before: string, after: string]): Splice['event'] {
+  const [before, after] = ends.map((end) => [end.slice(0, 1), end.slice(1)].join('')) as [string, string]
+  return (escaped) => before + escaped + after
+}

@@ -186,7 +186,7 @@ export class RelayedCall implements BodySink, DownstreamListener {
     try {
       await this.#client.turn
       if (this.#owner.saveProvisional && this.phase === 'sent') {
-        this.#runningCount = new RunningCount(metered, translation.reader)
+        this.#runningCount = new RunningCount(metered, translation)
         const receipt = await this.#runningCount.receipt(0)
         if (this.phase === 'sent') await this.#owner.saveProvisional(receipt)
       }

@@ -45,23 +45,23 @@ export async function knownCounts(call: ForwardedCall, { counts }: ReplyReader):
 /** Makes an open stream's provisional receipts. Without the engine's count it tokenizes only new text, and errs low. */
 export class RunningCount {
   readonly #call: ForwardedCall
-  readonly #reader: ReplyReader
+  readonly #reply: { readonly reader: ReplyReader }
   #output = 0
 
-  constructor(call: ForwardedCall, reader: ReplyReader) {
+  constructor(call: ForwardedCall, reply: { readonly reader: ReplyReader }) {
     this.#call = call
-    this.#reader = reader
+    this.#reply = reply
   }
 
   receipt(output: number): Promise<Receipt> {
-    return this.#call.provisionalWith({ ...this.#reader.counts, output })
+    return this.#call.provisionalWith({ ...this.#reply.reader.counts, output })
   }
 
   async receiptIfChanged(): Promise<Receipt | undefined> {
     const { tokenizer } = this.#call.context.model
-    const { text, chunks } = this.#reader.takeFresh()
+    const { text, chunks } = this.#reply.reader.takeFresh()
     if (chunks === 0) return undefined
-    const { counts, uncounted, choices } = this.#reader
+    const { counts, uncounted, choices } = this.#reply.reader
     if (counts.output !== null && !uncounted && choices.length === 1) this.#output = counts.output
     else {
       // A chunk is usually one token, whatever a borrowed tokenizer makes of its text.

@@ -3,22 +3,29 @@ import type { TokenCounts } from '../prompt/counts.ts'
 import { ChatWriter } from '../protocols/chat/write.ts'
 import { isWarmUp } from '../protocols/engine-fields.ts'
 import { MessagesWriter } from '../protocols/messages/write.ts'
-import { type Delta, emptyChoice, type Reply, type ReplyContext, type ReplyWriter } from '../protocols/reply.ts'
+import {
+  type Delta,
+  emptyChoice,
+  type Reply,
+  type ReplyContext,
+  type ReplyWriter,
+  type Splice,
+} from '../protocols/reply.ts'
 import { ResponsesWriter } from '../protocols/responses/write.ts'
 import { ReplyReader } from '../upstream/reply/reader.ts'
-import { StreamReader } from '../upstream/reply/stream-reader.ts'
+import { StreamReader, type StreamSink } from '../upstream/reply/stream-reader.ts'
 
 const WRITERS = { chat: ChatWriter, responses: ResponsesWriter, messages: MessagesWriter }
 const utf8 = new TextDecoder()
 
 /** Turns an engine's bytes into the client's events, with no wait. Either form of reply serves either form of request. */
-export class Translation {
-  readonly reader: ReplyReader
+export class Translation implements StreamSink {
   readonly writer: ReplyWriter
   /** Whether the client asked for a stream. */
   readonly streams: boolean
   /** Whether a stream has output to show. Until `start`, it is held. */
   hasOutput = false
+  readonly #reader: ReplyReader
   readonly #warmUp: boolean
   #events: StreamReader | undefined
   #wholeReply: Uint8Array[] = []
@@ -28,9 +35,15 @@ export class Translation {
   constructor(context: ReplyContext) {
     const { conversation } = context
     this.streams = conversation.body.value.stream === true
-    this.reader = new ReplyReader(conversation, { keepsLogprobs: !this.streams })
+    this.#reader = new ReplyReader(conversation, { keepsLogprobs: !this.streams })
     this.writer = new WRITERS[conversation.endpoint](context)
     this.#warmUp = isWarmUp(conversation)
+  }
+
+  /** All that the engine has sent so far. */
+  get reader(): ReplyReader {
+    this.#events?.catchUp()
+    return this.#reader
   }
 
   /** Whether the engine has said that its stream is over. */
@@ -40,7 +53,7 @@ export class Translation {
 
   expect(contentType: string): void {
     const isStream = contentType.includes('event-stream') || (this.streams && !contentType.includes('json'))
-    if (isStream) this.#events = new StreamReader(this.reader, (delta) => this.#add(delta))
+    if (isStream) this.#events = new StreamReader(this.#reader, this)
   }
 
   /** If it throws, the events from before the failure are still there to `take`. */
@@ -57,7 +70,7 @@ export class Translation {
       const text = utf8.decode(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks))
       const deltas = this.reader.read(text)
       this.reader.checkWhole()
-      for (const delta of deltas) this.#add(delta)
+      for (const delta of deltas) this.add(delta)
       return
     }
     if (!this.done) this.#events.flush()
@@ -73,7 +86,7 @@ export class Translation {
     const held = this.#held ?? []
     this.#held = undefined
     this.#written = this.writer.start(this.reader, known)
-    for (const delta of held) this.#add(delta)
+    for (const delta of held) this.add(delta)
   }
 
   /** The events since the last call. */
@@ -91,7 +104,15 @@ export class Translation {
     return this.streams ? this.writer.end(reply, tokens) : this.writer.whole(reply, tokens)
   }
 
-  #add(delta: Delta): void {
+  spliceFor(delta: Delta): Splice | undefined {
+    return this.#held || this.#warmUp ? undefined : this.writer.splice(delta)
+  }
+
+  addEvent(event: string): void {
+    this.#written += event
+  }
+
+  add(delta: Delta): void {
     if (!this.streams || this.#warmUp) return
     if (!this.#held) {
       this.#written += this.writer.delta(delta)

@@ -70,9 +70,13 @@ export class EngineClient {
       headers: long ? [...headers, 'content-length', String(length)] : headers,
       body: long ? releasing(joinShort(chunks)) : Buffer.concat(chunks, length),
       headersTimeout: timeoutMs,
-      bodyTimeout: timeoutMs,
+      bodyTimeout: 0,
+      streamReader: undefined as ReplyHandler | undefined,
     }
-    return new Promise((resolve, reject) => dispatcher.dispatch(options, new ReplyHandler(requester, resolve, reject)))
+    return new Promise((resolve, reject) => {
+      options.streamReader = new ReplyHandler(requester, timeoutMs, resolve, reject)
+      dispatcher.dispatch(options, options.streamReader)
+    })
   }
 
   /** Gets a path, or posts JSON to it. */

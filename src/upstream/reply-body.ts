@@ -43,10 +43,11 @@ export class ReplyBody {
     this.#source = source
   }
 
-  push(chunk: Uint8Array): void {
+  /** A `borrowed` chunk is copied if it has to wait. */
+  push(chunk: Uint8Array, borrowed = false): void {
     if (this.#flowing) return void this.#sink?.data(chunk)
     if (this.ended) return
-    this.#chunks.push(chunk)
+    this.#chunks.push(borrowed ? Buffer.from(chunk) : chunk)
     this.#bytes += chunk.length
     if (this.#bytes < (this.#peeking ? PEEK_BYTES : PAUSE_AT_BYTES)) return
     this.#source.pause()

@@ -156,7 +156,8 @@ export class ReceiptQueue {
     } catch (cause) {
       if (this.#failure === null) this.#log?.warn(`the ledger cannot be written: ${reasonOf(cause)}`)
       this.#failure = reasonOf(cause)
-      const inDoubt = mayCommitLate || cause instanceof WriteInDoubt
+      // A server that answers with an error has rolled back.
+      const inDoubt = (mayCommitLate && Object(cause).severity !== 'ERROR') || cause instanceof WriteInDoubt
       this.#retained.receipts.push(...(inDoubt ? receipts : group.owed))
       for (const row of batch.provisional) if (row.receipt === '') this.#retained.provisional.set(row.id, row)
       if (inDoubt) return 'memory'

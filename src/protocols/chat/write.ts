@@ -5,6 +5,7 @@ import type { TokenCounts } from '../../prompt/counts.ts'
 import { CustomInput, toolFinder } from '../custom-input.ts'
 import { errorJson } from '../errors.ts'
 import {
+  between,
   type CallDelta,
   type Choice,
   COMMENT_PING,
@@ -14,6 +15,7 @@ import {
   type Reply,
   type ReplyContext,
   type ReplyWriter,
+  type Splice,
   type ToolCall,
 } from '../reply.ts'
 import { hidesReasoning, usesFunctions } from './engine-fields.ts'
@@ -87,6 +89,19 @@ export class ChatWriter implements ReplyWriter {
     else if (calls.length > 0) written.tool_calls = calls.map((call) => this.#fragment(call))
     const logprobs = logprobsOf(delta)
     return opening + this.#chunk([{ index: choice.index, delta: written, logprobs, finish_reason: null, ...extras }])
+  }
+
+  splice({ choice, text, reasoning, calls: [fragment] }: Delta): Splice | undefined {
+    const hidden = reasoning !== '' && this.#hidesReasoning
+    if (hidden || (fragment && (this.#legacy || this.#inputs.has(fragment.call)))) return undefined
+    const before = `${this.#head},"choices":[{"index":${choice.index},"delta":{`
+    const after = `},"logprobs":null,"finish_reason":null}]${this.#askedForUsage ? ',"usage":null' : ''}}\n\n`
+    const absorb = (): void => {}
+    if (text) return { event: between(`${before}"content":"`, `"${after}`), absorb }
+    if (!fragment)
+      return { event: (json) => `${before}"reasoning":"${json}","reasoning_content":"${json}"${after}`, absorb }
+    const opening = `"tool_calls":[{"index":${fragment.call.index},"function":{"arguments":"`
+    return { event: between(before + opening, `"}}]${after}`), absorb }
   }
 
   end({ choices }: Reply, tokens: TokenCounts): string {

@@ -4,6 +4,7 @@ import type { TokenCounts } from '../../prompt/counts.ts'
 import { type Block, BlockSequence, type BlockWriter, blocksOf } from '../blocks.ts'
 import { errorJson } from '../errors.ts'
 import {
+  between,
   type Choice,
   type Delta,
   type Finish,
@@ -13,6 +14,7 @@ import {
   type Reply,
   type ReplyContext,
   type ReplyWriter,
+  type Splice,
 } from '../reply.ts'
 import { messagesUsage } from './usage.ts'
 
@@ -71,6 +73,10 @@ export class MessagesWriter implements ReplyWriter, BlockWriter {
     return this.#blocks.push(delta)
   }
 
+  splice(delta: Delta): Splice | undefined {
+    return this.#blocks.splice(delta)
+  }
+
   end({ choices }: Reply, tokens: TokenCounts): string {
     const delta = `{${this.#stop(choices[0] as Choice)},"container":null}`
     const last = event('message_delta', `,"delta":${delta},"usage":${JSON.stringify(messagesUsage(tokens))}`)
@@ -94,6 +100,11 @@ export class MessagesWriter implements ReplyWriter, BlockWriter {
     if (block.kind !== 'call') return blockDelta(index, 'text_delta', 'text', text)
     if (this.#input === 'unknown' && text.trim() !== '') this.#input = text.trimStart()[0] === '{' ? 'passing' : 'held'
     return this.#input === 'passing' ? blockDelta(index, 'input_json_delta', 'partial_json', text) : ''
+  }
+
+  appendEscaped(block: Block, index: number): Splice['event'] | undefined {
+    if (block.call && this.#input !== 'passing') return undefined
+    return between(...(this.append(block, index, '\0').split('\\u0000') as [string, string]))
   }
 
   close(block: Block, index: number): string {

@@ -6,6 +6,7 @@ import { type Block, BlockSequence, type BlockWriter, blocksOf } from '../blocks
 import { CustomInput, toolFinder } from '../custom-input.ts'
 import { CONTEXT_OVERFLOW, wireCodeOf } from '../errors.ts'
 import {
+  between,
   type Choice,
   COMMENT_PING,
   type Delta,
@@ -13,6 +14,7 @@ import {
   type Reply,
   type ReplyContext,
   type ReplyWriter,
+  type Splice,
 } from '../reply.ts'
 import { compactionItem, isCompacting } from './compaction.ts'
 import {
@@ -43,6 +45,9 @@ const EVENTS: Record<ItemKind, { name: string; key: string; part?: string; place
   // Its arguments become members of the item, so it is sent only once they are whole.
   builtin: { name: '', key: '', place: '' },
 }
+
+const eventOpening = (name: string): string =>
+  `event: response.${name}\ndata: {"type":"response.${name}","sequence_number":`
 
 /** The item being streamed. `place` is the members that say, in each of its events, where it is. */
 type OpenItem = Item & { readonly place: string; readonly input: CustomInput | undefined }
@@ -111,6 +116,10 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
     return this.#compacts ? '' : this.#blocks.push(delta)
   }
 
+  splice(delta: Delta): Splice | undefined {
+    return this.#compacts ? undefined : this.#blocks.splice(delta)
+  }
+
   end({ choices }: Reply, tokens: TokenCounts): string {
     const choice = choices[0] as Choice
     if (this.#compacts) {
@@ -147,6 +156,14 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
   append(_block: Block, _index: number, text: string): string {
     const item = this.#open as OpenItem
     return this.#textDelta(item, item.input ? item.input.push(text) : text)
+  }
+
+  appendEscaped(): Splice['event'] | undefined {
+    const { kind, place, input } = this.#open as OpenItem
+    if (input || kind === 'builtin') return undefined
+    const numbered = between(eventOpening(`${EVENTS[kind].name}.delta`), `${place},"delta":"`)
+    const after = kind === 'text' ? '","logprobs":[]}\n\n' : '"}\n\n'
+    return (escaped) => numbered(String(this.#sequence++)) + escaped + after
   }
 
   close(block: Block, index: number): string {
@@ -210,7 +227,7 @@ export class ResponsesWriter implements ReplyWriter, BlockWriter {
   }
 
   #event(name: string, members: string): string {
-    return `event: response.${name}\ndata: {"type":"response.${name}","sequence_number":${this.#sequence++}${members}}\n\n`
+    return `${eventOpening(name)}${this.#sequence++}${members}}\n\n`
   }
 
   #state(status: string, tokens?: TokenCounts): JsonObject & Pick<ResponseObject, 'id' | 'status' | 'output'> {

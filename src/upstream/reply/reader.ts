@@ -72,6 +72,20 @@ export class ReplyReader implements Reply {
     const chunk = parseJson(json)
     if (!isObject(chunk)) throw new CachemeterError('upstream_error', 'the engine sent something that is not JSON')
     if (isEngineError(chunk)) throw engineError(chunk)
+    return this.#readChunk(chunk, json)
+  }
+
+  /** Reads `count` chunks that differ only in their text and usage, given as the last with the text of them all. */
+  readRun(chunk: JsonObject, count: number): void {
+    this.#readChunk(chunk, '')
+    this.#fresh.chunks += count - 1
+  }
+
+  get hasOneChoice(): boolean {
+    return this.#expected === 1
+  }
+
+  #readChunk(chunk: JsonObject, json: string): Delta[] {
     this.extras ??= pick(chunk, REPLY_EXTRAS)
     const deltas: Delta[] = []
     const choices = Array.isArray(chunk.choices) ? chunk.choices : NONE
