@@ -244,3 +244,15 @@ test('placeMarkers marks the last tool that is not deferred', (t) => {
     [true, false],
   )
 })
+
+test('a compaction through meterFetch has a receipt', async (t) => {
+  const receipts = []
+  const fetch = meterFetch({
+    fetch: async () => Response.json({ id: 'c', object: 'response.compaction', output: [], usage: PLAIN }),
+    onReceipt: (receipt) => receipts.push(receipt),
+  })
+  const body = JSON.stringify({ model: 'gpt-5.4', input: RULES })
+  await (await fetch('https://api.openai.com/v1/responses/compact', { method: 'POST', body })).text()
+  await fetch.close()
+  t.like(receipts, [{ endpoint: 'responses', cost: { total: '0.0085' } }, undefined])
+})

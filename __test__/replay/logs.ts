@@ -1,5 +1,7 @@
+import { mkdirSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
 import { replay } from '../../src/replay/replay.ts'
-import { scratchFile } from '../support/cli.ts'
+import { scratchFile, scratchFolder } from '../support/cli.ts'
 import { handbook } from '../support/requests.ts'
 
 export const RULES = handbook(3000)
@@ -51,4 +53,28 @@ export function passage(seed, words = 300) {
   return times(words, (at) => `${word(at)}${at % 10 === 9 && at < words - 1 ? '\n' : ' '}`)
     .join('')
     .trim()
+}
+
+/** Writes `{ path: lines, text or bytes }` to a new folder. */
+export function folderOf(t, files) {
+  const folder = scratchFolder(t)
+  for (const [name, content] of Object.entries<any>(files)) {
+    mkdirSync(dirname(join(folder, name)), { recursive: true })
+    writeFileSync(join(folder, name), Array.isArray(content) ? jsonLines(content) : content)
+  }
+  return folder
+}
+
+export const leftOutOf = ({ leftOut }) => Object.fromEntries(leftOut.map(({ reason, count }) => [reason, count]))
+
+/** A line of a Claude Code transcript. */
+export function replyLine(n, usage = {}, { message = {}, ...rest } = {} as any) {
+  const counts = {
+    input_tokens: 10,
+    cache_read_input_tokens: 20_000,
+    cache_creation_input_tokens: 0,
+    output_tokens: 500,
+  }
+  const whole = { id: `msg_${n}`, model: CLAUDE, stop_reason: 'end_turn', usage: { ...counts, ...usage }, ...message }
+  return { type: 'assistant', sessionId: 's', requestId: `req_${n}`, timestamp: clock(n), message: whole, ...rest }
 }

@@ -52,7 +52,7 @@ export class Assumptions {
       unused.length > 0 &&
         `The settings name ${some(unused)}, which no call used. Check the spelling against the models above.`,
       loggedCost &&
-        `The cost of ${share(loggedCost)} is the one that the log states, since the price list lacks the model.`,
+        `The cost of ${share(loggedCost)} comes from the costs that the log states, since the price list lacks the model.`,
       unpriced &&
         `Costs leave out ${share(unpriced)}, for want of a price${withoutPrice.length > 0 ? ` for ${some(withoutPrice)}` : ''}. Give one with --input-price, --cached-price and --output-price, or one for each model in a --config file.`,
       unfinishedReplies &&

@@ -1,15 +1,13 @@
 import { CachemeterError } from '../../errors.ts'
 
 const DAY_MS = 86_400_000
-/** Every zone's midnight falls on a quarter of an hour. */
-const QUARTER_MS = 900_000
 
 /** The days of one time zone. */
 export class Calendar {
   readonly timeZone: string
   readonly #format: Intl.DateTimeFormat
-  #quarter = Number.NaN
-  #day = ''
+  /** The day that was last asked for, and a stretch of time within it. */
+  #last = { day: '', from: 0, until: 0 }
 
   /** `timeZone` is an IANA name. Left out: the machine's own. */
   constructor(timeZone?: string) {
@@ -24,12 +22,14 @@ export class Calendar {
 
   /** Such as `2026-07-18`. */
   dayOf(at: number): string {
-    const quarter = Math.floor(at / QUARTER_MS)
-    if (quarter !== this.#quarter) {
-      this.#quarter = quarter
-      this.#day = isoDay(at + this.#offsetAt(at))
+    if (at < this.#last.from || at >= this.#last.until) {
+      const offset = this.#offsetAt(at)
+      const midnight = (Math.floor((at + offset) / DAY_MS) + 1) * DAY_MS - offset
+      // On a day when the clocks change, each call is looked up until they have.
+      const until = this.#offsetAt(midnight - 1) === offset ? midnight : at
+      this.#last = { day: isoDay(at + offset), from: at, until }
     }
-    return this.#day
+    return this.#last.day
   }
 
   /** The instant at which this zone's clocks show what UTC's show at `wallTime`. */

@@ -84,10 +84,13 @@ export function wrapsRequest(line: JsonObject): boolean {
   })
 }
 
-/** Whether a line looks like one of our own format. */
-export function isOwnLine(line: JsonObject): boolean {
+/** Whether a line looks like one of our own format. `turns` allows a whole conversation. */
+export function isOwnLine(line: JsonObject, turns = false): boolean {
   const { messages, input, model = line.modelVersion } = line
-  // Other agents keep their transcripts as `messages` too, in forms of their own.
+  // Other agents' transcripts have `messages` and `input` too: in typed records, or a session's with their times.
+  if (typeof line.type === 'string' && model == null && !wrapsRequest(line)) return false
+  const isSession = (line.sessionId ?? line.session_id) != null && usageIn(line) == null && !turns
+  if (Array.isArray(messages) && isSession && messages.some((one) => one?.finish_reason ?? one?.timestamp)) return false
   if (Array.isArray(messages)) return messages.length === 0 ? model != null : messages.some((one) => one?.role != null)
   if (Array.isArray(input) || typeof input === 'string') return true
   return wrapsRequest(line) || (model != null && usageIn(line) != null)

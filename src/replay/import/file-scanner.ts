@@ -7,7 +7,7 @@ import type { ImportContext } from './context.ts'
 import { isOwnLine, OWN_PICKS, wrapsRequest } from './entry.ts'
 import type { LogFile } from './file.ts'
 import type { Format, FormatReader, ImportedCall } from './formats/format.ts'
-import { FORMAT_NAMES, type FormatName, IMPORTED, OWN_FORMAT } from './formats/index.ts'
+import { FORMAT_NAMES, IMPORTED, OWN_FORMAT } from './formats/index.ts'
 import { type FoundCall, importedCall, ownCall } from './found-call.ts'
 import type { PickedLine, Picker, Picks } from './picker.ts'
 import type { LogOptions } from './read.ts'
@@ -33,22 +33,22 @@ const UTF_16 = [0xff, 0xfe]
 const utf8 = new TextDecoder('utf-8', { fatal: true })
 
 /** Undefined for a record of no format that `named` allows. */
-function formatOf(record: JsonObject, named: FormatName | undefined): Format | typeof OWN_FORMAT | undefined {
+function formatOf(record: JsonObject, { format: named, turns }: LogOptions): Format | typeof OWN_FORMAT | undefined {
   if (named !== undefined && named !== OWN_FORMAT) return IMPORTED[named].matches(record) ? IMPORTED[named] : undefined
   // Our own lines may have any other keys, such as a logger's `type` and `sessionId`.
   const other = named || wrapsRequest(record) ? undefined : FORMATS.find((format) => format.matches(record))
-  return other ?? (isOwnLine(record) ? OWN_FORMAT : undefined)
+  return other ?? (isOwnLine(record, turns) ? OWN_FORMAT : undefined)
 }
 
 /** The format of a file that starts with these bytes. Undefined unless it is JSON Lines. */
-function sniff(bytes: Buffer, named: FormatName | undefined): ReturnType<typeof formatOf> {
+function sniff(bytes: Buffer, options: LogOptions): ReturnType<typeof formatOf> {
   for (let [line, start] = [0, 0]; line < LINES_SNIFFED; line++) {
     const end = bytes.indexOf(LF, start)
     if (end < 0) return undefined
     const text = bytes.toString('utf8', start, end).trim()
     start = end + 1
     try {
-      const format = text === '' ? undefined : formatOf(JSON.parse(text), named)
+      const format = text === '' ? undefined : formatOf(JSON.parse(text), options)
       if (format) return format
     } catch {
       return undefined
@@ -93,7 +93,7 @@ export class FileScanner {
 
   /** What to pick from a file that starts with this block, if its format says. */
   picksFor({ bytes }: Block): Picks | undefined {
-    this.#format = sniff(bytes, this.#options.format)
+    this.#format = sniff(bytes, this.#options)
     return this.#format === OWN_FORMAT ? OWN_PICKS : this.#format?.picks
   }
 
@@ -148,7 +148,7 @@ export class FileScanner {
       if (format === OWN_FORMAT) {
         const bytes = (): Buffer => block.bytes.subarray(start, end)
         if (!this.#ownShapes.has(record)) {
-          if (formatOf(parse(bytes()), this.#options.format) !== OWN_FORMAT) return false
+          if (formatOf(parse(bytes()), this.#options) !== OWN_FORMAT) return false
           this.#ownShapes.add(record)
           this.#hasOwnLines = true
         }
@@ -196,7 +196,7 @@ export class FileScanner {
     const { line, bytes } = raw
     try {
       const record = parse(bytes)
-      const format = formatOf(record, this.#options.format) ?? (this.#hasOwnLines ? OWN_FORMAT : undefined)
+      const format = formatOf(record, this.#options) ?? (this.#hasOwnLines ? OWN_FORMAT : undefined)
       this.#format ??= format
       if (format === OWN_FORMAT) {
         this.#hasOwnLines = true

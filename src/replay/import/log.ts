@@ -38,6 +38,7 @@ export interface SortedLogOptions extends LogOptions {
 const NO_TIME = -(2 ** 50)
 /** Two spans of one call begin within this of each other. */
 const SAME_CALL_MS = 10_000
+const MINUTE_MS = 60_000
 const LOG_NAME = /\.(?:har|jsonl|ndjson)(?:\.gz|\.zst)?$/i
 
 /**
@@ -242,16 +243,24 @@ export class Log {
   }
 
   /** That of an earlier copy of this call, or else the next. */
-  #rowFor(idNumber: number, { id, requestId, span }: ImportedCall, { agent, reported }: UsageEntry): number {
+  #rowFor(idNumber: number, call: ImportedCall, entry: UsageEntry): number {
+    const next = this.#table.count
+    let row = this.#ids.rowOf(idNumber, next)
+    // Some engines and proxies give different replies one id, which then needs more to it.
+    for (let tries = 0; tries < 2 && row !== next && !this.#isCopy(call, entry, row); tries++) {
+      const more = tries === 0 && call.span ? Math.round(this.#at / MINUTE_MS) : call.requestId
+      row = this.#ids.rowOf(this.#ids.numbersOf([{ id: `${call.id} ${more}` }])[0] as number, next)
+    }
+    return row
+  }
+
+  /** A second span of a call, and a side chain's copy of one, have a request id of their own. */
+  #isCopy({ requestId, span }: ImportedCall, { agent, reported }: UsageEntry, row: number): boolean {
     const table = this.#table
-    const row = this.#ids.rowOf(idNumber, table.count)
-    if (row === table.count || table.checksum.get(row) === checksumOf(requestId)) return row
-    // Some engines and proxies give different replies one id. A side chain's copy, or a second span, is no such reply.
+    if (table.checksum.get(row) === checksumOf(requestId)) return true
+    if (span) return Math.abs(table.at.get(row) - this.#at) < SAME_CALL_MS
     const isSideChain = (agent ?? this.#origins.conversations[table.conversation.get(row)]?.agent) !== undefined
-    const isCopy = span
-      ? Math.abs(table.at.get(row) - this.#at) < SAME_CALL_MS
-      : isSideChain && table.input.get(row) === reported.input
-    return isCopy ? row : this.#ids.rowOf(this.#ids.numbersOf([{ id: `${id} ${requestId}` }])[0] as number, table.count)
+    return isSideChain && table.input.get(row) === reported.input
   }
 
   /** Whether a copy is more complete than the row's. Between equals, a rule that the order of files cannot change decides. */

@@ -45,9 +45,8 @@ function orUnreadable<T>(path: string, read: () => T): T {
 }
 
 /** Where Claude Code and Codex keep their logs, of the places that exist. */
-export function agentFolders(): string[] {
-  const { CLAUDE_CONFIG_DIR, CODEX_HOME, XDG_CONFIG_HOME } = process.env
-  const home = homedir()
+export function agentFolders(home: string = homedir(), env: NodeJS.ProcessEnv = process.env): string[] {
+  const { CLAUDE_CONFIG_DIR, CODEX_HOME, XDG_CONFIG_HOME } = env
   const claude = CLAUDE_CONFIG_DIR
     ? CLAUDE_CONFIG_DIR.split(',').map((folder) => folder.trim())
     : [join(home, '.claude'), join(XDG_CONFIG_HOME || join(home, '.config'), 'claude')]

@@ -107,7 +107,7 @@ class Transcript implements FormatReader {
     const folder = this.#folder
     if (folder === undefined || /[^\\/]/.test(cwd.charAt(folder.length))) return
     const path = cwd.slice(0, folder.length)
-    if (path.replace(/[^a-zA-Z\d]/g, '-') === folder) this.#context.projectPaths.set(folder, path)
+    if (asFolderName(path) === asFolderName(folder)) this.#context.projectPaths.set(folder, path)
   }
 
   #readReply(line: JsonObject, reply: JsonObject, agentId: unknown, number: number): Iterable<ImportedCall> {
@@ -191,6 +191,10 @@ class Transcript implements FormatReader {
         this.#context.statedCosts.add(model.replace(/\[1m\]$/, ''), String(sessionId ?? session_id), stated)
     }
   }
+}
+
+function asFolderName(path: string): string {
+  return path.replace(/[^a-zA-Z\d]/g, '-')
 }
 
 /** Many versions log a reply's usage as it was when the stream opened, with a few tokens of output. */

@@ -118,7 +118,7 @@ class Rollout implements FormatReader {
       // Most calls have both lines. A compaction has only the record, and is in no running total.
       if (record && (repeats(counts[index + 1], usage) || repeats(counts[index - 1], usage)))
         this.#context.leftOut.add('duplicate')
-      else if (!usage.input_tokens && !usage.output_tokens) this.#context.leftOut.add('no_call')
+      else if (!(Number(usage.input_tokens) || Number(usage.output_tokens))) this.#context.leftOut.add('no_call')
       else {
         const [project, session] = [this.#project, this.#session ?? root]
         const idCounts = total && idCountsOf(total, at)

@@ -6,11 +6,13 @@ import { spanOf } from '../span-tree.ts'
 import { type Format, type ImportedCall, objectIn, plainUsage, skipped } from './format.ts'
 import { requestOf } from './otel-prompt.ts'
 
-/** Spans by the GenAI conventions or OpenInference's, in OTLP's JSON as a collector or Tempo writes it, or one span a record. */
+/** Spans by the GenAI conventions or OpenInference's, in OTLP's JSON as a collector or Tempo writes it, in Jaeger's, or one span a record. */
 export const otel: Format = {
   title: 'OpenTelemetry spans',
   matches: (record) =>
-    Array.isArray(record.resourceSpans ?? record.batches ?? objectIn(record.trace).resourceSpans) || isSpan(record),
+    Array.isArray(record.resourceSpans ?? record.batches ?? objectIn(record.trace).resourceSpans) ||
+    isSpan(record) ||
+    jaegerTracesIn(record).length > 0,
   open: (context) => ({
     read: (record) => spansIn(record).flatMap(([span, service]) => callsOf(span, service, context)),
   }),
@@ -74,6 +76,15 @@ const isSpan = (record: JsonObject): boolean =>
 function spansIn(record: JsonObject): [span: JsonObject, service: unknown][] {
   const serviceOf = ({ resource }: JsonObject): unknown => attributesOf(objectIn(resource).attributes)['service.name']
   if (isSpan(record)) return [[record, serviceOf(record)]]
+  const traces = jaegerTracesIn(record)
+  if (traces.length > 0) {
+    return traces.flatMap(({ spans, processes }) =>
+      objectsIn(spans).map((span): [JsonObject, unknown] => [
+        fromJaeger(span),
+        objectIn(objectIn(processes)[String(span.processID)]).serviceName,
+      ]),
+    )
+  }
   return objectsIn(record.resourceSpans ?? record.batches ?? objectIn(record.trace).resourceSpans).flatMap(
     (resource) => {
       const service = serviceOf(resource)
@@ -82,6 +93,20 @@ function spansIn(record: JsonObject): [span: JsonObject, service: unknown][] {
         .map((span): [JsonObject, unknown] => [span, service])
     },
   )
+}
+
+function jaegerTracesIn(record: JsonObject): JsonObject[] {
+  return [record, ...objectsIn(record.data)].filter((trace) => 'traceID' in trace && Array.isArray(trace.spans))
+}
+
+function fromJaeger({ traceID, spanID, references, startTime, tags }: JsonObject): JsonObject {
+  return {
+    traceId: traceID,
+    spanId: spanID,
+    parentSpanId: objectsIn(references)[0]?.spanID,
+    startTimeUnixNano: Number(startTime) * 1000,
+    attributes: Object.fromEntries(objectsIn(tags).map(({ key, value }) => [key, value])),
+  }
 }
 
 function attributesOf(list: unknown): JsonObject {
