@@ -23,7 +23,7 @@ test('a double click makes one key, which is shown focused and with its tenant',
   const form = { nonce, tenant: 'acme', spend: '25', period: 'day', concurrency: '' }
   await Promise.all([visit('action=create-key', form), visit('action=create-key', form)])
   const [, secret] =
-    /tabindex="0" autofocus>(cm_\w+)<.*?the tenant <bdi[^>]*>acme/.exec((await visit('view=keys')).page) ?? []
+    /readonly autofocus value="(cm_\w+)".*?the tenant <bdi[^>]*>acme/.exec((await visit('view=keys')).page) ?? []
   t.deepEqual(await ledger.listKeys({ tenant: 'acme' }), [await ledger.authenticate(secret)])
   t.deepEqual((await ledger.getKey(secret)).limits, { spend: '25', period: 'day' })
 })
@@ -36,9 +36,9 @@ test('limits are set and a tenant is erased in forms, and the last admin key com
   const { id } = await ledger.createKey({ tenant: 'acme' })
   const refused = await visit('action=update-key', { id, concurrency: '<many>' })
   t.is(refused.status, 400)
-  t.regex(refused.page, /limits\.concurrency must be.*value="&lt;many&gt;"/s)
+  t.regex(refused.page, /Calls at once must be.*value="&lt;many&gt;"/s)
   await visit('action=update-tenant', { tenant: 'acme', spend: '9', period: 'month' })
-  t.regex((await visit('view=keys&account=acme')).page, /<b>\$9<\/b> left/)
+  t.regex((await visit('view=keys&account=acme')).page, /Budget left.*\$9\.00/)
   t.regex((await visit('view=keys&section=tenants')).page, /\$9 a month/)
   t.is((await visit('action=erase-tenant', { tenant: 'acme', confirm: 'acne' })).status, 400)
   await visit('action=erase-tenant', { tenant: 'acme', confirm: 'acme' })

@@ -20,6 +20,7 @@ export async function gatewayWithCalls(t, options = {}) {
       labels: { [MARKUP]: MARKUP },
       cacheRead: 0,
       missReason: 'system_changed',
+      miss: { cause: 'system_changed', path: null, offset: null, lostTokens: 18_000 },
     }),
   )
   const theirs = [receipt({ time, tenant: rival.tenant, model: 'rival-model', written: 1000 })]

@@ -38,7 +38,7 @@ test.serial('a tenant reads its figures, filters, pages and exports', async (t) 
   // 60 calls read 18,000 of 20,000 tokens at $0.04042944 each, and one read none at $0.09212544.
   t.deepEqual(await figures(page), ['88.5%', '$2.52', '$3.10', '61'])
   t.is(await page.locator('.plot svg').count(), 3)
-  t.regex(await page.locator('.bars').innerText(), /System changed · 1 call\s+20K/)
+  t.regex(await page.locator('.bars').innerText(), /System changed · 1 call\s+18K/)
   t.is(await page.getByRole('link', { name: 'Keys' }).count(), 0)
 
   await page.getByRole('combobox', { name: 'Model' }).selectOption('kimi-k3')
@@ -82,7 +82,7 @@ test.serial('an admin creates and revokes a key by keyboard alone', async (t) =>
   while ((await page.evaluate('document.activeElement.name')) !== 'tenant') await page.keyboard.press('Tab')
   await page.keyboard.type('hooli')
   await enter()
-  const key = await page.locator('.secret').innerText()
+  const key = await page.locator('.secret').inputValue()
   t.is((await site.send('/v1/chat/completions', hello(), { key })).status, 200)
   await page.reload()
   t.false((await page.content()).includes(key))

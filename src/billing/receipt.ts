@@ -13,6 +13,15 @@ import type { Cost } from './tariff.ts'
 export type CallStatus = 'completed' | 'cancelled' | 'failed' | 'recovered'
 export const CALL_STATUSES: readonly CallStatus[] = ['completed', 'cancelled', 'failed', 'recovered']
 
+/** What a gateway serves beside the three conversation endpoints. Their `usage` has the shape of Chat's. */
+export const RAW_ENDPOINTS = ['completions', 'embeddings', 'rerank'] as const
+export type RawEndpoint = (typeof RAW_ENDPOINTS)[number]
+export type CallEndpoint = Endpoint | RawEndpoint
+
+export function isRawEndpoint(endpoint: CallEndpoint): endpoint is RawEndpoint {
+  return endpoint === 'completions' || endpoint === 'embeddings' || endpoint === 'rerank'
+}
+
 /** One call's bill, as plain JSON. */
 export interface Receipt<E extends Endpoint = Endpoint> {
   id: string

@@ -11,7 +11,7 @@ interface Flags extends LedgerFlags {
 
 export function command(): Command {
   return withLedgerFlags(new Command('audit'))
-    .description('Show the changes to keys and tenants, newest first.')
+    .description('Show the changes to keys, tenants and their accounts, newest first.')
     .option('--tenant <name>', "only this tenant's")
     .option('--limit <count>', 'changes in a page (default: 100)')
     .option('--after <id>', 'the page after this change')

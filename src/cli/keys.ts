@@ -1,7 +1,7 @@
 import { Command } from 'commander'
-import type { ApiKey, KeyChanges, KeyRequest } from '../ledger/index.ts'
+import type { ApiKey, KeyChanges, KeyRequest, Tenant } from '../ledger/index.ts'
 import { describeLimits } from '../ledger/keys/limits.ts'
-import { formatTime } from '../ledger/reports/views.ts'
+import { expiryOf, formatTime, roleOf } from '../ledger/reports/views.ts'
 import { type LedgerFlags, usingLedger, withLedgerFlags } from './ledger-flags.ts'
 import { BY_CLI, changesOf, describeBalance, type LimitFlags, withLimitFlags } from './limit-flags.ts'
 import { formatTable, print, printable, printJson } from './output.ts'
@@ -26,6 +26,7 @@ export function command(): Command {
     .requiredOption('--tenant <name>', 'whose cache and bill its calls belong to')
     .option('--name <text>', 'a note on what it is for')
     .option('--admin', 'let it see every tenant and manage keys and limits')
+    .option('--owner', "let it make and revoke its own tenant's keys")
     .action((request: KeyRequest & LimitFlags) => create(flags(), { ...request, ...changesOf(request, null) }))
   withLimitFlags(keys.command('update'))
     .description("Change a key's name, role or limits, and show what it has spent.")
@@ -33,6 +34,8 @@ export function command(): Command {
     .option('--name <text>', 'a note on what it is for')
     .option('--admin', 'make it an admin key')
     .option('--no-admin', "make it a tenant's key")
+    .option('--owner', "let it make and revoke its own tenant's keys")
+    .option('--no-owner', 'stop it from that')
     .action((key: string, changes: KeyChanges & LimitFlags) => update(flags(), key.trim(), changes))
   keys
     .command('list')
@@ -65,11 +68,16 @@ function update(flags: LedgerFlags, id: string, changes: KeyChanges & LimitFlags
     const balance = await ledger.balance({ tenant: key.tenant, keyId: key.id }, key.limits)
     if (flags.json) return printJson({ ...key, ...balance })
     const limits = describeLimits(key.limits) || 'no limits'
-    print(printable(`${key.id} of ${key.tenant} is ${statusOf(key)}, with ${limits}. ${describeBalance(balance)}`))
+    print(
+      printable(
+        `${key.id} of ${key.tenant} is ${statusOf(key, await ledger.getTenant(key.tenant))}, with ${limits}. ${describeBalance(balance)}`,
+      ),
+    )
   })
 }
 
-function statusOf({ revoked, expiresAt }: ApiKey): string {
+function statusOf(key: ApiKey, tenant: Tenant | undefined): string {
+  const [{ revoked }, expiresAt] = [key, expiryOf(key, tenant)]
   if (revoked !== null) return `revoked ${formatTime(revoked)}`
   if (expiresAt === null) return 'active'
   return `${expiresAt > Date.now() ? 'active until' : 'expired'} ${formatTime(expiresAt)}`
@@ -80,14 +88,15 @@ function list(flags: LedgerFlags, tenant: string | undefined): Promise<void> {
     const keys = await ledger.listKeys({ tenant })
     if (flags.json) return printJson(keys)
     if (keys.length === 0) return print('No keys.')
+    const tenants = new Map((await ledger.listTenants()).map((each) => [each.name, each]))
     const rows = keys.map((key) => [
       key.id,
       key.tenant,
       key.name ?? '',
       `...${key.hint}`,
-      key.admin ? 'admin' : 'tenant',
+      roleOf(key),
       formatTime(key.created),
-      statusOf(key),
+      statusOf(key, tenants.get(key.tenant)),
       describeLimits(key.limits),
     ])
     const header = ['Id', 'Tenant', 'Name', 'Key', 'Role', 'Created (UTC)', 'Status', 'Limits']

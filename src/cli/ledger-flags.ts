@@ -1,6 +1,8 @@
+import { once } from 'node:events'
 import type { Command } from 'commander'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { chooseLedger, DEFAULT_LEDGER, type Ledger, openLedger } from '../ledger/index.ts'
+import { printable } from './output.ts'
 
 export interface LedgerFlags {
   config?: string
@@ -38,5 +40,19 @@ export async function usingLedger(
     throw new CachemeterError(error.code, `${error.message}: ${messageOf(error.cause)}`)
   } finally {
     await ledger.close()
+  }
+}
+
+/** A mistyped name must not become a new tenant, or an empty statement. */
+export async function requireTenant(ledger: Ledger, name: string, otherwise = ''): Promise<void> {
+  if (await ledger.hasTenant(name)) return
+  throw new CachemeterError('not_found', `there is no tenant ${name}: check the name with "tenants list"${otherwise}`)
+}
+
+/** A file gets names as they are. A terminal would act on their control characters. */
+export async function printExport(pieces: AsyncIterable<string> | Iterable<string>, lineEnd = '\r\n'): Promise<void> {
+  for await (const piece of pieces) {
+    const text = process.stdout.isTTY ? piece.split(lineEnd).map(printable).join('\n') : piece
+    if (!process.stdout.write(text)) await once(process.stdout, 'drain')
   }
 }

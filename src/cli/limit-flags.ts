@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import { CachemeterError } from '../errors.ts'
-import type { Balance, Limits, TenantChanges } from '../ledger/index.ts'
+import type { Balance, LimitChanges, Limits } from '../ledger/index.ts'
 import { LIMIT_NAMES, withTypedLimits } from '../ledger/keys/limits.ts'
 import { formatTime } from '../ledger/reports/views.ts'
 
@@ -21,7 +21,7 @@ export function withLimitFlags(command: Command): Command {
 }
 
 /** The limits that the flags do not name stay as in `base`. */
-export function changesOf(flags: LimitFlags, base: Limits | null): TenantChanges {
+export function changesOf(flags: LimitFlags, base: Limits | null): LimitChanges {
   // An unset shell variable must not lift a limit.
   const empty = [...LIMIT_NAMES, 'expires' as const].find((name) => flags[name]?.trim() === '')
   if (empty) throw new CachemeterError('invalid_request', `${empty} is empty: give a value, or none to lift the limit`)

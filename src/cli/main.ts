@@ -17,6 +17,9 @@ const COMMANDS: Record<string, () => Promise<{ command: () => Command }>> = {
   doctor: () => import('./doctor.ts'),
   keys: () => import('./keys.ts'),
   tenants: () => import('./tenants.ts'),
+  credits: () => import('./credits.ts'),
+  refund: () => import('./refund.ts'),
+  statement: () => import('./statement.ts'),
   audit: () => import('./audit.ts'),
   usage: () => import('./usage.ts'),
 }

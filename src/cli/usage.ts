@@ -1,14 +1,13 @@
-import { once } from 'node:events'
 import { Command, Option } from 'commander'
 import { CachemeterError } from '../errors.ts'
 import { formatCount, formatShare } from '../html/format.ts'
 import { copyLedger, type Group, type Grouping, type Ledger, type Totals, type UsageFilter } from '../ledger/index.ts'
-import { entriesCsv, totalsCsv } from '../ledger/reports/csv.ts'
-import { isPeriod } from '../ledger/reports/periods.ts'
+import { entriesCsv, totalsCsvPieces } from '../ledger/reports/csv.ts'
+import { isPeriod, wallClock } from '../ledger/reports/periods.ts'
 import { type FilterText, parseFilter, parseGroupings } from '../ledger/reports/query.ts'
 import { combineTotals } from '../ledger/reports/totals.ts'
-import { formatTime, hitRate } from '../ledger/reports/views.ts'
-import { type LedgerFlags, ledgerLocation, usingLedger, withLedgerFlags } from './ledger-flags.ts'
+import { hitRate } from '../ledger/reports/views.ts'
+import { type LedgerFlags, ledgerLocation, printExport, usingLedger, withLedgerFlags } from './ledger-flags.ts'
 import { formatTable, print, printable, printJson } from './output.ts'
 
 interface UsageFlags extends LedgerFlags, FilterText {
@@ -25,16 +24,18 @@ const HEADINGS: Partial<Record<Grouping, string>> = {
   keyId: 'Key',
   missReason: 'Miss reason',
   status: 'Status',
-  minute: 'Minute (UTC)',
-  hour: 'Hour (UTC)',
-  day: 'Day (UTC)',
+  minute: 'Minute',
+  hour: 'Hour',
+  day: 'Day',
+  month: 'Month',
 }
 const EXAMPLES = `
-A time is 2026-03-01, 2026-03-01T09:30+01:00, or 30m, 24h or 7d ago. Without a zone it is UTC.
+A time is 2026-03-01, 2026-03-01T09:30+01:00, or 30m, 24h or 7d ago. Without a zone it is in --tz, or UTC.
 
 Examples:
   cachemeter usage --tenant acme --from 24h
   cachemeter usage --from 2026-03-01 --to 2026-04-01 --by tenant,model
+  cachemeter usage --tenant acme --by month,label:user --tz Europe/Berlin
   cachemeter usage --from 2026-03-01 --csv > march.csv`
 
 export function command(): Command {
@@ -42,16 +43,17 @@ export function command(): Command {
     .description("Show the gateway's calls and their totals.")
     .option('--from <time>', 'from this time on')
     .option('--to <time>', 'up to this time, which is left out')
+    .option('--tz <zone>', 'the time zone of days, months and dates, such as Europe/Berlin (default: UTC)')
     .option('--tenant <name>', "only this tenant's calls")
     .option('--model <name>', 'only calls to this model')
     .option('--key <id>', 'only calls made with this key')
     .option('--reason <name>', 'only calls with this miss reason')
     .option('--status <name>', 'only calls that were completed, cancelled, failed or recovered')
     .addOption(
-      new Option('--by <names>', 'totals by tenant, model, key, reason, status, minute, hour or day').conflicts([
-        'limit',
-        'after',
-      ]),
+      new Option(
+        '--by <names>',
+        'totals by tenant, model, key, reason, status, minute, hour, day, month or label:NAME',
+      ).conflicts(['limit', 'after']),
     )
     .option('--limit <count>', `calls in a page, newest first (default: ${PAGE}; with --csv, all)`)
     .option('--after <id>', 'the page after this call')
@@ -68,7 +70,7 @@ export function command(): Command {
   usage
     .command('copy')
     .description(
-      "Copy another ledger's keys, limits and receipts to the one that --ledger or --config names. Run it again to catch up.",
+      "Copy another ledger's keys, tenants, credits and receipts to the one that --ledger or --config names. Run it again to catch up.",
     )
     .argument('<source>', 'an SQLite file or a postgres:// URL')
     .addHelpText('after', '\nExample:\n  cachemeter usage copy cachemeter.db --ledger postgres://billing@db/cachemeter')
@@ -83,15 +85,16 @@ function refuseEmpty(flags: UsageFlags): void {
 }
 
 async function showCalls(ledger: Ledger, filter: UsageFilter, { limit, after, csv, json }: UsageFlags): Promise<void> {
-  if (csv && limit === undefined && after === undefined) return write(entriesCsv(ledger.scan(filter), 'operator'))
+  if (csv && limit === undefined && after === undefined) return printExport(entriesCsv(ledger.scan(filter), 'operator'))
   const { entries, hasMore } = await ledger.list({ ...filter, limit: Number(limit ?? PAGE), after })
-  if (csv) return write(entriesCsv([entries], 'operator'))
+  if (csv) return printExport(entriesCsv([entries], 'operator'))
   const totals = await ledger.totals(filter)
   if (json) return printJson({ data: entries, has_more: hasMore, totals })
   if (entries.length === 0) return print('No calls.')
 
+  const local = wallClock(filter.timeZone)
   const rows = entries.map(({ time, id, tenant, model, status, missReason, tokens, cost }) => [
-    formatTime(time),
+    local(time),
     id,
     tenant,
     model,
@@ -102,7 +105,19 @@ async function showCalls(ledger: Ledger, filter: UsageFilter, { limit, after, cs
   ])
   print(
     formatTable(
-      ['Time (UTC)', 'Id', 'Tenant', 'Model', 'Status', 'Miss', 'Input', 'Cached', 'Output', 'Billed', 'Cost ($)'],
+      [
+        `Time (${filter.timeZone ?? 'UTC'})`,
+        'Id',
+        'Tenant',
+        'Model',
+        'Status',
+        'Miss',
+        'Input',
+        'Cached',
+        'Output',
+        'Billed',
+        'Cost ($)',
+      ],
       rows,
       6,
     ),
@@ -118,15 +133,16 @@ async function showGroups(
   flags: UsageFlags,
 ): Promise<void> {
   const groups = await ledger.totalsBy(groupings, filter)
-  if (flags.csv) return write([totalsCsv(groups, groupings, 'operator')])
+  if (flags.csv) return printExport(totalsCsvPieces(groups, groupings, 'operator', filter.timeZone))
   const totals = combineTotals(groups)
   if (flags.json) return printJson({ data: groups, totals })
   if (groups.length === 0) return print('No calls.')
 
+  const local = wallClock(filter.timeZone)
+  const heading = (name: Grouping): string =>
+    (HEADINGS[name] ?? name) + (isPeriod(name) ? ` (${filter.timeZone ?? 'UTC'})` : '')
   const row = (group: Group): string[] => [
-    ...groupings.map((name) =>
-      isPeriod(name) ? formatTime(group[name]).slice(0, name === 'day' ? -9 : -3) : (group[name] ?? '-'),
-    ),
+    ...groupings.map((name) => (isPeriod(name) ? local(group[name], name) : (group[name] ?? '-'))),
     ...[group.calls, group.tokens.input, group.tokens.cacheRead].map(formatCount),
     formatShare(hitRate(group) ?? 0),
     formatCount(group.tokens.output),
@@ -135,9 +151,7 @@ async function showGroups(
     group.unconfirmed.discount,
   ]
   const figures = ['Calls', 'Input', 'Cached', 'Hit rate', 'Output', 'Cost ($)', 'Saved ($)', 'Unconfirmed ($)']
-  print(
-    formatTable([...groupings.map((name) => HEADINGS[name] ?? name), ...figures], groups.map(row), groupings.length),
-  )
+  print(formatTable([...groupings.map(heading), ...figures], groups.map(row), groupings.length))
   print(`\n${summary(totals)}`)
 }
 
@@ -153,14 +167,6 @@ function summary(totals: Totals): string {
   return Object.entries(lines)
     .map(([name, value]) => name.padEnd(13) + value)
     .join('\n')
-}
-
-/** A file gets names as they are. A terminal would act on their control characters. */
-async function write(pieces: AsyncIterable<string> | Iterable<string>): Promise<void> {
-  for await (const piece of pieces) {
-    const text = process.stdout.isTTY ? piece.split('\r\n').map(printable).join('\n') : piece
-    if (!process.stdout.write(text)) await once(process.stdout, 'drain')
-  }
 }
 
 async function copy(source: string, flags: LedgerFlags): Promise<void> {

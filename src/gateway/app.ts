@@ -8,13 +8,15 @@ import { inSlices } from '../native/time-slices.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { errorReply, type PlainReply } from '../protocols/errors.ts'
 import { inferEndpoint } from '../protocols/infer-endpoint.ts'
+import type { Identity } from './auth.ts'
 import { CALL_PATHS, type Calls } from './calls.ts'
 import { FetchClient, headersOf } from './client.ts'
 import { type Count, Counting } from './counting.ts'
 import { dashboardRoutes } from './dashboard/index.ts'
 import { logFailure } from './log.ts'
-import type { Caller } from './options.ts'
+import { accountRoutes } from './routes/account.ts'
 import { compact } from './routes/compaction.ts'
+import { marketplaceRoutes } from './routes/marketplaces.ts'
 import { modelRoutes } from './routes/models.ts'
 import { streamed, usageRoutes } from './routes/usage.ts'
 import type { CallServices } from './services.ts'
@@ -26,7 +28,7 @@ const JSON_TYPE = { 'content-type': 'application/json' }
 /** Every route. Each one that needs a key asks for it first, and errors become replies in `onError` alone. */
 export function createApp(services: CallServices, calls: Calls, health: () => Health): Hono {
   const { auth, history, ledger, log, meter, metrics } = services
-  const authenticate = (request: Request): Promise<Caller> => auth.caller(headersOf(request))
+  const authenticate = (request: Request): Promise<Identity> => auth.caller(headersOf(request))
   const app = new Hono()
 
   for (const [path, endpoint] of CALL_PATHS) {
@@ -35,8 +37,10 @@ export function createApp(services: CallServices, calls: Calls, health: () => He
   app.post('/v1/responses/compact', (c) => compact(calls, c.req.raw))
   app.route('/', countingRoutes(services))
   app.route('/', modelRoutes(services))
+  app.route('/', accountRoutes(services))
+  app.route('/', marketplaceRoutes(services))
   app.route('/', usageRoutes({ ledger, authenticate }))
-  app.route('/', dashboardRoutes({ ledger, authenticate, models: () => meter.models() }))
+  app.route('/', dashboardRoutes({ ledger, authenticate, meter }))
 
   app.get('/v1/responses/:id', async (c) => {
     const { tenant } = await authenticate(c.req.raw)

@@ -14,7 +14,9 @@ const BEARER = /^bearer +(\S+)$/i
 export interface Identity extends Caller {
   readonly owner: boolean | undefined
   readonly tenantLimits: Limits | null
+  /** The earlier of its key's and its tenant's. */
   readonly expiresAt: number | null
+  readonly keyExpiresAt: number | null
   /** Its tenant's share of engines that are full. */
   readonly weight: number
   /** Its tenant, where that has a discount or prices of its own, and where it has credit. */
@@ -76,6 +78,7 @@ export class Auth {
       limits,
       tenantLimits: known?.limits ?? null,
       expiresAt: earlier,
+      keyExpiresAt: expiresAt,
       weight: known?.weight ?? 1,
       customer: known?.discount || known?.prices ? known : undefined,
       prepaid: known?.prepaidSince ? known : undefined,

@@ -26,6 +26,7 @@ import type { CallServices } from './services.ts'
 import type { ServedModels } from './settings.ts'
 import { StalledReaders } from './stalled-readers.ts'
 import { Uploads } from './uploads.ts'
+import { WebhookSender, withSigners } from './webhooks.ts'
 
 export interface Gateway {
   /** Answers a `Request`. It also takes a URL and options, so that it can be an SDK's `fetch`. */
@@ -67,10 +68,12 @@ export async function createGateway(options: GatewayOptions): Promise<Gateway> {
   // One core is left to the event loop.
   const maxThreads = options.maxThreads ?? defaultThreads(1)
   const log = neverThrowing(options.log ?? createLog('warn', STANDARD_ERROR), ['debug', 'info', 'warn', 'error'])
+  const webhooks = withSigners(options.webhooks)
   const meter = await CacheMeter.open({ models: {}, store, maxMemoryBytes, maxThreads })
   meter.services.maxMedia = MAX_MEDIA
   const engines = new Engines(meter, log)
   let ledger: SqlLedger | undefined
+  const senders: WebhookSender[] = []
   try {
     await engines.configure({ models, upstream })
     // Last, so that a start that fails leaves no ledger behind, and no key that nobody has seen.
@@ -78,9 +81,12 @@ export async function createGateway(options: GatewayOptions): Promise<Gateway> {
     ledger = await openSqlLedger(options.ledger, { spool, keyGraceSeconds, retentionDays, log: ledgerLog })
     meter.keepTenantSecrets(ledger.secret)
     const node = await ledger.join((tenant, model, at) => meter.services.reuseCredit.withhold({ tenant, model }, at))
+    for (const webhook of webhooks) senders.push(new WebhookSender(webhook, ledger, node, log))
+    await Promise.all(senders.map((sender) => sender.start()))
     const key = options.authenticate ? undefined : await ledger.createFirstKey({ tenant: 'default', admin: true })
-    return new OpenGateway(options, { meter, engines, ledger, log }, node, key?.secret)
+    return new OpenGateway(options, { meter, engines, ledger, log }, node, senders, key?.secret)
   } catch (error) {
+    await Promise.allSettled(senders.map((sender) => sender.close()))
     await Promise.allSettled([engines.close(shuttingDown()), ledger?.close(), meter.close()])
     throw error
   }
@@ -97,6 +103,7 @@ class OpenGateway implements Gateway {
   readonly #history: History
   readonly #leases: Leases
   readonly #uploads: Uploads
+  readonly #webhooks: readonly WebhookSender[]
   #forgetting: Promise<void> = Promise.resolve()
   #storeUp = true
   #closing: Promise<void> | undefined
@@ -105,6 +112,7 @@ class OpenGateway implements Gateway {
     options: GatewayOptions,
     opened: Pick<CallServices, 'meter' | 'engines' | 'ledger' | 'log'>,
     node: LedgerNode,
+    webhooks: readonly WebhookSender[],
     firstKey?: string,
   ) {
     const { meter, engines, ledger, log } = opened
@@ -126,6 +134,7 @@ class OpenGateway implements Gateway {
       onReceipt: options.onReceipt,
     }
     this.firstKey = firstKey
+    this.#webhooks = webhooks
     this.meter = meter
     this.ledger = ledger
     this.#engines = engines
@@ -174,7 +183,7 @@ class OpenGateway implements Gateway {
   async #close(): Promise<void> {
     await this.calls.close()
     await this.#engines.close(shuttingDown())
-    await this.#leases.close()
+    await Promise.all([this.#leases.close(), ...this.#webhooks.map((sender) => sender.close())])
     await Promise.all([this.#history.close(), this.ledger.close()])
     await this.meter.close()
   }

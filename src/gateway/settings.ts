@@ -1,5 +1,6 @@
 import * as v from 'valibot'
 import { MAX_BODY_BYTES } from '../json/limits.ts'
+import { EVENT_TYPES, type EventType } from '../ledger/types.ts'
 import type { ModelOptions } from '../meter/options.ts'
 import { meterEntries, modelEntries, nonEmptyText, wholeNumber } from '../meter/schema.ts'
 import type { UpstreamOptions } from '../scheduler/engine.ts'
@@ -30,6 +31,14 @@ export interface HistoryOptions {
   maxBytes?: number | undefined
 }
 
+export interface WebhookOptions {
+  url: string
+  /** The environment variable that holds the secret by which events are signed, in base64. */
+  secretEnv: string
+  /** Left out: all of them. */
+  events?: EventType[] | undefined
+}
+
 /** The gateway's options that JSON can hold. */
 export interface GatewaySettings extends ServedModels {
   /** `'memory'` or a Redis URL. */
@@ -43,6 +52,8 @@ export interface GatewaySettings extends ServedModels {
   history?: HistoryOptions | undefined
   /** Receipts older than this many days are deleted, and their totals kept. Left out: none is. */
   retentionDays?: number | undefined
+  /** Where receipts, entries and warnings are sent. */
+  webhooks?: WebhookOptions[] | undefined
   /** The hosts that media URLs may name, such as `cdn.example.com` or `*.example.com`. Left out: only `data:` URLs pass. */
   mediaHosts?: string[] | undefined
   /** The origins whose pages may call the API, such as `https://app.example.com`. Left out: none. */
@@ -90,6 +101,17 @@ export const servedModelsEntries: v.ObjectEntries = {
   upstream,
 }
 
+const WEBHOOK_URL = 'must be an http or https URL with no password'
+const webhook = v.strictObject({
+  url: v.pipe(v.string(WEBHOOK_URL), v.regex(/^https?:\/\/[^\s/?#@]+([/?]\S*)?$/, WEBHOOK_URL), v.url(WEBHOOK_URL)),
+  secretEnv: v.pipe(v.string('must be a string'), v.regex(/^[A-Za-z_]\w*$/, 'must name an environment variable')),
+  events: v.optional(v.array(v.picklist(EVENT_TYPES, `must be one of ${EVENT_TYPES.join(', ')}`), 'must be a list')),
+})
+const webhooks = v.pipe(
+  v.array(webhook, 'must be a list'),
+  v.check((list) => new Set(list.map(({ url }) => url)).size === list.length, 'must not name a URL twice'),
+)
+
 export const gatewayEntries: v.ObjectEntries = {
   ...servedModelsEntries,
   ...meterEntries,
@@ -97,6 +119,7 @@ export const gatewayEntries: v.ObjectEntries = {
   spool: v.optional(nonEmptyText),
   keyGraceSeconds: v.optional(wholeNumber(0, 30 * A_DAY_IN_SECONDS)),
   retentionDays: v.optional(wholeNumber(1, 36_500)),
+  webhooks: v.optional(webhooks),
   mediaHosts: listOf(MEDIA_HOST, 'must be a host such as cdn.example.com, cdn.example.com:8443 or *.example.com'),
   corsOrigins: listOf(ORIGIN, 'must be an origin with no path, such as https://app.example.com, or *'),
   maxInflightBytes: v.optional(wholeNumber(2 * MAX_BODY_BYTES)),

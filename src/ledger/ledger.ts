@@ -21,7 +21,7 @@ import { rollUp, STEP } from './receipts/roll-up.ts'
 import { encodeReceipt } from './receipts/rows.ts'
 import type { Spool } from './receipts/spool.ts'
 import { CallBrowser, type Report } from './reports/browse.ts'
-import { findReceipt, listReceipts, scanReceipts } from './reports/list.ts'
+import { costsOf, findReceipt, listReceipts, scanReceipts } from './reports/list.ts'
 import { SPANS } from './reports/periods.ts'
 import { statementOf } from './reports/statement.ts'
 import { combineTotals, totalsBy } from './reports/totals.ts'
@@ -187,6 +187,10 @@ export class SqlLedger implements Ledger {
     return this.#report({ tenant }, ({ reports }) => findReceipt(reports, id, tenant))
   }
 
+  costsOf(tenant: string, ids: readonly string[], settledBefore: number): ReturnType<typeof costsOf> {
+    return this.#report({ tenant }, (database) => costsOf(database, tenant, ids, settledBefore))
+  }
+
   list(query: UsageQuery = {}): Promise<UsagePage> {
     return this.#report(query, ({ reports }) => listReceipts(reports, query))
   }
@@ -311,6 +315,13 @@ export class SqlLedger implements Ledger {
     return this.#ask((database) =>
       prune(database, Math.min(Math.floor(before), now), now, () => this.#closing !== undefined),
     )
+  }
+
+  async prunedBefore(): Promise<number> {
+    const row = await this.#ask(({ db }) =>
+      db.selectFrom('cachemeter_ledger').select('pruned_before').executeTakeFirst(),
+    )
+    return row?.pruned_before ?? 0
   }
 
   close(): Promise<void> {

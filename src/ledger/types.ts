@@ -1,12 +1,12 @@
 import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
 import type { DatedPrice, Price } from '../billing/rates.ts'
-import type { CallStatus, Receipt } from '../billing/receipt.ts'
+import type { CallEndpoint, CallStatus, Receipt } from '../billing/receipt.ts'
 import type { CallBrowser } from './reports/browse.ts'
 
 /** A receipt from before `cachedFrom` or `status` was kept lacks it. */
-export type StoredReceipt = Omit<Receipt, 'cachedFrom' | 'status'> &
-  Partial<Pick<Receipt, 'cachedFrom'>> & { status?: CallStatus | null }
+export type StoredReceipt = Omit<Receipt, 'cachedFrom' | 'status' | 'endpoint'> &
+  Partial<Pick<Receipt, 'cachedFrom'>> & { status?: CallStatus | null; endpoint: CallEndpoint }
 
 /** A receipt, with the id of the key that made the call. */
 export type LedgerEntry = StoredReceipt & { keyId: string | null; status: CallStatus | null }
@@ -100,6 +100,10 @@ export interface EntryQuery {
   /** The id of the last entry of the page before. */
   after?: string | undefined
 }
+
+export const EVENT_TYPES = ['receipt', 'entry', 'budget.threshold', 'balance.low'] as const
+/** What a webhook can be sent. */
+export type EventType = (typeof EVENT_TYPES)[number]
 
 export interface StatementLine {
   /** Null for refunds. */
@@ -221,6 +225,8 @@ export interface UsageFilter {
   model?: string | undefined
   keyId?: string | undefined
   missReason?: MissReason | undefined
+  /** The cause of a call's `miss`, or without one its `missReason`. Totals by it leave out what retention has deleted. */
+  cause?: MissReason | undefined
   status?: CallStatus | undefined
   /** Epoch milliseconds: `from` is included and `to` is not. */
   from?: number | undefined
@@ -341,6 +347,8 @@ export interface Ledger {
   audit(query?: AuditQuery): Promise<AuditEntry[]>
   /** Deletes the receipts of the whole days before a time, keeps their totals, and says how many there were. */
   prune(before: number): Promise<number>
+  /** The time before which only totals are left. 0 if nothing was ever pruned. */
+  prunedBefore(): Promise<number>
 
   /** Waits for the receipts that are being written. */
   close(): Promise<void>

@@ -25,7 +25,7 @@ const MAX_NAME = 512
 const MAX_MATCHED_NAMES = 256
 
 /** A model, ready to meter with. */
-export interface Model extends PlannedModel, Terms, EngineRules {
+export interface Model extends PlannedModel, Terms, EngineRules, Pick<ModelOptions, 'endpoints' | 'openRouter'> {
   readonly name: string
   /** Its key in `models`: its name, or a pattern. */
   readonly configuredAs: string
@@ -117,6 +117,8 @@ export class Models {
       loadedTools: options.loadedTools ?? (engine.callsUnlistedTools ? 'history' : 'tools'),
       forcesByName: forcesByName(engine),
       capacityTokens: options.capacityTokens,
+      endpoints: options.endpoints,
+      openRouter: options.openRouter,
       mediaTokens,
     }
   }

@@ -1,6 +1,6 @@
 import type { CachedFrom } from '../billing/counts.ts'
 import type { DatedPrice, Price } from '../billing/rates.ts'
-import type { Receipt } from '../billing/receipt.ts'
+import type { CallEndpoint, Receipt } from '../billing/receipt.ts'
 import type { PricedCall } from '../billing/tariff.ts'
 import type { Lifetime, PresetName } from '../cache/policy.ts'
 import type { MediaKind } from '../prompt/conversation.ts'
@@ -57,6 +57,10 @@ export interface ModelOptions extends ModelTerms {
   modalities?: ('image' | 'audio')[] | undefined
   /** Where a tool that a search has loaded goes: after the other tools, or into the history. Left out: by the engine. */
   loadedTools?: 'tools' | 'history' | undefined
+  /** What a gateway serves it on. Left out: all, but `completions` only on an engine that honours `cache_salt`. */
+  endpoints?: CallEndpoint[] | undefined
+  /** Members that a gateway adds to its entry in OpenRouter's list, such as `hugging_face_id`. */
+  openRouter?: Record<string, unknown> | undefined
 }
 
 /** What `configure` can replace. */

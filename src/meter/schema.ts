@@ -1,8 +1,10 @@
 import * as v from 'valibot'
 import { CACHED_FROM } from '../billing/counts.ts'
+import { RAW_ENDPOINTS } from '../billing/receipt.ts'
 import { PRESET_NAMES } from '../cache/policy.ts'
 import { CachemeterError } from '../errors.ts'
 import { formatPath, type Path } from '../json/path.ts'
+import { ENDPOINTS } from '../prompt/conversation.ts'
 import { LATER_SYSTEM } from '../prompt/messages.ts'
 import { SECTIONS } from '../prompt/prompt.ts'
 
@@ -125,6 +127,8 @@ export const modelEntries: v.ObjectEntries = {
   contextTokens: v.optional(wholeNumber(1)),
   modalities: v.optional(v.array(oneOf(['image', 'audio']), 'must be a list, such as ["image"] or []')),
   loadedTools: v.optional(oneOf(['tools', 'history'])),
+  endpoints: v.optional(v.array(oneOf([...ENDPOINTS, ...RAW_ENDPOINTS]), 'must be a list, such as ["embeddings"]')),
+  openRouter: v.optional(v.record(v.string(), v.unknown())),
 }
 
 /** The meter's options that JSON can hold, apart from `models`. */

@@ -1,17 +1,19 @@
 import { type Content, html, type Markup } from '../../html/markup.ts'
+import { describeTerms } from '../../ledger/accounts/terms.ts'
 import { describeLimits } from '../../ledger/keys/limits.ts'
 import { formatTime } from '../../ledger/reports/views.ts'
 import type { AuditEntry, Tenant } from '../../ledger/types.ts'
+import { budgetNote } from './billing.ts'
 import { keyLabel } from './filters.ts'
 import type { Page } from './layout.ts'
-import { balanceLine, limitFields, type Typed, typedFrom } from './limit-fields.ts'
-import { count, name, table, textColumn } from './parts.ts'
+import { limitFields, type Typed, typedFrom } from './limit-fields.ts'
+import { dollars, name, table, textColumn } from './parts.ts'
 import { link, type Query, type Visit } from './visit.ts'
 
 const PAGE = 100
 
 /** Why a form was refused, and what had been typed in it. */
-export type Refusal = Typed & { readonly problem: string }
+export type Refusal = Typed & { readonly problem: string; readonly action: string | undefined }
 
 /** A link to one of the pages under the Keys tab. */
 export const adminLink = (query: Query = {}): string => link({ view: 'keys' }, query)
@@ -34,44 +36,12 @@ export async function keyPage({ ledger }: Visit, id: string, refusal?: Refusal):
   const key = await ledger.getKey(id)
   const balance = await ledger.balance({ tenant: key.tenant, keyId: key.id }, key.limits)
   const body = html`<section class="card stack"><h2>${name(keyLabel(key))} of ${tenantLink(key.tenant)}</h2>
-    ${balanceLine(balance)}${problemLine(refusal)}
+    <p>${key.limits?.spend === undefined ? html`${dollars(balance.spent)} spent.` : html`<b>${dollars(balance.remaining)}</b> is left: ${budgetNote(balance, key.limits)}`}</p>${problemLine(refusal)}
     <form class="fields" method="post" action="?action=update-key"><input type="hidden" name="id" value="${key.id}">
       <label>Name<input name="name" maxlength="200" autocomplete="off" value="${refusal?.name ?? key.name}"></label>
       ${limitFields(refusal ?? typedFrom(key))}<button class="primary">Save</button></form>
     <small>An empty field is no limit. The tenant's limits apply too.</small></section>`
   return adminPage('Key', body)
-}
-
-export async function tenantsPage({ ledger }: Visit): Promise<Page> {
-  const tenants = await ledger.listTenants()
-  const columns = [
-    textColumn<Tenant>('Tenant', (tenant) => tenantLink(tenant.name)),
-    textColumn<Tenant>('Limits', ({ limits }) => describeLimits(limits) || 'None'),
-    textColumn<Tenant>('Expires (UTC)', ({ expiresAt }) => expiresAt !== null && formatTime(expiresAt)),
-  ]
-  const body = html`<section class="card stack"><form class="fields"><input type="hidden" name="view" value="keys">
-      <label>Tenant<input name="account" required></label><button>Open</button></form>
-    ${table('Tenants', columns, tenants.slice(0, PAGE))}
-    ${tenants.length > PAGE && html`<small>The first ${PAGE} of ${count(tenants.length)}. Open the others by name.</small>`}</section>`
-  return adminPage('Tenants', body)
-}
-
-export async function tenantPage({ ledger, viewer }: Visit, tenantName: string, refusal?: Refusal): Promise<Page> {
-  const tenant = await ledger.getTenant(tenantName)
-  const balance = await ledger.balance({ tenant: tenantName }, tenant.limits)
-  const erasing = refusal?.confirm !== undefined
-  const hidden = html`<input type="hidden" name="tenant" value="${tenantName}">`
-  const body = html`<section class="card stack"><h2>Limits of ${name(tenantName)}</h2>${balanceLine(balance)}${!erasing && problemLine(refusal)}
-      <form class="fields" method="post" action="?action=update-tenant">${hidden}
-        ${limitFields((!erasing && refusal) || typedFrom(tenant))}<button class="primary">Save</button></form>
-      <small>They hold over all of its keys together. An empty field is no limit.</small></section>
-    <section class="card stack"><h2>Erase this tenant</h2>${erasing && problemLine(refusal)}
-      <p>This removes its keys, receipts, stored responses and cached text, and cannot be undone.
-        ${viewer.tenant === tenantName && html`<b>Your own key is one of them.</b>`}</p>
-      <form class="fields" method="post" action="?action=erase-tenant">${hidden}
-        <label>Type its name to confirm<input name="confirm" required autocomplete="off"></label>
-        <button class="danger">Erase tenant</button></form></section>`
-  return adminPage('Tenant', body)
 }
 
 export async function auditPage({ ledger, query }: Visit): Promise<Page> {
@@ -82,11 +52,12 @@ export async function auditPage({ ledger, query }: Visit): Promise<Page> {
     textColumn<AuditEntry>('Change', ({ action }) => action.replace('.', ' ')),
     textColumn<AuditEntry>('Tenant', ({ tenant }) => name(tenant)),
     textColumn<AuditEntry>('Key', ({ keyId }) => keyId && html`<code>${keyId}</code>`),
-    textColumn<AuditEntry>('Limits after it', ({ details }) =>
-      describeLimits((details as Partial<Tenant>).limits ?? null),
-    ),
+    textColumn<AuditEntry>('Result', ({ details }) => {
+      const { limits = null, amount, ...terms } = details as Partial<Tenant> & { amount?: string }
+      return amount ? dollars(amount) : name([describeLimits(limits), describeTerms(terms)].filter(Boolean).join('; '))
+    }),
   ]
   const older = changes.length === PAGE && adminLink({ section: 'audit', after: changes.at(-1)?.id })
-  const body = html`<section class="card stack">${table('Changes', columns, changes)}${older && html`<a href="${older}">Older</a>`}</section>`
+  const body = html`<section class="card wide stack">${table('Changes', columns, changes)}${older && html`<a href="${older}">Older</a>`}</section>`
   return adminPage('Audit log', body)
 }

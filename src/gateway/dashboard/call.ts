@@ -7,19 +7,22 @@ import { CAUSES } from '../../misses/causes.ts'
 import { lostCostOf } from '../../misses/lost-cost.ts'
 import { fixOf, placeOf } from './advice.ts'
 import type { Page } from './layout.ts'
-import { count, dollars, numberColumn, STATUS_WORDS, table, textColumn } from './parts.ts'
+import { minimums } from './models.ts'
+import { count, dollars, facts, numberColumn, STATUS_WORDS, table, textColumn } from './parts.ts'
 import { reasonLabel } from './reasons.ts'
-import { listLink, tenantOf, type Visit } from './visit.ts'
+import { listLink, tenantOf, type Visit, withModels } from './visit.ts'
 
 export const BILLED_TOKENS =
   'Billed tokens are the input charge expressed in tokens at the input rate, plus the output: a cached token counts at its discount, and a written one at its premium.'
 const MILLION_DECIMALS = 6
 
-export async function callPage(visit: Visit): Promise<Page> {
+export async function callPage(visit: Visit, problem?: string): Promise<Page> {
   const { ledger, viewer, query } = visit
   const entry = await ledger.find(query.id?.trim() ?? '', { tenant: tenantOf(visit) })
   if (!entry) throw new CachemeterError('not_found', 'there is no such call')
   const { reported, predicted } = entry
+  const reason = entry.miss?.cause ?? entry.missReason
+  const ruled = withModels(visit, [entry.model])
   const known = (value: number | null): string => (value === null ? 'not reported' : count(value))
   const details = facts([
     ['Id', html`<code>${entry.id}</code>`],
@@ -29,7 +32,10 @@ export async function callPage(visit: Visit): Promise<Page> {
     ['Model', entry.model],
     ['Endpoint', entry.endpoint],
     ['Status', entry.status && `${STATUS_WORDS[entry.status].label}. ${STATUS_WORDS[entry.status].meaning}`],
-    ['Miss reason', `${reasonLabel(entry.missReason)}. ${CAUSES[entry.missReason]?.meaning ?? ''}`],
+    [
+      'Miss reason',
+      [`${reasonLabel(reason)}. ${CAUSES[reason]?.meaning ?? ''} `, reason === 'below_minimum' && minimums(ruled)],
+    ],
     ['Billed tokens', html`${count(entry.tokens.billed)}<br><small>${BILLED_TOKENS}</small>`],
     ['Reasoning tokens', entry.tokens.reasoning > 0 && `${count(entry.tokens.reasoning)}, included in the output`],
     ['Estimated', entry.estimated && "A count is neither the engine's nor from the model's own tokenizer."],
@@ -42,13 +48,23 @@ export async function callPage(visit: Visit): Promise<Page> {
       ['Input', known(reported.input)],
       ['Cached', `${known(reported.cacheRead)}; the index predicted ${count(predicted.cacheRead)}`],
     ])}<small>Tenants do not see these.</small></section>`
-  const body = html`<div class="row"><h1>Call</h1><a class="button" href="${listLink(query, { view: 'calls' })}">Back to the calls</a></div>${miss(visit, entry)}
-    <div class="pair"><section class="card stack"><h2>Details</h2>${details}</section><div class="stack">${bill(entry)}${engine}</div></div>`
+  const body = html`<div class="row"><h1>Call</h1><a class="button" href="${listLink(query, { view: 'calls' })}">Back to the calls</a></div>${miss(ruled, entry)}
+    <div class="pair"><section class="card stack"><h2>Details</h2>${details}</section><div class="stack">${bill(entry)}${await refund(visit, entry, problem)}${engine}</div></div>`
   return { title: 'Call', tab: 'calls', body }
 }
 
-function facts(pairs: readonly (readonly [string, Content])[]): Markup {
-  return html`<dl class="facts">${pairs.map(([term, value]) => value && html`<dt>${term}</dt><dd>${value}</dd>`)}</dl>`
+async function refund({ ledger, viewer }: Visit, entry: LedgerEntry, problem: string | undefined): Promise<Content> {
+  const { id, tenant, cost } = entry
+  const given = (await ledger.listEntries(tenant, { reference: id })).findLast(({ kind }) => kind === 'refund')
+  if (given) {
+    return html`<section class="card notice stack" role="status"><h2>Refunded on ${formatTime(given.time).slice(0, 10)}</h2>
+      ${given.note && html`<p>${given.note}</p>`}</section>`
+  }
+  if (!viewer.admin || !cost || cost.total === '0') return false
+  return html`<section class="card stack"><h2>Refund</h2>${problem && html`<p class="bad" role="alert">${problem}</p>`}
+    <form class="fields" method="post" action="?action=refund"><input type="hidden" name="id" value="${id}">
+      <label>Note (optional)<input name="note" maxlength="1000" autocomplete="off"></label><button>Refund this call</button></form>
+    <small>The tenant sees the note. A refund cannot be taken back.</small></section>`
 }
 
 function miss(visit: Visit, entry: LedgerEntry): Content {

@@ -1,4 +1,3 @@
-import { MISS_REASONS } from '../../billing/miss-reasons.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
 import { CALL_ORDERS, type CallOrder } from '../../ledger/reports/browse.ts'
 import { formatTime, hitRate } from '../../ledger/reports/views.ts'
@@ -9,7 +8,7 @@ import type { Page } from './layout.ts'
 import { noCalls } from './no-calls.ts'
 import { count, dollars, name, numberColumn, STATUS_WORDS, shareBar, table, textColumn } from './parts.ts'
 import { reasonLabel } from './reasons.ts'
-import { filterOf, link, listLink, tenantOf, type Visit } from './visit.ts'
+import { keptCalls, link, listLink, tenantOf, type Visit } from './visit.ts'
 
 const PAGE = 50
 const ORDER_LABELS: Record<CallOrder, string> = {
@@ -25,24 +24,24 @@ export async function callsPage(visit: Visit): Promise<Page> {
   const wanted = query.id?.trim()
   if (wanted && (await ledger.find(wanted, { tenant: tenantOf(visit) }))) return callPage(visit)
 
-  const filter = filterOf(visit)
-  const cause = MISS_REASONS.find((reason) => reason === query.cause)
+  const filter = keptCalls(visit)
+  const { cause } = filter
   const order = CALL_ORDERS.find((known) => known === query.sort) ?? 'newest'
   const [calls, keys] = await Promise.all([
-    cause ? ledger.browser.countMisses(filter, cause) : ledger.totals(filter).then((totals) => totals.calls),
+    ledger.totals(filter).then((totals) => totals.calls),
     ledger.listKeys(viewer.admin ? {} : { tenant: viewer.tenant }),
   ])
   const pages = Math.ceil(calls / PAGE)
   const page = Math.max(1, Math.min(Math.floor(Number(query.page)) || 1, pages))
   const offset = (page - 1) * PAGE
-  const entries = await ledger.browser.page({ ...filter, cause, order, offset, limit: PAGE })
+  const entries = await ledger.browser.page({ ...filter, order, offset, limit: PAGE })
 
   const step = (label: string, to: number, rel: string): Content =>
     to >= 1 &&
     to <= pages &&
     html`<a class="button" rel="${rel}" href="${listLink(query, { page: String(to) })}">${label}</a>`
   const paging = html`<nav class="row" aria-label="More calls">
-    <small>${count(offset + 1)} to ${count(offset + entries.length)} of ${count(calls)} ${calls === 1 ? 'call' : 'calls'}${cause && ` that missed: ${reasonLabel(cause)}`}</small>
+    <small>${count(offset + 1)} to ${count(offset + entries.length)} of ${count(calls)} ${calls === 1 ? 'call' : 'calls'}${cause && cause !== 'none' && ` that missed: ${reasonLabel(cause)}`}</small>
     ${step('Previous', page - 1, 'prev')}${step('Next', page + 1, 'next')}</nav>`
   const content =
     entries.length === 0

@@ -1,8 +1,10 @@
 import { MISS_REASONS } from '../../billing/miss-reasons.ts'
 import { CALL_STATUSES } from '../../billing/receipt.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
+import { needsReceipts } from '../../ledger/reports/list.ts'
 import { formatTime } from '../../ledger/reports/views.ts'
 import type { ApiKey } from '../../ledger/types.ts'
+import { isPattern } from '../../meter/model-patterns.ts'
 import { STATUS_WORDS } from './parts.ts'
 import { reasonLabel } from './reasons.ts'
 import { daysOf, filterOf, link, RANGES, rangeOf, type Visit } from './visit.ts'
@@ -31,12 +33,12 @@ export function toolbar(
     return html`<a href="${href}" title="${label}" ${name === range && html`aria-current="true"`}>${name === 'all' ? 'All' : name}</a>`
   })
 
-  const configured = models.map(({ id }) => id).filter((id) => id !== '*')
+  const configured = models.map(({ id }) => id).filter((id) => !isPattern(id))
   const tenantKeys = keys.filter((key) => !viewer.admin || !query.tenant || key.tenant === query.tenant)
   const form = html`<form class="fields" aria-label="Filters">
     <input type="hidden" name="view" value="${query.view ?? 'overview'}">
     ${range && html`<input type="hidden" name="range" value="${range}">`}
-    ${['cause', 'sort'].map((name) => query[name] && html`<input type="hidden" name="${name}" value="${query[name]}">`)}
+    ${query.sort && html`<input type="hidden" name="sort" value="${query.sort}">`}
     ${viewer.admin && choose('Tenant', 'tenant', query.tenant, names([...keys, ...seen].map(({ tenant }) => tenant)))}
     ${choose('Model', 'model', query.model, names([...configured, ...seen.map(({ model }) => model)]))}
     ${choose(
@@ -65,7 +67,7 @@ export function toolbar(
   // A narrow screen folds the filters away. Without a script, that takes a second copy.
   return html`<div class="row"><h1>${title}</h1><a class="button" href="${link(query, { view: 'export' })}">Export CSV</a>
       <nav class="ranges" aria-label="Time range">${ranges}</nav></div>
-    <p class="period"><small>${describePeriod(visit)}${first !== query.first && html` <span role="status">The days were reversed, and have been put in order.</span>`}</small></p>
+    <p class="period"><small>${describePeriod(visit)}${describeRetention(visit)}${first !== query.first && html` <span role="status">The days were reversed, and have been put in order.</span>`}</small></p>
     <div class="all-filters">${form}</div>
     <details class="card more-filters" ${isFiltered(visit) && html`open`}><summary>Filters</summary>${form}</details>`
 }
@@ -77,8 +79,16 @@ function describePeriod(visit: Visit): string {
   return `From ${minute(from)} to ${minute(to ?? visit.now)} UTC.`
 }
 
+function describeRetention(visit: Visit): Content {
+  const filter = filterOf(visit)
+  if ((filter.from ?? 0) >= visit.prunedBefore || visit.prunedBefore === 0) return false
+  const deleted = ` Retention has deleted the calls from before ${formatTime(visit.prunedBefore).slice(0, 10)}.`
+  if (needsReceipts(filter)) return `${deleted} This miss reason counts only the later ones.`
+  return `${deleted} The overview's totals still count them, but lists, miss reasons and exports of calls do not.`
+}
+
 function isFiltered({ query }: Visit): boolean {
-  return ['tenant', 'model', 'key', 'reason', 'status', 'cause', 'first', 'last'].some((name) => query[name])
+  return ['tenant', 'model', 'key', 'reason', 'status', 'first', 'last'].some((name) => query[name])
 }
 
 function names(all: readonly (string | undefined)[]): Choice[] {

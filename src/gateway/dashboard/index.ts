@@ -4,25 +4,30 @@ import { csrf } from 'hono/csrf'
 import { HTTPException } from 'hono/http-exception'
 import type { ContentfulStatusCode } from 'hono/utils/http-status'
 import { CachemeterError } from '../../errors.ts'
-import { entriesCsv, totalsCsvPieces } from '../../ledger/reports/csv.ts'
+import { entriesCsv, statementCsv, totalsCsvPieces } from '../../ledger/reports/csv.ts'
 import { parseGroupings } from '../../ledger/reports/query.ts'
 import type { Ledger } from '../../ledger/types.ts'
-import type { ModelInfo } from '../../meter/models.ts'
+import { mayUse } from '../../limits/models.ts'
+import type { CacheMeter } from '../../meter/meter.ts'
+import { findModelKey } from '../../meter/model-patterns.ts'
+import { describeModel } from '../../meter/models.ts'
+import type { Identity } from '../auth.ts'
 import { csvResponse } from '../routes/usage.ts'
 import { Administration } from './admin.ts'
+import { accountOf, billingPage, statementPage } from './billing.ts'
 import { callPage } from './call.ts'
 import { callsPage } from './calls.ts'
 import { PAGE_HEADERS, type Page, problemPage, render, signInPage } from './layout.ts'
 import { modelsPage } from './models.ts'
 import { overviewPage } from './overview.ts'
 import { SealedCookie } from './session.ts'
-import { filterOf, type Viewer, type Visit } from './visit.ts'
+import { filterOf, keptCalls, type OfferedModel, type Visit } from './visit.ts'
 
 export interface DashboardOptions {
   ledger: Ledger
   /** Says whose key a request carries, or throws a 401. It is asked for every page, so a revoked key is signed out. */
-  authenticate(request: Request): Promise<Viewer>
-  models(): readonly ModelInfo[]
+  authenticate(request: Request): Promise<Identity>
+  meter: CacheMeter
 }
 
 const PATHS = ['/dashboard', '/dashboard/']
@@ -70,6 +75,10 @@ class Dashboard {
         return respond(c, await callsPage(visit), visit)
       case 'call':
         return respond(c, await callPage(visit), visit)
+      case 'billing':
+        return respond(c, await billingPage(visit), visit)
+      case 'statement':
+        return visit.query.format === 'csv' ? exportStatement(visit) : respond(c, await statementPage(visit), visit)
       case 'models':
         return respond(c, modelsPage(visit), visit)
       case 'keys':
@@ -100,29 +109,51 @@ class Dashboard {
   async #signIn(c: Context, key: string): Promise<Response> {
     const next = destination(c)
     if (!(await this.#viewer(c, key)))
-      return respond(c, signInPage(next, 'That key is unknown or has been revoked.'), undefined, 401)
+      return respond(c, signInPage(next, 'That key is unknown or revoked, or has expired.'), undefined, 401)
     this.#session.write(c, key)
     return c.redirect(`?${next}`, 303)
   }
 
   async #visit(c: Context): Promise<Visit | undefined> {
     const viewer = await this.#viewer(c, this.#session.read(c) ?? '')
-    const { ledger, models } = this.#options
-    return viewer && { ledger, models: models(), viewer, query: c.req.query(), now: Date.now(), baseUrl: baseUrlOf(c) }
+    if (!viewer) return undefined
+    const { ledger, meter } = this.#options
+    // The advice links to a `cause`, which is the one thing that these pages call a miss reason.
+    const { cause, ...query } = c.req.query()
+    if (cause) query.reason = cause
+    const [models, prunedBefore] = [offeredTo(viewer, meter), await ledger.prunedBefore()]
+    return { ledger, models, viewer, prunedBefore, query, now: Date.now(), baseUrl: baseUrlOf(c) }
   }
 
-  async #viewer(c: Context, key: string): Promise<Viewer | undefined> {
+  async #viewer(c: Context, key: string): Promise<Identity | undefined> {
     if (!POSSIBLE_KEY.test(key)) return undefined
     try {
       const headers = { authorization: `Bearer ${key}`, 'x-api-key': key }
-      const { tenant, keyId, admin } = await this.#options.authenticate(new Request(c.req.url, { headers }))
+      const viewer = await this.#options.authenticate(new Request(c.req.url, { headers }))
       // A viewer without a tenant would see them all.
-      return typeof tenant === 'string' ? { tenant, keyId, admin: admin === true } : undefined
+      return typeof viewer.tenant === 'string' ? { ...viewer, admin: viewer.admin === true } : undefined
     } catch (error) {
       if (error instanceof CachemeterError && error.status === 401) return undefined
       throw error
     }
   }
+}
+
+/** The configured models that a caller may use, and those that its limits name within a pattern. */
+function offeredTo(caller: Identity, meter: CacheMeter): OfferedModel[] {
+  const { limits, tenantLimits, customer, prepaid } = caller
+  const configured = meter.models().map(({ id }) => id)
+  const named = [...(limits?.models ?? []), ...(tenantLimits?.models ?? [])].filter((name) =>
+    findModelKey(configured, name),
+  )
+  const needsPrice = (prepaid ?? limits?.spend ?? tenantLimits?.spend) !== undefined
+  return [...new Set([...configured, ...named])]
+    .filter((name) => mayUse(caller, name))
+    .map((name) => {
+      const model = meter.model(name)
+      const info = describeModel(model, customer)
+      return { ...info, chats: (model.endpoints?.includes('chat') ?? true) && !(needsPrice && info.rates === null) }
+    })
 }
 
 /** A proxy hides its scheme, its host and its path prefix. The browser names the page that it came from, which has them. */
@@ -143,8 +174,13 @@ function destination(c: Context): URLSearchParams {
 async function exportCsv(visit: Visit): Promise<Response> {
   const { ledger, viewer, query } = visit
   const audience = viewer.admin ? 'operator' : 'tenant'
-  if (!query.by) return csvResponse('usage.csv', entriesCsv(ledger.scan(filterOf(visit)), audience))
+  if (!query.by) return csvResponse('usage.csv', entriesCsv(ledger.scan(keptCalls(visit)), audience))
   const groupings = parseGroupings('by', query.by)
   const groups = await ledger.totalsBy(groupings, filterOf(visit))
   return csvResponse('totals.csv', totalsCsvPieces(groups, groupings, audience))
+}
+
+async function exportStatement(visit: Visit): Promise<Response> {
+  const statement = await visit.ledger.statement(accountOf(visit), visit.query.month)
+  return csvResponse(`statement-${statement.month}.csv`, [statementCsv(statement)].values())
 }

@@ -1,16 +1,18 @@
 import { randomUUID } from 'node:crypto'
 import { type Content, html, type Markup } from '../../html/markup.ts'
 import { describeLimits } from '../../ledger/keys/limits.ts'
-import { formatTime } from '../../ledger/reports/views.ts'
+import { OwnKeys } from '../../ledger/keys/owners.ts'
+import { expiryOf, formatTime, roleOf } from '../../ledger/reports/views.ts'
 import type { ApiKey } from '../../ledger/types.ts'
 import { adminLink, adminPage, problemLine, type Refusal, tenantLink } from './admin-pages.ts'
 import { keyLabel } from './filters.ts'
 import type { Page } from './layout.ts'
 import { limitFields, type Typed } from './limit-fields.ts'
-import { count, name, table, textColumn } from './parts.ts'
+import { count, dollars, name, table, textColumn } from './parts.ts'
 import { link, type Visit } from './visit.ts'
 
 const PAGE = 100
+const ROLES = { tenant: 'Tenant', owner: 'Owner', admin: 'Admin' }
 
 export interface KeyNews {
   /** A key that has just been made. */
@@ -21,17 +23,39 @@ export interface KeyNews {
 
 export async function keysPage(visit: Visit, { secret, refusal }: KeyNews): Promise<Page> {
   const { ledger, viewer, query } = visit
-  const all = (await ledger.listKeys()).reverse()
+  const { admin } = viewer
+  const all = (await (admin ? ledger.listKeys() : new OwnKeys(ledger, viewer).list())).reverse()
+  const known = admin ? await ledger.listTenants() : [await ledger.getTenant(viewer.tenant)]
+  const tenants = new Map(known.map((tenant) => [tenant.name, tenant]))
+  const isLive = (key: ApiKey): boolean =>
+    key.revoked === null && (expiryOf(key, tenants.get(key.tenant)) ?? Infinity) > visit.now
   const wanted = query.search?.trim().toLowerCase() ?? ''
   const found = all.filter((key) =>
     [key.id, key.tenant, key.name, key.hint].some((text) => text?.toLowerCase().includes(wanted)),
   )
   const doomed = all.find(({ id, revoked }) => id === query.revoke && revoked === null)
   const isLastAdmin = doomed?.admin === true && !all.some((key) => key !== doomed && key.admin && isLive(key))
-  const made = secret && (await ledger.getKey(secret).catch(() => undefined))
+  const made =
+    secret &&
+    (await ledger.getKey(secret).then(
+      ({ id }) => all.find((key) => key.id === id),
+      () => undefined,
+    ))
   const typed: Typed = refusal ?? {}
 
-  const rows = table<ApiKey>(
+  const shown = await Promise.all(
+    found.slice(0, PAGE).map(async (key) => {
+      const budgeted = key.limits?.spend !== undefined && isLive(key)
+      return { ...key, left: budgeted && (await ledger.balance({ ...key, keyId: key.id }, key.limits)).remaining }
+    }),
+  )
+  const limitsOf = ({ id, tenant, limits, left }: (typeof shown)[number]): Markup => {
+    const shared = describeLimits(tenants.get(tenant)?.limits ?? null)
+    const own = name(describeLimits(limits) || (shared ? 'None of its own' : 'None'))
+    return html`${admin ? html`<a href="${adminLink({ edit: id })}" aria-label="Limits of ${id}">${own}</a>` : own}
+      ${left && html`<br><small>${dollars(left)} left</small>`}${shared && html`<br><small>${name(`Tenant: ${shared}`)}</small>`}`
+  }
+  const rows = table<(typeof shown)[number]>(
     'Keys',
     [
       textColumn(
@@ -39,47 +63,43 @@ export async function keysPage(visit: Visit, { secret, refusal }: KeyNews): Prom
         ({ id }) =>
           html`<a href="${link({ view: 'overview', key: id })}"><code>${id}</code></a>${id === viewer.keyId && html` <small>yours</small>`}`,
       ),
-      textColumn('Tenant', ({ tenant }) => tenantLink(tenant)),
-      textColumn('Name', (key) => key.name && name(key.name)),
-      textColumn('Key', ({ hint }) => html`<code>…${hint}</code>`),
-      textColumn('Role', ({ admin }) => (admin ? 'Admin' : 'Tenant')),
-      textColumn('Created (UTC)', ({ created }) => formatTime(created)),
-      textColumn(
-        'Limits',
-        ({ id, limits }) =>
-          html`<a href="${adminLink({ edit: id })}" aria-label="Limits of ${id}">${describeLimits(limits) || 'None'}</a>`,
-      ),
-      textColumn('Status', status),
+      textColumn('Status', (key) => status(key, isLive(key))),
+      admin === true && textColumn('Tenant', ({ tenant }) => tenantLink(tenant)),
+      textColumn('Name', (key) => html`${key.name && html`${name(key.name)} `}<code>…${key.hint}</code>`),
+      textColumn('Role', (key) => ROLES[roleOf(key)]),
+      textColumn('Created (UTC)', ({ created }) => formatTime(created).slice(0, 10)),
+      textColumn('Limits', limitsOf),
     ],
-    found.slice(0, PAGE),
+    shown,
   )
-  const body = html`${made && newKey(secret, made)}${doomed && confirmation(doomed, doomed.id === viewer.keyId, isLastAdmin)}
+  const roles = Object.entries(ROLES).map(
+    ([role, label]) => html`<option value="${role}" ${typed.role === role && html`selected`}>${label}</option>`,
+  )
+  const isFirst = made && all.filter(({ tenant }) => tenant === made.tenant).length === 1
+  const body = html`${made && newKey(secret, made, isFirst === true)}${doomed && confirmation(doomed, doomed.id === viewer.keyId, isLastAdmin)}
     <section class="card stack"><h2>Create a key</h2>${problemLine(refusal)}
       <form class="fields" method="post" action="?action=create-key"><input type="hidden" name="nonce" value="${randomUUID()}">
-        <label>Tenant<input name="tenant" required maxlength="1024" value="${typed.tenant}"></label>
+        ${admin && html`<label>Tenant<input name="tenant" required maxlength="1024" value="${typed.tenant}"></label>`}
         <label>Name (optional)<input name="name" maxlength="200" autocomplete="off" value="${typed.name}"></label>
-        <label>Role<select name="role"><option value="tenant">Tenant</option>
-          <option value="admin" ${typed.role === 'admin' && html`selected`}>Admin</option></select></label>${limitFields(typed)}
+        ${admin && html`<label>Role<select name="role">${roles}</select></label>`}${limitFields(typed)}
         <button class="primary">Create key</button></form>
-      <small>An admin key sees every tenant, and manages keys and limits. An empty field is no limit.</small></section>
-    <section class="card stack"><form class="fields" role="search"><input type="hidden" name="view" value="keys">
+      <small>${admin ? "An owner key makes and revokes its own tenant's keys. An admin key sees and manages every tenant. An empty field is no limit." : "A new key has your own key's limits, unless you give it tighter ones."}</small></section>
+    <section class="card wide stack"><form class="fields" role="search"><input type="hidden" name="view" value="keys">
         <label>Find by tenant, name, id or last four<input type="search" name="search" value="${query.search}"></label><button>Find</button></form>
       ${found.length > 0 ? rows : html`<p class="muted">No key matches.</p>`}
       ${found.length > PAGE && html`<small>The newest ${PAGE} of ${count(found.length)}. Search for the others.</small>`}</section>`
-  return adminPage('Keys', body)
+  return admin ? adminPage('Keys', body) : { title: 'Keys', tab: 'keys', body: html`<h1>Keys</h1>${body}` }
 }
 
-const isLive = ({ revoked, expiresAt }: ApiKey): boolean => revoked === null && (expiresAt ?? Infinity) > Date.now()
-
-function status(key: ApiKey): Content {
+function status(key: ApiKey, live: boolean): Content {
   const { id, revoked } = key
   if (revoked !== null) return html`<span class="muted">Revoked ${formatTime(revoked).slice(0, 10)}</span>`
-  return html`${isLive(key) ? 'Active' : 'Expired'} · <a class="bad" href="${link({ view: 'keys' }, { revoke: id })}" aria-label="Revoke ${id}">Revoke</a>`
+  return html`${live ? 'Active' : 'Expired'} · <a class="bad" href="${link({ view: 'keys' }, { revoke: id })}" aria-label="Revoke ${id}">Revoke</a>`
 }
 
-function newKey(secret: string, { tenant }: ApiKey): Markup {
+function newKey(secret: string, { tenant }: ApiKey, isFirst: boolean): Markup {
   return html`<section class="card notice stack" role="status"><h2>Copy the new key now</h2>
-    <code class="secret" tabindex="0" autofocus>${secret}</code><small>It belongs to the tenant ${name(tenant)}. Only its hash is stored, so it cannot be shown again.</small></section>`
+    <input class="secret" aria-label="The new key" readonly autofocus value="${secret}"><small>It ${isFirst ? 'is the first key of' : 'belongs to'} the tenant ${name(tenant)}. Only its hash is stored, so it cannot be shown again.</small></section>`
 }
 
 function confirmation(key: ApiKey, own: boolean, isLastAdmin: boolean): Markup {

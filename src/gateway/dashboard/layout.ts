@@ -11,7 +11,7 @@ export const PAGE_HEADERS = {
   'x-content-type-options': 'nosniff',
 }
 
-const TABS = { overview: 'Overview', calls: 'Calls', models: 'Models', keys: 'Keys' } as const
+const TABS = { overview: 'Overview', calls: 'Calls', models: 'Models', billing: 'Billing', keys: 'Keys' } as const
 
 export interface Page {
   readonly title: string
@@ -32,7 +32,7 @@ export function render({ title, tab, body }: Page, visit?: Visit): string {
 
 function header({ viewer, query }: Visit, current: Page['tab']): Markup {
   const tabs = Object.entries(TABS)
-    .filter(([view]) => view !== 'keys' || viewer.admin)
+    .filter(([view]) => (view === 'keys' ? viewer.admin || viewer.owner : view !== 'billing' || !viewer.admin))
     .map(
       ([view, label]) =>
         html`<a href="${link(query, { view })}" ${view === current && html`aria-current="page"`}>${label}</a>`,

@@ -1,7 +1,8 @@
+import type { CachemeterError } from '../../errors.ts'
 import { html, type Markup } from '../../html/markup.ts'
 import { LIMIT_NAMES, withTypedLimits } from '../../ledger/keys/limits.ts'
 import { formatTime } from '../../ledger/reports/views.ts'
-import { type Balance, type Limits, PERIODS, type TenantChanges } from '../../ledger/types.ts'
+import { type LimitChanges, type Limits, PERIODS } from '../../ledger/types.ts'
 
 /** A form's fields, as they were typed. */
 export type Typed = Readonly<Partial<Record<string, string>>>
@@ -18,7 +19,7 @@ export function typedFrom({ limits, expiresAt }: { limits: Limits | null; expire
   return { period, ...Object.fromEntries(texts), expiresAt: expiresAt === null ? '' : formatTime(expiresAt) }
 }
 
-export function changesFrom(typed: Typed): TenantChanges {
+export function changesFrom(typed: Typed): LimitChanges {
   const limits = Object.fromEntries(LIMIT_NAMES.map((name) => [name, typed[name] ?? '']))
   return { limits: withTypedLimits(null, limits), expiresAt: typed.expiresAt || null }
 }
@@ -38,7 +39,18 @@ export function limitFields(typed: Typed): Markup {
     <label>Expires (UTC)<input name="expiresAt" placeholder="2027-03-01 or 30d" value="${typed.expiresAt}"></label>`
 }
 
-export function balanceLine({ spent, remaining, resetsAt }: Balance): Markup {
-  const until = resetsAt !== null && ` until ${formatTime(resetsAt).slice(0, 10)}`
-  return html`<p>Spent $${spent}${remaining !== null && html`, with <b>$${remaining}</b> left${until}`}.</p>`
+const FIELD_WORDS: Record<string, string> = {
+  ...LABELS,
+  spend: 'The budget',
+  expiresAt: 'The expiry',
+  timeZone: 'The time zone',
+}
+
+/** A refusal in the form's words, where the API's name the field as `limits.spend`. */
+export function inFormWords({ message, param = '' }: CachemeterError): string {
+  if (param === 'discount') return 'The discount must be a percentage from 0% to 100%, such as 15%.'
+  const field = param.replace(/^limits\.|\[\d+\]$/g, '')
+  const words =
+    param && message.startsWith(param) ? (FIELD_WORDS[field] ?? `The ${field}`) + message.slice(param.length) : message
+  return `${words.charAt(0).toUpperCase()}${words.slice(1).replaceAll('"', '')}.`
 }

@@ -1,9 +1,8 @@
-import { decimalsOf } from '../../billing/money.ts'
 import type { Policy } from '../../cache/policy.ts'
 import { type Content, html } from '../../html/markup.ts'
 import type { ModelInfo } from '../../meter/models.ts'
 import type { Page } from './layout.ts'
-import { count, name, numberColumn, table, textColumn } from './parts.ts'
+import { count, exactDollars, name, numberColumn, table, textColumn } from './parts.ts'
 import type { Visit } from './visit.ts'
 
 export function modelsPage({ models }: Visit): Page {
@@ -27,11 +26,18 @@ export function modelsPage({ models }: Visit): Page {
   return { title: 'Models', tab: 'models', body }
 }
 
-/** A price is never rounded. */
-function rate(amount: string | null | undefined): string {
-  if (amount == null) return '–'
-  return `$${amount}${['.00', '0'][decimalsOf(amount)] ?? ''}`
+/** The least that each of a visit's models caches, in words. */
+export function minimums({ models }: Visit): string {
+  const least = models.flatMap(({ id, policy }) => {
+    const block = policy.stores === 'blocks' ? policy.blockTokens : 1
+    const tokens = Math.max(1, Math.ceil(policy.minTokens / block)) * block
+    return policy.stores === 'nothing' ? [] : `${count(tokens)} tokens${models.length > 1 ? ` on ${id}` : ''}`
+  })
+  return least.length > 0 ? `The shortest prefix that is cached is ${least.join(', and ')}.` : ''
 }
+
+/** A price is never rounded. */
+const rate = (amount: string | null | undefined): string => (amount == null ? '–' : exactDollars(amount))
 
 function caching(policy: Policy): Content {
   if (policy.stores === 'nothing') return 'None'

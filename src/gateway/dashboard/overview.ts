@@ -1,17 +1,20 @@
 import { barChart, type Series, timeSeries } from '../../html/charts.ts'
 import { formatCompact, formatDollars, formatShare } from '../../html/format.ts'
 import { type Content, html, type Markup } from '../../html/markup.ts'
+import type { MissTotal } from '../../ledger/reports/browse.ts'
 import { combineTotals } from '../../ledger/reports/totals.ts'
 import { hitRate } from '../../ledger/reports/views.ts'
 import type { Group, Totals } from '../../ledger/types.ts'
 import { advice } from './advice.ts'
+import { whatIsLeft } from './billing.ts'
 import { toolbar } from './filters.ts'
 import type { Page } from './layout.ts'
+import { minimums } from './models.ts'
 import { noCalls } from './no-calls.ts'
-import { count, dollars, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
+import { count, dollars, figure, name, numberColumn, shareBar, table, textColumn } from './parts.ts'
 import { reasonLabel } from './reasons.ts'
 import { type Timeline, timelineOf } from './timeline.ts'
-import { filterOf, link, type Visit } from './visit.ts'
+import { filterOf, link, type Visit, withModels } from './visit.ts'
 
 const LEADING_REASONS = 5
 const LEADING_ROWS = 20
@@ -19,29 +22,35 @@ const LEADING_ROWS = 20
 export async function overviewPage(visit: Visit): Promise<Page> {
   const { ledger, viewer, now } = visit
   const filter = filterOf(visit)
-  const [timeline, models, reasons, tenants, misses, keys] = await Promise.all([
+  const [timeline, models, users, tenants, misses, keys, left] = await Promise.all([
     timelineOf(ledger, filter, now),
     ledger.totalsBy(['model'], filter),
-    ledger.totalsBy(['missReason'], filter),
+    // Too many to list is no reason to fail the page.
+    filter.tenant === undefined ? [] : ledger.totalsBy(['label:user'], filter).catch(() => []),
     filter.tenant === undefined ? ledger.totalsBy(['tenant'], filter) : [],
     ledger.browser.missTotals(filter),
     ledger.listKeys(viewer.admin ? {} : { tenant: viewer.tenant }),
+    filter.tenant !== undefined && whatIsLeft(visit, filter.tenant),
   ])
   const totals = combineTotals(models)
+  const ruled = withModels(
+    visit,
+    models.map(({ model }) => model),
+  )
+  const tooShort = misses.some(({ cause }) => cause === 'below_minimum')
   const content =
     totals.calls === 0
       ? await noCalls(visit)
-      : html`${advice(visit, misses)}${headline(totals)}${viewer.admin && unconfirmed(totals)}
-        <div class="pair">${[...overTime(timeline), missReasons(reasons)].map((chart) => html`<section class="card">${chart}</section>`)}</div>
-        ${breakdown(visit, 'model', models)}${tenants.length > 0 && breakdown(visit, 'tenant', tenants)}`
+      : html`${advice(ruled, misses)}${tooShort && html`<p><small>${minimums(ruled)}</small></p>`}${headline(totals)}${viewer.admin && unconfirmed(totals)}
+        <div class="pair">${[...overTime(timeline), missReasons(misses)].map((chart) => html`<section class="card">${chart}</section>`)}</div>
+        ${breakdown(visit, 'model', models)}${tenants.length > 0 && breakdown(visit, 'tenant', tenants)}
+        ${users.some((group) => group['label:user']) && breakdown(visit, 'label:user', users)}`
   const bar = toolbar(visit, 'Overview', keys, [...models, ...tenants])
-  return { title: 'Overview', tab: 'overview', body: [bar, content] }
+  return { title: 'Overview', tab: 'overview', body: [left, bar, content] }
 }
 
 function headline(totals: Totals): Markup {
   const { calls, unpricedCalls, tokens, cost } = totals
-  const figure = (label: string, value: Content, note: Content): Markup =>
-    html`<div class="card"><dt>${label}</dt><dd><b>${value}</b><small>${note}</small></dd></div>`
   const priced = unpricedCalls < calls
   const saving = Number(cost.saved) / Number(cost.withoutCache) || 0
   const savingNote =
@@ -100,35 +109,35 @@ function shortDollars(value: number): string {
   return value >= 1000 ? `$${formatCompact(value)}` : formatDollars(value).replace(/\.00$/, '')
 }
 
-function missReasons(groups: readonly Group<'missReason'>[]): Markup {
-  const uncached = ({ tokens }: Totals): number => tokens.input - tokens.cacheRead
-  const leading = groups
-    .filter(({ missReason }) => missReason !== 'none')
-    .sort((a, b) => uncached(b) - uncached(a))
-    .slice(0, LEADING_REASONS)
-  if (leading.length === 0) return html`<h2>Leading miss reasons</h2><p class="muted">No call missed the cache.</p>`
+function missReasons(misses: readonly MissTotal[]): Markup {
+  const leading = misses.toSorted((a, b) => b.lostTokens - a.lostTokens).slice(0, LEADING_REASONS)
+  if (leading.length === 0) return html`<h2>Leading miss reasons</h2><p class="muted">No call has a loss on record.</p>`
   return barChart({
-    title: 'Leading miss reasons (uncached tokens)',
+    title: 'Leading miss reasons (lost tokens)',
     labels: leading.map(
-      ({ missReason, calls }) => `${reasonLabel(missReason)} · ${count(calls)} ${calls === 1 ? 'call' : 'calls'}`,
+      ({ cause, calls }) => `${reasonLabel(cause)} · ${count(calls)} ${calls === 1 ? 'call' : 'calls'}`,
     ),
-    series: [{ name: 'Uncached input tokens', tone: 'written', values: leading.map(uncached) }],
+    series: [{ name: 'Lost tokens', tone: 'written', values: leading.map(({ lostTokens }) => lostTokens) }],
     format: formatCompact,
   })
 }
 
-function breakdown<By extends 'model' | 'tenant'>({ query }: Visit, by: By, groups: readonly Group<By>[]): Markup {
+const HEADINGS = { model: 'Model', tenant: 'Tenant', 'label:user': 'User' }
+
+function breakdown<By extends keyof typeof HEADINGS>({ query }: Visit, by: By, groups: readonly Group<By>[]): Markup {
   const ranked = groups.toSorted(
     (a, b) => Number(b.cost.total) - Number(a.cost.total) || b.tokens.input - a.tokens.input,
   )
   const amount = (group: Totals, value: string): Markup => dollars(group.unpricedCalls < group.calls ? value : null)
+  const noun = HEADINGS[by].toLowerCase()
   const rows = table<Group<By>>(
-    `By ${by}`,
+    `By ${noun}`,
     [
-      textColumn(
-        by === 'model' ? 'Model' : 'Tenant',
-        (group) => html`<a href="${link(query, { [by]: group[by] })}">${name(group[by])}</a>`,
-      ),
+      textColumn(HEADINGS[by], (group) => {
+        const value: string | null = group[by]
+        if (value === null) return html`<span class="muted">None named</span>`
+        return by === 'label:user' ? name(value) : html`<a href="${link(query, { [by]: value })}">${name(value)}</a>`
+      }),
       numberColumn('Calls', ({ calls }) => count(calls)),
       numberColumn('Input tokens', ({ tokens }) => formatCompact(tokens.input)),
       numberColumn('Hit rate', (group) => shareBar(hitRate(group))),
@@ -138,7 +147,7 @@ function breakdown<By extends 'model' | 'tenant'>({ query }: Visit, by: By, grou
     ],
     ranked.slice(0, LEADING_ROWS),
   )
-  return html`<section class="card"><div class="row"><h2>By ${by}</h2>
+  return html`<section class="card"><div class="row"><h2>By ${noun}</h2>
       ${ranked.length > LEADING_ROWS && html`<small>The first ${LEADING_ROWS} of ${count(ranked.length)}</small>`}
-      <small><a href="${link(query, { view: 'export', by })}" aria-label="Export totals by ${by}">Export</a></small></div>${rows}</section>`
+      <small><a href="${link(query, { view: 'export', by })}" aria-label="Export totals by ${noun}">Export</a></small></div>${rows}</section>`
 }

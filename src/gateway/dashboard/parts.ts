@@ -48,6 +48,21 @@ export function dollars(amount: string | null | undefined): Markup {
     : html`<span title="$${amount}">${formatDollars(amount)}</span>`
 }
 
+/** To its last digit, and at least to the cent: `-$1,204.50`. */
+export function exactDollars(amount: string): string {
+  const [whole = '', fraction = ''] = amount.replace('-', '').split('.')
+  return `${amount.startsWith('-') ? '-' : ''}$${WHOLE.format(BigInt(whole))}.${fraction.padEnd(2, '0')}`
+}
+
+/** One of the cards in a `<dl class="figures">`. */
+export function figure(label: string, value: Content, note: Content): Markup {
+  return html`<div class="card"><dt>${label}</dt><dd><b>${value}</b><small>${note}</small></dd></div>`
+}
+
+export function facts(pairs: readonly (readonly [string, Content])[]): Markup {
+  return html`<dl class="facts">${pairs.map(([term, value]) => value && html`<dt>${term}</dt><dd>${value}</dd>`)}</dl>`
+}
+
 export function shareBar(share: number | null): Content {
   if (share === null) return '–'
   return html`${formatShare(share)}<svg class="share" aria-hidden="true" width="48" height="6"><rect width="${formatShare(share)}" height="6"/></svg>`

@@ -39,10 +39,12 @@ main { display: grid; grid-template-columns: minmax(0, 1fr); gap: 16px; padding-
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: 16px; }
 .empty { text-align: center; padding: 56px 18px; }
 .notice { border-left: 4px solid var(--cached); } .notice.warning { border-left-color: var(--bad); }
-.secret { display: block; padding: 10px 12px; border-radius: 6px; background: var(--page); font-size: 15px; overflow-wrap: anywhere; user-select: all; }
+input.secret { background: var(--page); font-family: ui-monospace, monospace; }
 .narrow { width: min(400px, 100%); margin: 12vh auto 0; padding: 28px; }
 
 .figures { display: grid; grid-template-columns: repeat(4, 1fr); gap: 16px; margin: 0; }
+.figures.left { grid-template-columns: repeat(auto-fit, minmax(min(240px, 100%), 1fr)); }
+.total { border-top: 2px solid var(--text); padding: 10px 2px 0; }
 .figures dt { color: var(--muted); font-size: 14px; } .figures dd { margin: 0; overflow-wrap: anywhere; }
 .figures b { display: block; font-size: clamp(20px, 2.4vw, 28px); font-weight: 650; letter-spacing: -.02em; }
 .facts { display: grid; grid-template-columns: fit-content(40%) minmax(0, 1fr); gap: 7px 24px; margin: 0; font-size: 14px; }
@@ -75,14 +77,20 @@ pre { margin: 0; padding: 10px 12px; border-radius: 6px; background: var(--page)
 .period { margin-top: -8px; }
 
 @media (max-width: 900px) { .share { display: none; } }
-@media (max-width: 1100px) {${rowsAsCards('.wide .data', 5)}}
-@media (max-width: 720px) {
-  header > div, main { padding-inline: 14px; } header nav { order: 1; width: 100%; }
+@media screen and (max-width: 1100px) {${rowsAsCards('.wide .data', 5)}}
+@media screen and (max-width: 720px) {
+  header > div, main { padding-inline: 14px; } header nav { order: 1; width: 100%; gap: 16px; }
   .card { padding: 14px; } .figures { grid-template-columns: 1fr 1fr; gap: 10px; }
   input, select { font-size: 16px; } .ranges { width: 100%; } .ranges a { flex: 1; padding-inline: 0; text-align: center; }
   .more-filters { display: block; } .all-filters { display: none; } .more-filters .fields { margin-top: 10px; }
   .more-filters summary { cursor: pointer; }
   ${rowsAsCards('.data', 3)} .wide .data tbody tr { grid-template-columns: repeat(3, minmax(0, 1fr)); }
   .bill .data tbody tr { grid-template-columns: 1fr 1.2fr 2fr; }
+}
+@media print {
+  @page { margin: 18mm; }
+  body { --page: #fff; --card: #fff; --text: #000; --muted: #444; --rule: #ccc; }
+  header, .skip, .screen { display: none; } main, .stack { display: block; padding: 0; } .scroll { overflow: visible; }
+  .card { border: 0; padding: 0; margin-top: 24px; } tr, .total { break-inside: avoid; } h2 { break-after: avoid; }
 }
 `

@@ -1,22 +1,23 @@
+import type { KeyHolder } from '../../ledger/keys/owners.ts'
 import { SPANS } from '../../ledger/reports/periods.ts'
 import { parseFilter } from '../../ledger/reports/query.ts'
 import type { Ledger, UsageFilter } from '../../ledger/types.ts'
+import { findModelKey } from '../../meter/model-patterns.ts'
 import type { ModelInfo } from '../../meter/models.ts'
 
-/** Who is signed in. */
-export interface Viewer {
-  tenant: string
-  keyId?: string | null | undefined
-  admin?: boolean | undefined
-}
+/** `chats` says whether a chat request to it would be taken. */
+export type OfferedModel = ModelInfo & { readonly chats: boolean }
 
 export type Query = Readonly<Record<string, string | undefined>>
 
 /** All that a page is made from. */
 export interface Visit {
   readonly ledger: Ledger
-  readonly models: readonly ModelInfo[]
-  readonly viewer: Viewer
+  /** Those that the viewer may call, at its own prices. */
+  readonly models: readonly OfferedModel[]
+  readonly viewer: KeyHolder
+  /** Before this time, retention has left only totals. */
+  readonly prunedBefore: number
   readonly query: Query
   readonly now: number
   /** Where the gateway is reached, as far as this request shows. */
@@ -34,7 +35,7 @@ export const RANGES = {
 } as const
 type RangeName = keyof typeof RANGES
 
-const FILTER_NAMES = ['range', 'first', 'last', 'tenant', 'model', 'key', 'reason', 'status', 'cause']
+const FILTER_NAMES = ['range', 'first', 'last', 'tenant', 'model', 'key', 'reason', 'status']
 /** Where a list of calls stands. A call's own page keeps them, for the way back. */
 const LIST_NAMES = ['sort', 'page']
 
@@ -57,12 +58,26 @@ export function tenantOf({ viewer, query }: Visit): string | undefined {
 export function filterOf(visit: Visit): UsageFilter {
   const { query, now } = visit
   const [from, to] = daysOf(query)
-  const filter = { ...parseFilter({ ...query, from, to }, now), tenant: tenantOf(visit) }
+  const { missReason: cause, ...typed } = parseFilter({ ...query, from, to, tz: undefined }, now)
+  const filter = { ...typed, cause, tenant: tenantOf(visit) }
   const range = rangeOf(query)
   // People who pick a last day mean the whole of it.
   if (range === undefined) return { ...filter, to: filter.to === undefined ? undefined : filter.to + SPANS.day }
   const { span, count } = RANGES[range]
   return range === 'all' ? filter : { ...filter, from: now - count * span }
+}
+
+/** The filter, for the calls that still have their receipts. */
+export function keptCalls(visit: Visit): UsageFilter {
+  const filter = filterOf(visit)
+  return { ...filter, from: Math.max(filter.from ?? 0, visit.prunedBefore) }
+}
+
+/** The visit, with only the models that serve these names, so that advice follows their rules. */
+export function withModels(visit: Visit, names: readonly string[]): Visit {
+  const ids = visit.models.map(({ id }) => id)
+  const used = new Set(names.map((name) => findModelKey(ids, name)))
+  return { ...visit, models: visit.models.filter(({ id }) => used.has(id)) }
 }
 
 /** A link that keeps the filters. Every page has one path, so links work wherever the gateway is mounted. */

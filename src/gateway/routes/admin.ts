@@ -1,12 +1,23 @@
 import { type Context, Hono } from 'hono'
 import { CachemeterError } from '../../errors.ts'
-import { RequestBody } from '../../json/body.ts'
+import { TERM_NAMES } from '../../ledger/accounts/terms.ts'
 import { invalidField } from '../../ledger/keys/limits.ts'
-import type { ApiKey, ChangeOptions, KeyRequest, Ledger, Tenant, TenantChanges } from '../../ledger/types.ts'
+import type {
+  AddedEntry,
+  ApiKey,
+  ChangeOptions,
+  CreditRequest,
+  KeyRequest,
+  Ledger,
+  Tenant,
+  TenantChanges,
+} from '../../ledger/types.ts'
 import type { Auth } from '../auth.ts'
-import { FetchClient, headersOf } from '../client.ts'
+import { headersOf } from '../client.ts'
 import type { Uploads } from '../uploads.ts'
-import { PRIVATE, parametersOf, usageRoutes } from './usage.ts'
+import { balanceReply, statementReply } from './account.ts'
+import { fieldsOf, parametersOf } from './input.ts'
+import { PRIVATE, usageRoutes } from './usage.ts'
 
 export interface AdminRouteOptions {
   readonly ledger: Ledger
@@ -16,26 +27,21 @@ export interface AdminRouteOptions {
   forgotten(): Promise<void>
 }
 
-const MAX_BODY_BYTES = 1024 * 1024
-const TENANT_FIELDS = ['limits', 'expiresAt']
-const KEY_FIELDS = ['name', 'admin', ...TENANT_FIELDS]
+const TENANT_FIELDS = ['limits', 'expiresAt', ...TERM_NAMES]
+const KEY_FIELDS = ['name', 'admin', 'owner', 'limits', 'expiresAt']
 
 /** `/admin`, for admin keys alone. Mount it at the root; it throws its errors. */
 export function adminRoutes({ ledger, auth, uploads, forgotten }: AdminRouteOptions): Hono {
   const authenticate = (request: Request) => auth.admin(headersOf(request))
-  /** A misspelt field that was passed over would leave a key without its limit. */
-  const bodyOf = async <T>(c: Context, fields: readonly string[]): Promise<T> => {
-    const parse = async (bytes: Buffer) => RequestBody.from(bytes).value
-    const body = await uploads.read(new FetchClient(c.req.raw), '', parse, MAX_BODY_BYTES)
-    const unknown = Object.keys(body).find((name) => !fields.includes(name))
-    if (unknown === undefined) return body as T
-    throw invalidField(unknown.slice(0, 100), `is not a field of this route, which takes ${fields.join(', ')}`)
-  }
+  const bodyOf = <T>(c: Context, fields: readonly string[]): Promise<T> => fieldsOf<T>(uploads, c.req.raw, '', fields)
   const showKey = async (key: ApiKey) => ({ ...key, ...(await ledger.balance({ ...key, keyId: key.id }, key.limits)) })
   const showTenant = async (tenant: Tenant) => ({
     ...tenant,
     ...(await ledger.balance({ tenant: tenant.name }, tenant.limits)),
+    balance: await ledger.prepaidBalance(tenant.name),
   })
+  const added = async (c: Context, entry: AddedEntry): Promise<Response> =>
+    c.json({ ...entry, balance: await ledger.prepaidBalance(entry.tenant) }, entry.repeated ? 200 : 201)
   const list = (c: Context, data: object[]): Response => c.json({ object: 'list', data })
   const by = (c: Context): ChangeOptions => ({ actor: c.get('actor') })
 
@@ -62,6 +68,22 @@ export function adminRoutes({ ledger, auth, uploads, forgotten }: AdminRouteOpti
       const changes = await bodyOf<TenantChanges>(c, TENANT_FIELDS)
       if (Object.keys(changes).length === 0) throw invalidField('limits', 'is required. Send null for none')
       return c.json(await showTenant(await ledger.updateTenant(c.req.param('name'), changes, by(c))))
+    })
+    .patch('/admin/tenants/:name', async (c) => {
+      const changes = await bodyOf<TenantChanges>(c, TENANT_FIELDS)
+      return c.json(
+        await showTenant(await ledger.updateTenant(c.req.param('name'), changes, { ...by(c), mergeLimits: true })),
+      )
+    })
+    .post('/admin/tenants/:name/credits', async (c) => {
+      const credit = await bodyOf<CreditRequest>(c, ['amount', 'reference', 'note'])
+      return added(c, await ledger.addCredit(c.req.param('name'), credit, by(c)))
+    })
+    .get('/admin/tenants/:name/credits', (c) => balanceReply(c, ledger, c.req.param('name')))
+    .get('/admin/tenants/:name/statement', (c) => statementReply(c, ledger, c.req.param('name')))
+    .post('/admin/usage/:id/refund', async (c) => {
+      const { note } = await bodyOf<{ note?: string }>(c, ['note'])
+      return added(c, await ledger.refund(c.req.param('id'), { ...by(c), note }))
     })
     .delete('/admin/tenants/:name', async (c) => {
       const name = c.req.param('name')

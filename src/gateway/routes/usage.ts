@@ -7,6 +7,7 @@ import { combineTotals } from '../../ledger/reports/totals.ts'
 import { type Audience, entryForTenant, totalsForTenant } from '../../ledger/reports/views.ts'
 import { inTurns } from '../../ledger/turns.ts'
 import type { Ledger, LedgerEntry, Totals } from '../../ledger/types.ts'
+import { parametersOf } from './input.ts'
 
 export interface UsageRouteOptions {
   ledger: Ledger
@@ -16,7 +17,7 @@ export interface UsageRouteOptions {
   audience?: Audience
 }
 
-const FILTERS = ['from', 'to', 'model', 'key', 'reason', 'status', 'format']
+const FILTERS = ['from', 'to', 'model', 'key', 'reason', 'status', 'tz', 'format']
 export const PRIVATE = { 'cache-control': 'no-store' }
 const JSON_TYPE = { 'content-type': 'application/json' }
 
@@ -54,7 +55,8 @@ export function usageRoutes({ ledger, authenticate, audience = 'tenant' }: Usage
       const { query, filter } = await read(c.req.raw, ['by'])
       const groupings = query.by ? parseGroupings('by', query.by) : []
       const groups = await ledger.totalsBy(groupings, filter)
-      if (query.format === 'csv') return csvResponse('totals.csv', totalsCsvPieces(groups, groupings, audience))
+      if (query.format === 'csv')
+        return csvResponse('totals.csv', totalsCsvPieces(groups, groupings, audience, filter.timeZone))
       return streamed(totalsJson(groups, groupings.length > 0, showTotals), JSON_TYPE)
     })
 }
@@ -73,17 +75,6 @@ async function* totalsJson(
     separator = ','
   }
   yield ']}'
-}
-
-/** A misspelt or repeated filter that was passed over would give a wrong total. */
-export function parametersOf(request: Request, known: readonly string[]): Record<string, string | undefined> {
-  const query: Record<string, string> = {}
-  for (const [name, value] of new URL(request.url).searchParams) {
-    if (!known.includes(name)) throw invalid(name, `is not a parameter of this route, which takes ${known.join(', ')}`)
-    if (name in query) throw invalid(name, 'is given more than once')
-    query[name] = value
-  }
-  return query
 }
 
 type Pieces = AsyncIterator<string> | Iterator<string>

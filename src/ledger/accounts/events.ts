@@ -1,13 +1,11 @@
 // What webhooks send: the receipts themselves, and a table of all other events. Each is read by a cursor.
-import { sql } from 'kysely'
+import { type SqlBool, sql } from 'kysely'
 import { subtractAmounts } from '../../billing/money.ts'
+import type { Clock } from '../../clock.ts'
 import type { Database, Db } from '../database/database.ts'
 import type { ReceiptRow } from '../database/tables.ts'
 import { decodeReceipt, indexed } from '../receipts/rows.ts'
-import type { LedgerEntry } from '../types.ts'
-
-export const EVENT_TYPES = ['receipt', 'entry', 'budget.threshold', 'balance.low'] as const
-export type EventType = (typeof EVENT_TYPES)[number]
+import type { EventType, LedgerEntry } from '../types.ts'
 
 export interface LedgerEvent {
   /** It never changes, however often the event is sent. */
@@ -25,7 +23,16 @@ export interface Cursor {
   readonly last_event: number
 }
 
+/** The node that sends a webhook. */
+interface Sender {
+  readonly id: string
+  readonly database: Database
+  readonly clock: Clock
+}
+
 const BATCH = 200
+/** How often a sender notes that its webhook is still in use. */
+const SERVED_MS = 3_600_000
 
 /** A call can have a recovered receipt, then one that came further, and then its final one. */
 function receiptEvent(data: LedgerEntry): LedgerEvent {
@@ -107,4 +114,29 @@ export async function eventsAfter(
     next: { first_receipt: cursor.first_receipt, last_receipt: to, last_event: due.at(-1)?.seq ?? cursor.last_event },
     more: held.length === BATCH || due.length === BATCH,
   }
+}
+
+/** A webhook's cursor, unless another node that lives is sending it. A new one starts at the ledger's end. */
+export async function claimCursor({ database, id: node, clock }: Sender, id: string): Promise<Cursor | undefined> {
+  const { db } = database
+  const now = clock.now()
+  const held = await db.selectFrom('cachemeter_webhooks').selectAll().where('id', '=', id).executeTakeFirst()
+  if (held?.node === node && now - held.served_at < SERVED_MS) return held
+  const row = { ...(held ?? (await latestCursor(database))), id, node, served_at: now }
+  const isFree = sql<SqlBool>`cachemeter_webhooks.node not in (select id from cachemeter_nodes where id <> ${node})`
+  return db
+    .insertInto('cachemeter_webhooks')
+    .values(row)
+    .onConflict((known) => known.column('id').doUpdateSet({ node, served_at: now }).where(isFree))
+    .returningAll()
+    .executeTakeFirst()
+}
+
+export async function saveCursor({ database, id: node }: Sender, id: string, cursor: Cursor): Promise<void> {
+  await database.db
+    .updateTable('cachemeter_webhooks')
+    .set(cursor)
+    .where('id', '=', id)
+    .where('node', '=', node)
+    .execute()
 }

@@ -2,8 +2,8 @@ import Big from 'big.js'
 import * as v from 'valibot'
 import { isObject } from '../../json/values.ts'
 import { datedPricesSchema } from '../../meter/schema.ts'
-import { Calendar } from '../../replay/bill/calendar.ts'
 import { checkField, invalidField } from '../keys/limits.ts'
+import { parseTimeZone } from '../reports/periods.ts'
 import type { TenantChanges, TenantTerms } from '../types.ts'
 
 export const NO_TERMS: TenantTerms = { discount: null, prices: null, timeZone: null, weight: null }
@@ -20,7 +20,7 @@ export function withTerms(terms: TenantTerms, { discount, prices, timeZone, weig
   return {
     discount: discount === undefined ? terms.discount : parseDiscount(discount),
     prices: prices === undefined ? terms.prices : mergePrices(terms.prices, prices),
-    timeZone: timeZone === undefined ? terms.timeZone : parseTimeZone('timeZone', timeZone),
+    timeZone: timeZone === undefined ? terms.timeZone : timeZone === null ? null : parseTimeZone('timeZone', timeZone),
     weight: weight === undefined ? terms.weight : weight,
   }
 }
@@ -30,15 +30,6 @@ function parseDiscount(sent: unknown): string | null {
   const text = typeof sent === 'string' || typeof sent === 'number' ? String(sent) : ''
   if (/^(0(\.\d{1,6})?|1(\.0{1,6})?)$/.test(text)) return Number(text) === 0 ? null : new Big(text).toFixed()
   throw invalidField('discount', 'must be a share from 0 to 1 with at most 6 decimals, such as "0.15" for 15% off')
-}
-
-export function parseTimeZone(param: string, sent: unknown): string | null {
-  if (sent === null) return null
-  try {
-    // `Intl` would respell a name, as Asia/Calcutta for Asia/Kolkata.
-    if (typeof sent === 'string' && new Calendar(sent)) return sent
-  } catch {}
-  throw invalidField(param, 'must be a time zone such as Europe/Berlin or UTC')
 }
 
 function mergePrices(held: TenantTerms['prices'], sent: TenantChanges['prices']): TenantTerms['prices'] {

@@ -2,9 +2,9 @@ import type { Generated } from 'kysely'
 import type { MissReason } from '../../billing/miss-reasons.ts'
 import type { Amount } from '../../billing/money.ts'
 import type { CallStatus } from '../../billing/receipt.ts'
-import type { Cursor, EventType } from '../accounts/events.ts'
+import type { Cursor } from '../accounts/events.ts'
 import { MISS_COLUMNS, type MissColumns } from '../receipts/misses.ts'
-import type { AccountEntry, AuditEntry } from '../types.ts'
+import type { AccountEntry, AuditEntry, EventType } from '../types.ts'
 import type { Columns } from './database.ts'
 
 /** The tables as the newest migration leaves them. */

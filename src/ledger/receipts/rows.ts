@@ -2,8 +2,8 @@ import { hash } from 'node:crypto'
 import type { CachedFrom } from '../../billing/counts.ts'
 import { type Amount, decimalsOf, formatUnits, subtractAmounts, toUnits } from '../../billing/money.ts'
 import type { Rates } from '../../billing/rates.ts'
+import { type CallEndpoint, isRawEndpoint } from '../../billing/receipt.ts'
 import { CachemeterError } from '../../errors.ts'
-import type { Endpoint } from '../../prompt/conversation.ts'
 import { writeUsage } from '../../protocols/usage/write.ts'
 import { RECEIPT_COLUMNS, type ReceiptRow } from '../database/tables.ts'
 import type { LedgerEntry, StoredReceipt } from '../types.ts'
@@ -12,7 +12,7 @@ import { decodeMiss, encodeMiss } from './misses.ts'
 
 /** What no query filters or sums. By position, which is a quarter of the size: add to the end only. */
 type Details = [
-  endpoint: Endpoint,
+  endpoint: CallEndpoint,
   labels: Record<string, string>,
   promptTokens: number,
   matchedTokens: number,
@@ -159,7 +159,7 @@ export function decodeReceipt(row: ReceiptRow): LedgerEntry {
       output: cost[3],
       ...(other !== undefined && { other }),
     },
-    usage: writeUsage(endpoint, tokens),
+    usage: writeUsage(isRawEndpoint(endpoint) ? 'chat' : endpoint, tokens),
     ...rare,
     ...originals,
   }

@@ -12,8 +12,6 @@ export const CALL_ORDERS = ['newest', 'oldest', 'cost', 'input', 'lost'] as cons
 export type CallOrder = (typeof CALL_ORDERS)[number]
 
 export interface BrowseQuery extends UsageFilter {
-  /** Only the calls whose `miss` has this cause. */
-  cause?: MissReason | undefined
   order: CallOrder
   offset: number
   limit: number
@@ -78,12 +76,6 @@ export class CallBrowser {
     })
   }
 
-  async countMisses(filter: UsageFilter, cause: MissReason): Promise<number> {
-    const count = sql<{ calls: number }>`
-      select count(*) as calls from cachemeter_receipts where ${conditionsOf({ ...filter, cause })}`
-    return Number((await this.#report(filter, ({ reports }) => count.execute(reports))).rows[0]?.calls)
-  }
-
   /** The newest `MAX_MISSES_SUMMED` misses by cause, the costliest first. */
   async missTotals(filter: UsageFilter): Promise<MissTotal[]> {
     const { rows } = await this.#report(filter, (database) =>
@@ -120,8 +112,7 @@ const SORT_KEYS = {
   lost: { key: 'lost_tokens', indexed: 'lost_tokens > 0' },
 }
 
-function conditionsOf(filter: UsageFilter & Pick<BrowseQuery, 'cause'>): RawBuilder<SqlBool> {
+function conditionsOf(filter: UsageFilter): RawBuilder<SqlBool> {
   const [from, to] = periodOf(filter)
-  const cause = filter.cause ? sql`and miss_cause = ${filter.cause}` : sql``
-  return sql`${matching(filter)} and time >= ${from} and time < ${to} ${cause}`
+  return sql`${matching(filter)} and time >= ${from} and time < ${to}`
 }

@@ -1,7 +1,8 @@
 import { type CsvCell, csvHeader, csvLines, csvText as text } from '../../html/csv.ts'
 import { inTurns } from '../turns.ts'
-import type { Group, Grouping, LedgerEntry, Totals } from '../types.ts'
-import { isPeriod } from './periods.ts'
+import type { Group, Grouping, LedgerEntry, Statement, StatementLine, Totals } from '../types.ts'
+import { isPeriod, type TimeUnit, wallClock } from './periods.ts'
+import { LABEL } from './totals.ts'
 import type { Audience } from './views.ts'
 
 type Layout<Row> = Record<string, (row: Row) => CsvCell>
@@ -91,27 +92,42 @@ export async function* entriesCsv(
   if (owed) yield owed
 }
 
-function totalsLayout(groupings: readonly Grouping[], audience: Audience): Layout<Group> {
+/** A period of another zone, and a month, go by their local names: a start in UTC would read as the day before. */
+function totalsLayout(groupings: readonly Grouping[], audience: Audience, timeZone?: string): Layout<Group> {
+  const local = wallClock(timeZone)
+  const period = (start: number, unit: TimeUnit): string =>
+    timeZone || unit === 'month' ? local(start, unit) : new Date(start).toISOString()
   const layout: Layout<Group> = {}
   for (const name of groupings) {
-    const column = name.replace(/[A-Z]/, (letter) => `_${letter.toLowerCase()}`)
-    layout[column] = (group) => (isPeriod(name) ? new Date(group[name]).toISOString() : text(group[name]))
+    const column = name.startsWith(LABEL)
+      ? (text(name) as string)
+      : name.replace(/[A-Z]/, (letter) => `_${letter.toLowerCase()}`)
+    layout[column] = (group) => (isPeriod(name) ? period(group[name], name) : text(group[name]))
   }
   return Object.assign(layout, audience === 'operator' ? OPERATOR_TOTALS : TOTALS)
 }
 
-export function totalsCsv(groups: readonly Group[], groupings: readonly Grouping[], audience: Audience): string {
-  const layout = totalsLayout(groupings, audience)
-  return header(layout) + body(layout, groups)
-}
-
-/** `totalsCsv` a piece at a time, for a server. */
 export async function* totalsCsvPieces(
   groups: readonly Group[],
   groupings: readonly Grouping[],
   audience: Audience,
+  timeZone?: string,
 ): AsyncGenerator<string, void> {
-  const layout = totalsLayout(groupings, audience)
+  const layout = totalsLayout(groupings, audience, timeZone)
   yield header(layout)
   for await (const slice of inTurns(groups)) yield body(layout, slice)
+}
+
+/** The lines alone, so that their amounts can be summed. */
+export function statementCsv({ tenant, month, lines }: Statement): string {
+  const layout: Layout<StatementLine> = {
+    tenant: () => text(tenant),
+    month: () => month,
+    model: ({ model }) => text(model),
+    kind: ({ kind }) => kind,
+    tokens: ({ tokens }) => tokens,
+    rate_per_million_usd: ({ rate }) => rate,
+    amount_usd: ({ amount }) => amount,
+  }
+  return header(layout) + body(layout, lines)
 }

@@ -1,6 +1,7 @@
 import { type RawBuilder, type SqlBool, sql } from 'kysely'
+import type { Amount } from '../../billing/money.ts'
 import { CachemeterError } from '../../errors.ts'
-import type { Db } from '../database/database.ts'
+import type { Database, Db } from '../database/database.ts'
 import type { ReceiptRow } from '../database/tables.ts'
 import { decodeReceipt, indexed } from '../receipts/rows.ts'
 import { mapInTurns } from '../turns.ts'
@@ -16,15 +17,24 @@ interface Position {
 
 type NumberedRow = ReceiptRow & Position
 
-/** A filter's conditions, apart from its times. They fit receipts and totals alike. */
-export function matching({ tenant, keyId, model, missReason, status }: UsageFilter): RawBuilder<SqlBool> {
+/** A filter's conditions, apart from its times. They fit receipts and totals alike, unless it `needsReceipts`. */
+export function matching(filter: UsageFilter): RawBuilder<SqlBool> {
+  const { tenant, keyId, model, missReason, cause, status } = filter
   const wanted = Object.entries({ tenant, key_id: keyId, model, miss_reason: missReason, status })
   const tests = wanted.flatMap(([name, value]) =>
     value === undefined ? [] : sql`${sql.ref(name)} = ${indexed(value)}`,
   )
+  // The first test needs only the index, and spares most rows the second.
+  if (needsReceipts(filter)) tests.push(sql`miss_reason <> 'none' and coalesce(miss_cause, miss_reason) = ${cause}`)
+  else if (cause) tests.push(sql`miss_reason = ${cause}`)
   // These are few, and have an index of their own.
   if (status !== undefined && status !== 'completed') tests.push(sql`status not in ('', 'completed')`)
   return sql`${sql.join([sql`true`, ...tests], sql` and `)}`
+}
+
+/** Totals keep a call's `missReason`, which can be wider than its cause. */
+export function needsReceipts({ cause }: UsageFilter): boolean {
+  return cause !== undefined && cause !== 'none' && cause !== 'first_seen'
 }
 
 /** The whole milliseconds that a filter covers, the end left out. */
@@ -70,6 +80,23 @@ export async function* scanReceipts(
 export async function findReceipt(db: Db, id: string, tenant: string | undefined): Promise<LedgerEntry | undefined> {
   const row = await rowWithId(db, id, tenant)
   return row && decodeReceipt(row)
+}
+
+/** What each of a tenant's calls cost. A recovered receipt is left out unless it is dated before `settledBefore`. */
+export async function costsOf(
+  database: Database,
+  tenant: string,
+  ids: readonly string[],
+  settledBefore: number,
+): Promise<{ id: string; cost: Amount | null }[]> {
+  const listed = database.rowsFrom(JSON.stringify(ids.map((id) => [indexed(id)])), { id: 'text' })
+  // The `case` keeps the planner from reading all of the tenant's receipts.
+  const { rows } = await sql<{ id: string; cost: Amount | null }>`
+    select id, cost from cachemeter_receipts where id in (${listed})
+    and case when tenant = ${indexed(tenant)} then status <> 'recovered' or time < ${settledBefore} end`.execute(
+    database.reports,
+  )
+  return rows
 }
 
 async function positionOf(db: Db, id: string, tenant: string | undefined): Promise<Position> {

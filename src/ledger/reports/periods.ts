@@ -31,3 +31,19 @@ export function monthInterval(calendar: Calendar, month: string): Interval {
 }
 
 export const calendarOf = (timeZone: string | null | undefined): Calendar => new Calendar(timeZone ?? 'UTC')
+
+/** The name as it was sent, which `Intl` would respell, as Asia/Calcutta for Asia/Kolkata. */
+export function parseTimeZone(param: string, sent: unknown): string {
+  try {
+    if (typeof sent === 'string' && new Calendar(sent)) return sent
+  } catch {}
+  throw new CachemeterError('invalid_request', `${param} must be a time zone such as Europe/Berlin or UTC`, { param })
+}
+
+/** Writes a period's start, or with no unit any time, as a zone's clocks show it: `2026-03-01 09:30:00`, or `2026-03`. */
+export function wallClock(timeZone = 'UTC'): (time: number, unit?: TimeUnit) => string {
+  const calendar = calendarOf(timeZone)
+  const clock = new Intl.DateTimeFormat('en-GB', { timeZone, timeStyle: 'medium', hourCycle: 'h23' })
+  const lengths = { month: 7, day: 10, hour: 16, minute: 16 }
+  return (time, unit) => `${calendar.dayOf(time)} ${clock.format(time)}`.slice(0, unit && lengths[unit])
+}

@@ -2,12 +2,14 @@ import { MISS_REASONS } from '../../billing/miss-reasons.ts'
 import { CALL_STATUSES } from '../../billing/receipt.ts'
 import { CachemeterError } from '../../errors.ts'
 import { GROUPINGS, type Grouping, type UsageFilter } from '../types.ts'
+import { calendarOf, parseTimeZone } from './periods.ts'
 
 /** A filter as people type it, in a URL or on the command line. An empty value is no filter, as a form sends it. */
 export type FilterText = Partial<
-  Record<'tenant' | 'model' | 'key' | 'reason' | 'status' | 'from' | 'to', string | undefined>
+  Record<'tenant' | 'model' | 'key' | 'reason' | 'status' | 'from' | 'to' | 'tz', string | undefined>
 >
 
+const MAX_GROUPINGS = 20
 const UNIT_MS = { m: 60_000, h: 3_600_000, d: 86_400_000 } as const
 const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(?:Z|([+ -]\d\d):?(\d\d))?)?$/i
 const GROUPING_NAMES: Record<string, Grouping> = {
@@ -21,8 +23,9 @@ function invalid(param: string, problem: string): CachemeterError {
 }
 
 export function parseFilter(text: FilterText, now = Date.now()): UsageFilter {
-  const from = text.from ? parseTime('from', text.from.trim(), now) : undefined
-  const to = text.to ? parseTime('to', text.to.trim(), now) : undefined
+  const timeZone = text.tz ? parseTimeZone('tz', text.tz.trim()) : undefined
+  const from = text.from ? parseTime('from', text.from.trim(), now, timeZone) : undefined
+  const to = text.to ? parseTime('to', text.to.trim(), now, timeZone) : undefined
   if (from !== undefined && to !== undefined && from > to) throw invalid('from', 'must not be later than to')
   const missReason = MISS_REASONS.find((reason) => reason === text.reason)
   if (text.reason && !missReason) throw invalid('reason', `must be one of ${MISS_REASONS.join(', ')}`)
@@ -37,11 +40,12 @@ export function parseFilter(text: FilterText, now = Date.now()): UsageFilter {
     status,
     from,
     to,
+    timeZone,
   }
 }
 
-/** A date or time in ISO 8601, UTC unless it says otherwise; a span before now; or epoch seconds or milliseconds. */
-export function parseTime(param: string, text: string, now: number): number {
+/** A date or time in ISO 8601, in `timeZone` unless it says otherwise; a span before now; or epoch seconds or milliseconds. */
+export function parseTime(param: string, text: string, now: number, timeZone?: string): number {
   const [, count, unit] = /^(\d{1,6})([mhd])$/.exec(text) ?? []
   if (unit) return now - Number(count) * UNIT_MS[unit as keyof typeof UNIT_MS]
   // Nine to eleven digits are 1973 to 5138 as seconds, and no later than 1973 as milliseconds.
@@ -52,7 +56,9 @@ export function parseTime(param: string, text: string, now: number): number {
   // A plus that was not escaped reaches us from a URL as a space.
   const time = Date.parse(`${date}T${clock}${hours.replace(' ', '+')}:${minutes}`)
   // `Date` reads 30 February as a day in March.
-  if (date && !Number.isNaN(time) && new Date(date).toISOString().startsWith(date)) return time
+  if (date && !Number.isNaN(time) && new Date(date).toISOString().startsWith(date)) {
+    return timeZone && !/[T ].*[Z+ -]/i.test(text) ? calendarOf(timeZone).instantOf(time) : time
+  }
   throw invalid(param, 'must be a time such as 2026-03-01, 2026-03-01T09:30Z, 7d (ago) or epoch milliseconds')
 }
 
@@ -60,7 +66,12 @@ export function parseTime(param: string, text: string, now: number): number {
 export function parseGroupings(param: string, text: string): Grouping[] {
   const groupings = text.split(',').map((name) => {
     if (Object.hasOwn(GROUPING_NAMES, name.trim())) return GROUPING_NAMES[name.trim()] as Grouping
-    throw invalid(param, 'must be one or more of tenant, model, key, reason, status, minute, hour and day')
+    if (/^label:.{1,200}$/.test(name.trim())) return name.trim() as Grouping
+    throw invalid(
+      param,
+      'must be one or more of tenant, model, key, reason, status, minute, hour, day, month and label:NAME',
+    )
   })
+  if (groupings.length > MAX_GROUPINGS) throw invalid(param, `must hold at most ${MAX_GROUPINGS} names`)
   return [...new Set(groupings)]
 }

@@ -7,7 +7,7 @@ import { AMOUNTS, COUNTS, DIMENSIONS, type Sums } from '../database/tables.ts'
 import { indexed } from '../receipts/rows.ts'
 import { mapInTurns } from '../turns.ts'
 import type { Group, Grouping, Totals, UsageFilter } from '../types.ts'
-import { matching, periodOf } from './list.ts'
+import { matching, needsReceipts, periodOf } from './list.ts'
 import { calendarOf, type Interval, intervalAround, isPeriod, SPANS, type TimeUnit } from './periods.ts'
 
 const MAX_GROUPS = 50_000
@@ -26,8 +26,9 @@ const COLUMN_OF = {
 type Piece = [span: number, from: number, to: number]
 
 const SHARED = sql.join(['time', ...DIMENSIONS, ...COUNTS, ...AMOUNTS].map((name) => sql.ref(name)))
+const AS_TOTALS = sql`${SHARED}, 1 as calls, case when cost is null then 0 else 1 end as priced_calls`
 /** Receipts, in the shape of totals of one call each. */
-export const RECEIPTS_AS_TOTALS = sql`select ${SHARED}, 1 as calls, case when cost is null then 0 else 1 end as priced_calls from cachemeter_receipts`
+export const RECEIPTS_AS_TOTALS = sql`select ${AS_TOTALS} from cachemeter_receipts`
 
 /** The aggregates that `finishSums` turns into `Sums`. */
 export function sumsIn(database: Database): RawBuilder<unknown> {
@@ -111,7 +112,7 @@ export async function sumTotals<G extends Grouping | 'rates'>(
 ): Promise<Summed<G>[]> {
   const [from, to] = periodOf(filter)
   const longest = Math.min(...groupings.map((name) => SPANS[name as keyof typeof SPANS] ?? Infinity))
-  const spans = Object.values(SPANS).filter((span) => span <= longest)
+  const spans = Object.values(SPANS).filter((span) => span <= longest && !needsReceipts(filter))
   const totalled = sql`(select totalled_seq from cachemeter_ledger)`
   const wanted = sql`${matching(filter)} and ${among}`
 
@@ -128,8 +129,8 @@ export async function sumTotals<G extends Grouping | 'rates'>(
     ]
   })
   // The `limit` keeps the planner from reaching these few receipts through an index of all of them.
-  const latest = sql`${RECEIPTS_AS_TOTALS} where seq > ${totalled} and seq <= (select max(seq) from cachemeter_receipts) limit ${sql.lit(Number.MAX_SAFE_INTEGER)}`
-  sources.push(sql`select * from (${latest}) as latest where time >= ${from} and time < ${to} and ${wanted}`)
+  const latest = sql`select ${SHARED}, miss_cause from cachemeter_receipts where seq > ${totalled} and seq <= (select max(seq) from cachemeter_receipts) limit ${sql.lit(Number.MAX_SAFE_INTEGER)}`
+  sources.push(sql`select ${AS_TOTALS} from (${latest}) as latest where time >= ${from} and time < ${to} and ${wanted}`)
 
   // A label's name is the caller's text, so columns go by their number.
   const selected = groupings.map((name, at) => sql`${groupedBy(database, name)} as ${sql.ref(`group_${at}`)}`)

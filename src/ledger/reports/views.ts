@@ -1,4 +1,4 @@
-import type { LedgerEntry, Totals } from '../types.ts'
+import type { ApiKey, LedgerEntry, Tenant, Totals } from '../types.ts'
 
 /**
  * Whom a report is for. An engine without a salt shares its cache among tenants, so a tenant gets none of the
@@ -24,4 +24,14 @@ export function hitRate({ tokens }: { tokens: { input: number; cacheRead: number
 /** Such as `2026-03-01 09:30:00`, in UTC. */
 export function formatTime(time: number): string {
   return new Date(time).toISOString().slice(0, -'.000Z'.length).replace('T', ' ')
+}
+
+export function roleOf({ admin, owner }: ApiKey): 'admin' | 'owner' | 'tenant' {
+  return admin ? 'admin' : owner ? 'owner' : 'tenant'
+}
+
+/** A key also stops when its tenant expires. */
+export function expiryOf(key: ApiKey, tenant: Tenant | undefined): number | null {
+  const earlier = Math.min(key.expiresAt ?? Infinity, tenant?.expiresAt ?? Infinity)
+  return earlier === Infinity ? null : earlier
 }
