@@ -73,6 +73,8 @@ export declare interface CallDetails {
     assumed: Assumption | null;
 }
 
+declare type CallEndpoint = Endpoint | RawEndpoint;
+
 export declare interface CallRequest<E extends Endpoint = Endpoint> {
     endpoint: E;
     body: BodyInput;
@@ -652,6 +654,10 @@ export declare interface ModelOptions extends ModelTerms {
     modalities?: ('image' | 'audio')[] | undefined;
     /** Where a tool that a search has loaded goes: after the other tools, or into the history. Left out: by the engine. */
     loadedTools?: 'tools' | 'history' | undefined;
+    /** What a gateway serves it on. Left out: all, but `completions` only on an engine that honours `cache_salt`. */
+    endpoints?: CallEndpoint[] | undefined;
+    /** Members that a gateway adds to its entry in OpenRouter's list, such as `hugging_face_id`. */
+    openRouter?: Record<string, unknown> | undefined;
 }
 
 /** What `configure` can replace. */
@@ -810,6 +816,11 @@ export declare interface Rates {
     readonly cacheWrite: Readonly<Record<string, Amount>>;
     readonly output: Amount;
 }
+
+/** What a gateway serves beside the three conversation endpoints. Their `usage` has the shape of Chat's. */
+declare const RAW_ENDPOINTS: readonly ['completions', 'embeddings', 'rerank'];
+
+declare type RawEndpoint = (typeof RAW_ENDPOINTS)[number];
 
 /** The result of undici's `request`, or the same with a body that has been read. */
 declare interface RawEngineReply {

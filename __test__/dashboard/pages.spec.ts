@@ -5,10 +5,7 @@ import { openGateway } from '../gateway/support.ts'
 import { appendAll, DAY, receipt } from '../ledger/support.ts'
 import { clock, RULES } from '../replay/logs.ts'
 import { ask } from '../support/requests.ts'
-import { MARKUP, signIn } from './support.ts'
-
-/** A page's words. */
-const plain = (page) => page.replace(/<style>.*?<\/style>|<[^>]*>/gs, ' ').replace(/\s+/g, ' ')
+import { MARKUP, plain, signIn } from './support.ts'
 
 test('a new tenant is shown the base URL, a first call, and where keys are made', async (t) => {
   const site = await openGateway(t)

@@ -38,3 +38,6 @@ export async function signIn(site, key) {
   const get = (query = '', to = site) => to.send(`/dashboard?${query}`, undefined, { key: null, headers: { cookie } })
   return { cookie, get, text: async (query = '', to = site) => (await get(query, to)).text() }
 }
+
+/** A page's words. */
+export const plain = (page) => page.replace(/<style>.*?<\/style>|<[^>]*>/gs, ' ').replace(/\s+/g, ' ')

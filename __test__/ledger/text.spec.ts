@@ -1,8 +1,9 @@
+import { text } from 'node:stream/consumers'
 import test from 'ava'
 import Big from 'big.js'
 import fc from 'fast-check'
 import { sumAmounts } from '../../src/ledger/database/amounts.ts'
-import { entriesCsv, totalsCsv } from '../../src/ledger/reports/csv.ts'
+import { entriesCsv, totalsCsvPieces } from '../../src/ledger/reports/csv.ts'
 import { parseFilter } from '../../src/ledger/reports/query.ts'
 import { DAY, expectedTotals, HOUR, MARCH, receipt } from './support.ts'
 
@@ -45,7 +46,7 @@ test('no name can become a formula in a spreadsheet', async (t) => {
   }
 })
 
-test('a negative saving stays a number', (t) => {
+test('a negative saving stays a number', async (t) => {
   const group: any = { model: '-x', ...expectedTotals([receipt({ cacheRead: 0, written: 1000 })]) }
-  t.regex(totalsCsv([group], ['model'], 'tenant'), /\r\n'-x,1,.*,-0\.00383\r\n$/)
+  t.regex(await text(totalsCsvPieces([group], ['model'], 'tenant')), /\r\n'-x,1,.*,-0\.00383\r\n$/)
 })

@@ -5,6 +5,7 @@ import pg from 'pg'
 import { openDatabase } from '../../src/ledger/database/location.ts'
 import { openLedger } from '../../src/ledger/index.ts'
 import { rollUp } from '../../src/ledger/receipts/roll-up.ts'
+import { accountsContract } from '../accounts/contract.ts'
 import { ledgerContract } from '../ledger/contract.ts'
 import { killMigration, opensWhole, unzipped } from '../ledger/earlier-versions.ts'
 import {
@@ -28,6 +29,7 @@ test.after.always(() => postgres?.stop())
 
 ledgerContract('SQLite', scratchLedger)
 ledgerContract('PostgreSQL', () => postgres.createDatabase())
+accountsContract('PostgreSQL', () => postgres.createDatabase())
 
 const some = (count) => Array.from({ length: count }, () => receipt())
 const delivered = (ledger) => eventually(() => ledger.status().problem === null && ledger.status().spooled === 0)

@@ -34,7 +34,7 @@ export function toolbar(
   })
 
   const configured = models.map(({ id }) => id).filter((id) => !isPattern(id))
-  const tenantKeys = keys.filter((key) => !viewer.admin || !query.tenant || key.tenant === query.tenant)
+  const tenantKeys = keys.filter((key) => (viewer.admin ? !query.tenant || key.tenant === query.tenant : !key.admin))
   const form = html`<form class="fields" aria-label="Filters">
     <input type="hidden" name="view" value="${query.view ?? 'overview'}">
     ${range && html`<input type="hidden" name="range" value="${range}">`}
