@@ -29,13 +29,14 @@ export class BoundedMap<K, V> {
     return entry.value
   }
 
-  /** A value that would push out most of the others is not kept. */
-  set(key: K, value: V, bytes: number): void {
+  /** A value that would push out most of the others is not kept. It gives the value that it replaces. */
+  set(key: K, value: V, bytes: number): V | undefined {
     if (bytes > this.#maxBytes / 2) {
       this.delete(key)
-      return
+      return undefined
     }
     const entry = this.#entries.get(key)
+    const replaced = entry?.value
     this.bytes += bytes
     if (entry === undefined) this.#entries.set(key, { value, bytes, used: false })
     else {
@@ -45,6 +46,7 @@ export class BoundedMap<K, V> {
       entry.used = true
     }
     if (this.bytes > this.#maxBytes) this.#makeRoom(key)
+    return replaced
   }
 
   delete(key: K): void {

@@ -43,19 +43,23 @@ export class CallTrace implements TracedCall {
     this.request = request
     this.#recent = recent
     this.#lookedUpAt = recent.commits
-    const outline = new Outline<PlannedRequest>(request, (index) => text.part(index))
+    const outline = new Outline<PlannedRequest>(request, NO_TEXT)
     this.outline = outline
     this.fingerprint = new Fingerprint(request, outline, recent.digests.write(prompt.parts, plan))
     const readEveryBlock =
       policy.stores === 'blocks' && match.depth > 0 && match.depth * KEY_BYTES === cacheKeys.keys.length
     const isWanted = keptBytes || (policy.stores !== 'nothing' && !readEveryBlock)
-    const pairing =
-      isWanted && outline.last >= 0
-        ? new PreviousRequestSearch(recent, request, outline, this.fingerprint, text).run()
-        : undefined
-    this.pairing = pairing
+    this.pairing = isWanted && outline.last >= 0 ? this.#search(text) : undefined
+    if (keptBytes) outline.read = readerOf(prompt)
+  }
+
+  #search(text: RequestText): Pairing | undefined {
+    const { outline } = this
+    outline.read = (index) => text.part(index)
+    const pairing = new PreviousRequestSearch(this.#recent, this.request, outline, this.fingerprint, text).run()
     if (pairing && this.#mayNameEnd(pairing)) pairing.endPath = outline.read(lastShared(outline, pairing.shared))?.path
-    outline.read = keptBytes ? readerOf(prompt) : NO_TEXT
+    outline.read = NO_TEXT
+    return pairing
   }
 
   /** Whether a cause may turn out to lie where the shared prefix ends: at a missing marker, or under the minimum. */

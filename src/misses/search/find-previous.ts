@@ -62,13 +62,17 @@ export class PreviousRequestSearch {
   }
 
   #findTurnBefore(): Pairing | undefined {
-    const [recent, after, now] = [this.#recent, this.#after, this.#now]
+    const recent = this.#recent
+    const after = this.#after
+    const now = this.#now
     let turns = 0
     for (let end = after.last; end >= Math.max(after.opening, after.last - MAX_NEW_PARTS); end--) {
-      const whole = end === after.last ? now.whole : prefixHash(after.plan, end)
-      const equal = recent.find(wholeKey(whole), now)
+      const { tail } = end === after.last ? now : endingHashes(after, end)
+      const whole = prefixHash(after.plan, end)
+      const alike = recent.find(tailKey(tail), now)
+      const equal = alike && alike.whole !== whole ? recent.find(wholeKey(whole), now) : alike
       // A follow-up that only grew, which is most calls, ends here.
-      if (equal?.whole === whole && equal.parts === end + 1) return pairEqual(this.#request, equal, end, true)
+      if (equal?.whole === whole && equal.tail === tail) return pairEqual(this.#request, equal, end, true)
       if (!after.endsTurn(end)) continue
       // It may be an edited request that is sent again. An agent in a loop also ends alike, so a follow-up comes first.
       const edited = this.#findEdited(end) ?? (turns++ === 0 ? this.#findEdited(after.last) : undefined)
@@ -79,12 +83,12 @@ export class PreviousRequestSearch {
 
   /** A request that ended as this one does at `turnEnd`, but differs somewhere before. */
   #findEdited(turnEnd: number): Pairing | undefined {
-    const [recent, after, now] = [this.#recent, this.#after, this.#now]
+    const recent = this.#recent
+    const after = this.#after
+    const now = this.#now
     const { tail, reply } = turnEnd === after.last ? now : endingHashes(after, turnEnd)
-    const [byTail, byReply] = [
-      recent.find(tailKey(tail), now),
-      turnEnd < after.last && reply ? recent.find(replyKey(reply), now) : undefined,
-    ]
+    const byTail = recent.find(tailKey(tail), now)
+    const byReply = turnEnd < after.last && reply ? recent.find(replyKey(reply), now) : undefined
     const candidates = [byTail?.tail === tail && byTail, byReply?.reply === reply && byReply]
     if (!candidates[0] && !candidates[1]) return undefined
     const found = this.#closest(candidates, turnEnd, (comparison) => this.#sharesHistory(comparison, 0))
@@ -100,10 +104,11 @@ export class PreviousRequestSearch {
 
   /** Another call of the same application, or failing a shared turn, a first request that looks the same. */
   #findRelative(): Pairing | undefined {
-    const [recent, after, now] = [this.#recent, this.#after, this.#now]
+    const recent = this.#recent
+    const after = this.#after
+    const now = this.#now
     const { plan, opening } = after
     const model = recent.hashOfModel(now.model)
-    const find = (key: number): Fingerprint | undefined => recent.find(key, now)?.thread?.newest
     const alikeHead = now.tools || now.system ? recent.find(headKey(now.tools, now.system, model), now) : undefined
     // Keys are short, so what they lead to may be any request.
     const sibling = alikeHead?.head === now.head || alikeHead?.settings !== now.settings ? alikeHead : undefined
@@ -115,6 +120,7 @@ export class PreviousRequestSearch {
       return pairEqual(this.#request, sibling as Fingerprint, opening - 1, false)
     }
 
+    const find = (key: number): Fingerprint | undefined => recent.find(key, now)?.thread?.newest
     const opener = now.opening ? find(openingKey(now, model)) : undefined
     const opensAlike = opener !== undefined && 2 * plan.length(opening) > messageTokens
     // A call that read all that it asked for is spared the reading of its text.
@@ -243,7 +249,8 @@ export class PreviousRequestSearch {
     const { texts } = this.#recent
     const kind = this.#after.part(index)
     if (kind.kind === 'setting' || isMedia(kind)) return undefined
-    const [{ tenant }, digest] = [this.#now, this.#after.plan.digestWord(index)]
+    const { tenant } = this.#now
+    const digest = this.#after.plan.digestWord(index)
     const known = texts.get(tenant, digest)
     const part = known ?? this.#after.read(index)
     if (part && !known) texts.keep(tenant, digest, part)

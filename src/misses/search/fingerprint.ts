@@ -123,9 +123,9 @@ export function keyWord(keys: Uint8Array, index: number): number {
   return (keys[at] ?? 0) | ((keys[at + 1] ?? 0) << 8) | ((keys[at + 2] ?? 0) << 16) | ((keys[at + 3] ?? 0) << 24)
 }
 
-/** Of the prefix that ends with a part: its key, which covers the tenant, the model and the settings, in 52 bits. */
+/** Of the prefix that ends with a part. It covers the tenant, the model and the settings, and confirms what a key found. */
 export function prefixHash(plan: Plan, part: number): number {
-  return plan.prefixWord(part, 0) + 2 ** 32 * (plan.prefixWord(part, 1) >>> 12)
+  return plan.prefixWord(part, 0) >>> 2
 }
 
 /**

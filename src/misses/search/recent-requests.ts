@@ -2,6 +2,7 @@ import type { Writes } from '../../cache/cache-keys.ts'
 import { KEY_BYTES, type Scope } from '../../cache/stores/store.ts'
 import { charactersOf } from '../../prompt/elide.ts'
 import { BoundedMap } from '../bounded-map.ts'
+import { WORTH_MENDING } from '../compare/compare.ts'
 import { DigestRing } from './digest-ring.ts'
 import { type Fingerprint, keyWord, type Thread } from './fingerprint.ts'
 import { hashCombine, hashText } from './hash.ts'
@@ -92,13 +93,16 @@ export class RecentRequests {
 
     const latest = this.#latest
     const model = this.hashOfModel(now.model)
-    const bytes = BYTES_PER_KEY + 2 * (now.tenant.length + now.model.length + now.otherUnits)
-    latest.set(wholeKey(now.whole), now, bytes)
-    if (now.tail) latest.set(tailKey(now.tail), now, bytes)
+    const bytes = bytesOf(now)
+    // Each key costs a hit some CPU, so a request gets one for its whole prompt only when another takes its ending.
+    const displaced = latest.set(tailKey(now.tail), now, bytes)
+    if (displaced && displaced.whole !== now.whole) latest.set(wholeKey(displaced.whole), displaced, bytesOf(displaced))
     if (now.reply) latest.set(replyKey(now.reply), now, bytes)
     if (now.tools || now.system) latest.set(headKey(now.tools, now.system, model), now, bytes)
     if (followed && onlyGrew) return
-    if (now.opening) latest.set(openingKey(now, model), now, bytes)
+    // A short first message is found by its ending, and holds nothing else worth finding.
+    if (now.opening && (now.parts > now.firstMessage + 1 || request.plan.length(now.firstMessage) >= WORTH_MENDING))
+      latest.set(openingKey(now, model), now, bytes)
     if (now.system && now.tools && !onlyGrew) {
       latest.set(systemKey(now, model), now, bytes)
       latest.set(toolsKey(now, model), now, bytes)
@@ -130,6 +134,10 @@ export class RecentRequests {
     this.#writers.deleteWhere(() => true)
     this.texts.forget(tenant)
   }
+}
+
+function bytesOf({ tenant, model, otherUnits }: Fingerprint): number {
+  return BYTES_PER_KEY + 2 * (tenant.length + model.length + otherUnits)
 }
 
 /** A string may take two bytes for each unit, and a body that lost digits keeps its source as well. */
