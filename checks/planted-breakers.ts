@@ -1,4 +1,4 @@
-// Plants cache breakers in real conversations, and holds `explain` and `replay` to their causes and paths.
+// Plants cache breakers in real conversations, and holds a receipt, `explain` and `replay` to their causes and paths.
 // Usage: checks/planted-breakers.ts FOLDER, where FOLDER holds .jsonl.gz files with one Chat Completions body a line.
 import { mkdtemp, open, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
@@ -6,7 +6,7 @@ import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { moveTo } from '../__test__/support/requests.ts'
 import { readLines, requestsOf, type SampleConversation, SampleText } from '../benchmark/support/corpus.ts'
-import { type Cause, explain, type Miss, placeMarkers } from '../index.ts'
+import { type Cause, createMeter, explain, loadListPrices, type Miss, placeMarkers, type Receipt } from '../index.ts'
 import { formatTable, print } from '../src/cli/output.ts'
 import { formatPath, type Path } from '../src/json/path.ts'
 import { ENDPOINTS, type Endpoint } from '../src/prompt/conversation.ts'
@@ -14,6 +14,7 @@ import { replay } from '../src/replay/replay.ts'
 import { BREAKERS, type Breaker } from './breakers.ts'
 
 interface Planted {
+  endpoint: Endpoint
   requests: object[]
   /** The number of the first request that is broken. */
   turn: number
@@ -23,12 +24,14 @@ interface Planted {
 
 interface Score {
   planted: number
+  billed: number
   explained: number
   replayed: number
   /** Misses of another cause, on any follow-up in the log. */
   stray: number
 }
 
+const { termsFor } = await loadListPrices()
 const TARGET = 0.98
 /** In characters of JSON: a shorter request is near the minimum, where nothing is cached and so nothing is lost. */
 const MIN_REQUEST = 8000
@@ -61,7 +64,7 @@ function firstDifference(a: unknown, b: unknown, path: Path = []): Path | undefi
 }
 
 /** The path must be the differing string, or the tool, message or JSON value that holds the difference. */
-function isRight(miss: Miss | undefined, cause: Cause, { leaf }: Planted): boolean {
+function isRight(miss: Pick<Miss, 'cause' | 'path'> | undefined, cause: Cause, { leaf }: Planted): boolean {
   const least = ['timestamp', 'identifier', 'system_changed', 'history_edited'].includes(cause) ? leaf.length : 2
   const accepted = leaf.map((_, steps) => leaf.slice(0, Math.max(least, steps + 1))).map(formatPath)
   return miss?.cause === cause && accepted.includes(miss.path as string)
@@ -96,7 +99,7 @@ function plant(breaker: Breaker, conversation: SampleConversation, index: number
     .slice(0, turn + 2)
     .map((request, at) => sent(endpoint, change(structuredClone(request), at >= turn)))
   const whole = sent(endpoint, change(structuredClone(clean[turn] as SampleConversation), false))
-  return [{ requests, turn, leaf: firstDifference(whole, requests[turn]) as Path }]
+  return [{ endpoint, requests, turn, leaf: firstDifference(whole, requests[turn]) as Path }]
 }
 
 async function score(breaker: Breaker, conversations: SampleConversation[], log: string): Promise<Score> {
@@ -110,13 +113,20 @@ async function score(breaker: Breaker, conversations: SampleConversation[], log:
   const found = new Map<string | undefined, Miss[]>()
   await replay([log], { spacingSeconds: 0.01, onMisses: (misses, { line }) => found.set(lines[line], misses) })
 
-  const result = { planted: planted.length, explained: 0, replayed: 0, stray: 0 }
+  const result = { planted: planted.length, billed: 0, explained: 0, replayed: 0, stray: 0 }
+  const meter = await createMeter({ termsFor })
   for (const [index, one] of planted.entries()) {
+    let receipt: Receipt | undefined
+    for (const request of one.requests.slice(0, one.turn + 1)) {
+      receipt = await meter.record({ endpoint: one.endpoint, body: JSON.stringify(request), tenant: `${index}` })
+    }
+    if (isRight(receipt?.miss, breaker.cause, one)) result.billed++
     const explanation = await explain(one.requests[one.turn - 1] as object, one.requests[one.turn])
     const replayed = found.get(`${index} ${one.turn}`)?.[0]
     if (isRight(explanation, breaker.cause, one)) result.explained++
     if (isRight(replayed, breaker.cause, one)) result.replayed++
   }
+  await meter.close()
   // Conversations get different breakers, so a first request may well miss another's prefix. And the next few may be
   // under the minimum, which `replay` leaves out of its findings.
   const stray = [...found]
@@ -144,20 +154,21 @@ const conversations: SampleConversation[] = readLines(folder).map((line) => JSON
 const scratch = await mkdtemp(join(tmpdir(), 'cachemeter-'))
 try {
   const log = join(scratch, 'log.jsonl')
-  const total: Score = { planted: 0, explained: 0, replayed: 0, stray: 0 }
+  const total: Score = { planted: 0, billed: 0, explained: 0, replayed: 0, stray: 0 }
   const rows: [string, Score][] = []
   for (const breaker of BREAKERS) {
     const result = await score(breaker, conversations, log)
-    for (const key of ['planted', 'explained', 'replayed', 'stray'] as const) total[key] += result[key]
+    for (const key of ['planted', 'billed', 'explained', 'replayed', 'stray'] as const) total[key] += result[key]
     rows.push([breaker.name, result])
   }
-  const cells = [...rows, ['All', total] as const].map(([name, { planted, explained, replayed, stray }]) => {
-    const shares = [explained, replayed].map((right) => `${((100 * right) / planted).toFixed(1)}%`)
+  const cells = [...rows, ['All', total] as const].map(([name, { planted, billed, explained, replayed, stray }]) => {
+    const shares = [billed, explained, replayed].map((right) => `${((100 * right) / planted).toFixed(1)}%`)
     return [name, String(planted), ...shares, String(stray)]
   })
-  print(formatTable(['Breaker', 'Planted', 'Right by explain', 'Right by replay', 'Stray misses'], cells))
+  print(formatTable(['Breaker', 'Planted', 'Right by a receipt', 'By explain', 'By replay', 'Stray misses'], cells))
   const wrong = await falseFindings(conversations, log)
-  if (wrong > 0 || !(Math.min(total.explained, total.replayed) >= TARGET * total.planted)) process.exitCode = 1
+  if (wrong > 0 || !(Math.min(total.billed, total.explained, total.replayed) >= TARGET * total.planted))
+    process.exitCode = 1
 } finally {
   await rm(scratch, { recursive: true })
 }
