@@ -167,19 +167,20 @@ declare interface Coverage {
 export declare function createMeter(options?: MeterOptions): Promise<Meter>;
 
 /**
- * Makes a cache-aware router, for a gateway that does its own forwarding.
+ * Makes a cache-aware scheduler, for a gateway that does its own forwarding.
  *
  * @example
  * ```ts
  * const router = createRouter(meter, { replicas: ['http://gpu-1:8000/v1', 'http://gpu-2:8000/v1'] })
- * const route = await router.route(call)
+ * const route = await router.queue(call)
+ * let receipt
  * try {
  *   const reply = await fetch(`${route.replica}/chat/completions`, { method: 'POST', headers, body })
  *   if (!reply.ok) return call.abort()
  *   await route.commit()
- *   await call.settle((await reply.json()).usage)
+ *   receipt = await call.settle((await reply.json()).usage)
  * } finally {
- *   route.release()
+ *   route.release(receipt)
  * }
  * ```
  */
@@ -804,6 +805,11 @@ declare interface PromptRules {
     readonly keepsReasoning: boolean;
 }
 
+export declare interface QueueOptions extends RouteOptions {
+    /** Takes a waiting call out of the queue, and `queue` rejects with its reason. */
+    signal?: AbortSignal | undefined;
+}
+
 /** From a start up to an end, in UTF-16 units. */
 declare type Range = [start: number, end: number];
 
@@ -1006,20 +1012,26 @@ export declare interface Route {
     readonly reason: RouteReason;
     /** About how much of the prompt the replica has seen, in our own tokens. */
     readonly matchedTokens: number;
-    /** Says that the replica's reply has begun, so it now holds the prompt. */
+    /** How long the call waited in the queue. */
+    readonly queueMs: number;
+    /** Says that the first bytes of the reply's body have come, so the replica now holds the prompt. */
     commit(): Promise<void>;
-    /** Says that the call is over, however it ended. A second `release` does nothing. */
-    release(): void;
+    /** Says that the call is over, however it ended. From a receipt, the router learns the size of the replica's cache. */
+    release(receipt?: Receipt): void;
 }
 
 export declare interface RouteOptions {
     /** Replicas that are down, or that have failed this call. */
     exclude?: readonly string[] | undefined;
+    /** The tenant's share of the engines, beside the others'. Left out: 1. */
+    weight?: number | undefined;
 }
 
 export declare interface Router {
-    /** The replica with the call's longest prefix, unless it is overloaded. Ties go to the least loaded. */
+    /** The best replica now: the one with the call's longest prefix, unless it is overloaded. */
     route(call: Call, options?: RouteOptions): Promise<Route>;
+    /** As `route`, but while the replicas are full the call waits for its turn, as in the gateway. */
+    queue(call: Call, options?: QueueOptions): Promise<Route>;
 }
 
 /** `prefix`: it holds the longest one. `overflow`: the replica that does is overloaded. `load`: none holds one that counts. */
@@ -1028,6 +1040,8 @@ export declare type RouteReason = 'prefix' | 'overflow' | 'load';
 export declare interface RouterOptions {
     /** The names of one model's replicas, such as their URLs. Gateways that share a store must spell them alike. */
     replicas: readonly string[];
+    /** `queue` rejects with `rate_limited` for a call that would wait longer. Left out: calls wait. */
+    maxQueueSeconds?: number | undefined;
 }
 
 declare type Section = (typeof SECTIONS)[number];

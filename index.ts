@@ -20,7 +20,14 @@ export type {
   PolicyOptions,
 } from './src/meter/options.ts'
 export type { CallRequest, CountRequest, RecordRequest } from './src/meter/request.ts'
-export { createRouter, type RouteOptions, type Router, type RouterOptions } from './src/meter/router.ts'
+export {
+  createRouter,
+  type QueueOptions,
+  type Route,
+  type RouteOptions,
+  type Router,
+  type RouterOptions,
+} from './src/meter/router.ts'
 export type { Cause, Miss } from './src/misses/miss.ts'
 export type { Endpoint } from './src/prompt/conversation.ts'
 export type { TokenCounts } from './src/prompt/counts.ts'
@@ -54,7 +61,6 @@ export {
 export { type ExplainOptions, type Explanation, explain } from './src/replay/explain.ts'
 export { type ReplaySettings, replay } from './src/replay/replay-requests.ts'
 export type { Finding, Report } from './src/replay/report/report.ts'
-export type { RouteReason } from './src/scheduler/choose.ts'
-export type { Route } from './src/scheduler/replica-set.ts'
+export type { RouteReason } from './src/scheduler/placement.ts'
 export type { TokenizerSource } from './src/tokenizer/index.ts'
 export type { EngineOptions, EngineRequest } from './src/upstream/request/body.ts'

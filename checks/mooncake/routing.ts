@@ -1,6 +1,9 @@
 import { MemoryStore } from '../../src/cache/stores/memory-store.ts'
-import { ReplicaSet, type Route } from '../../src/scheduler/replica-set.ts'
-import { blockRoutingKeys, packRoutingKeys } from '../../src/scheduler/routing-keys.ts'
+import { KEY_BYTES } from '../../src/cache/stores/store.ts'
+import { Affinity } from '../../src/scheduler/affinity.ts'
+import type { Ticket } from '../../src/scheduler/queue.ts'
+import { blockCuts, RoutingKeys } from '../../src/scheduler/routing-keys.ts'
+import { Scheduler } from '../../src/scheduler/scheduler.ts'
 import { BLOCK_TOKENS, TraceCache, type TraceRequest } from './trace.ts'
 
 /** The index's share of a meter's default memory. */
@@ -31,25 +34,43 @@ export async function simulateRouting(
     requests: 0,
   }))
   const store = new MemoryStore(INDEX_BYTES)
-  const gateways = Array.from({ length: fleet.gateways }, () => new ReplicaSet(store, Object.keys(engines)))
-  const open = new Map<Route, number>()
+  const names = Object.keys(engines)
+  let now = 0
+  const clock = { now: () => now, monotonic: () => now, after: () => () => {} }
+  const gateways = Array.from({ length: fleet.gateways }, () => ({
+    scheduler: new Scheduler(names, { clock }),
+    affinity: new Affinity(store),
+  }))
+  const open = new Map<Ticket, { scheduler: Scheduler; endsAt: number }>()
 
-  async function route(request: TraceRequest, gateway: ReplicaSet): Promise<number> {
-    for (const [earlier, endsAt] of open) {
-      if (endsAt > request.at) continue
-      earlier.release()
+  async function route(request: TraceRequest, { scheduler, affinity }: (typeof gateways)[number]): Promise<number> {
+    now = request.at
+    for (const [earlier, { scheduler: its, endsAt }] of open) {
+      if (endsAt > now) continue
+      its.end(earlier)
       open.delete(earlier)
     }
-    const routingKeys = packRoutingKeys(blockRoutingKeys(request.keys, BLOCK_TOKENS))
-    const chosen = await gateway.route({ scope: SCOPE, routingKeys, at: request.at })
-    await chosen.commit()
-    open.set(chosen, request.at + request.outputTokens * fleet.msPerOutputToken)
-    return Number(chosen.replica)
+    const routingKeys = new RoutingKeys(blockCuts(request.keys, BLOCK_TOKENS))
+    const prompt = { scope: SCOPE, routingKeys, at: now }
+    const tokens = (request.keys.length / KEY_BYTES) * BLOCK_TOKENS
+    const job = {
+      tenant: 'trace',
+      tokens,
+      prefixes: routingKeys,
+      streams: false,
+      sightings: await affinity.find(prompt, names),
+    }
+    const ticket = scheduler.submit(job, { start() {}, overflow() {} }, 'now')
+    const name = ticket.flight?.replica.name as string
+    scheduler.answer(ticket)
+    await affinity.note(prompt, name)
+    open.set(ticket, { scheduler, endsAt: now + request.outputTokens * fleet.msPerOutputToken })
+    return Number(name)
   }
 
   let hits = 0
   for (const [index, request] of trace.entries()) {
-    const gateway = gateways[index % gateways.length] as ReplicaSet
+    const gateway = gateways[index % gateways.length] as (typeof gateways)[number]
     const engine = engines[fleet.roundRobin ? index % engines.length : await route(request, gateway)]
     if (!engine) throw new Error('The router chose no replica')
     engine.requests++

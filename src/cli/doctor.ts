@@ -4,12 +4,14 @@ import type { EngineReport } from '../gateway/doctor.ts'
 import { addEngineFlags, type EngineFlags, readEngineSettings } from './engine-flags.ts'
 import { EXIT_FAILED_CHECK, print, printable, printError, printJson } from './output.ts'
 
-const TITLES: Record<Check['name'], string> = {
-  answers: 'It answers',
-  cache: 'Its cache is on',
-  counts: 'It reports counts',
-  isolation: 'Tenants are apart',
-  tokens: 'Our count is its own',
+/** For a check that passes, and for one that fails. */
+const TITLES: Record<Check['name'], readonly [string, string]> = {
+  answers: ['It answers', 'It does not answer'],
+  cache: ['Its cache works', 'Its cache misses'],
+  counts: ['Cached tokens are counted', 'Cached tokens are not counted'],
+  isolation: ['Tenants are isolated', 'Tenants share a cache'],
+  tokens: ['Token counts agree', 'Token counts differ'],
+  blocks: ['Block sizes differ', 'Block sizes differ'],
 }
 
 export function command(): Command {
@@ -36,9 +38,9 @@ async function run(flags: EngineFlags & { json?: boolean }): Promise<void> {
 }
 
 function describe({ url, model, kind, version, checks }: EngineReport): string {
-  const lines = checks.flatMap(({ name, ok, found, fix }) => [
-    `  ${ok ? 'yes' : 'NO '}  ${TITLES[name]}: ${found}.`,
-    ...(fix ? [`       ${fix}`] : []),
+  const lines = checks.flatMap(({ name, ok, found, fix, advice }) => [
+    `  ${advice ? 'note' : ok ? 'ok  ' : 'FAIL'}  ${TITLES[name][ok ? 0 : 1]}: ${found}.`,
+    ...((fix ?? advice) ? [`        ${fix ?? advice}`] : []),
   ])
   return [`${model} at ${url} (${kind ? `${kind} ${version ?? ''}`.trim() : 'an unknown engine'})`, ...lines]
     .map(printable)

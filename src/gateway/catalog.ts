@@ -1,6 +1,5 @@
 import * as v from 'valibot'
 import type { Path } from '../json/path.ts'
-import type { MeteredCall as Call } from '../meter/call.ts'
 import { findModelKey, isPattern } from '../meter/model-patterns.ts'
 import { ANY_MODEL, type Model } from '../meter/models.ts'
 import type { ModelOptions } from '../meter/options.ts'
@@ -8,19 +7,19 @@ import { checkSettings, invalidConfig } from '../meter/schema.ts'
 import { Engine, type EngineServices } from '../scheduler/engine.ts'
 import { type LoadedTokenizer, loadTokenizer, type TokenizerSource } from '../tokenizer/index.ts'
 import { EngineDown } from '../upstream/discovery/describe.ts'
-import { learnEngine } from '../upstream/discovery/learn.ts'
+import { agreed, learnEngine } from '../upstream/discovery/learn.ts'
 import type { ServingEngine } from '../upstream/profile.ts'
 import { cacheNames } from './cache-names.ts'
 import { type ServedModels, servedModelsEntries, type UpstreamOptions, withoutUpstreams } from './settings.ts'
 
-export type Upstream = Engine<Call>
+export type Upstream = Engine
 
 const schema = v.strictObject(servedModelsEntries)
 const LIST_FRESH_MS = 30_000
 
 /** Which engine serves each model. It never changes: a reload makes another, which takes over the unchanged engines. */
 export class Catalog {
-  readonly #services: EngineServices<Call>
+  readonly #services: EngineServices
   /** By their settings, so that models on one upstream share its health and its load. */
   readonly #upstreams = new Map<string, Upstream>()
   readonly #byModel = new Map<string, Upstream>()
@@ -31,7 +30,7 @@ export class Catalog {
   models: Record<string, ModelOptions> = {}
   readonly serving: Map<string, ServingEngine> = new Map()
 
-  constructor(services: EngineServices<Call>) {
+  constructor(services: EngineServices) {
     this.#services = services
   }
 
@@ -108,6 +107,7 @@ export class Catalog {
 
   async #learn(earlier: Catalog): Promise<void> {
     const answered = new Map(this.engines().map((engine) => [engine, engine.discover()]))
+    const failures = new Map(this.engines().map((engine) => [engine, engine.counter.failures]))
     const names = cacheNames(new Map([...this.#byModel].map(([name, { options }]) => [name, options])))
     const learning = [...this.#byModel].map(async ([name, engine]) => {
       const { tokenizer, chatTemplate } = this.models[name] as ModelOptions
@@ -115,14 +115,16 @@ export class Catalog {
       const unchanged =
         earlier.#byModel.get(name) === engine &&
         JSON.stringify([before?.tokenizer, before?.chatTemplate]) === JSON.stringify([tokenizer, chatTemplate])
-      // Nothing can be checked against an engine that is down, so what was learned before holds.
-      const kept = (await answered.get(engine)) || !unchanged ? undefined : earlier.serving.get(name)
+      const model = engine.options.model ?? (isPattern(name) ? undefined : name)
+      // Nothing can be checked against an engine that is down, or that would load the model for it.
+      const canCheck = (await answered.get(engine)) && !agreed(engine.descriptions, model)[1].unloaded
+      const kept = canCheck || !unchanged ? undefined : earlier.serving.get(name)
       const learned =
         kept ??
         (await learnEngine({
           descriptions: engine.descriptions,
           counter: engine.counter,
-          model: engine.options.model ?? (isPattern(name) ? undefined : name),
+          model,
           settings: { tokenizer, chatTemplate },
           loadTokenizer: (source) => this.#tokenizer(source, earlier),
           log: this.#services.log,
@@ -132,7 +134,25 @@ export class Catalog {
       const modalities = learned.modalities ?? (engine.isBlind(engine.options.model ?? name) ? ['audio'] : undefined)
       this.serving.set(name, { ...learned, modalities, cacheName: names.get(name), coldSince })
     })
-    await Promise.all(learning)
+    await Promise.all([...learning, ...answered.values()])
+    for (const [engine, before] of failures) {
+      if (engine.counter.failures === before) continue
+      this.#services.log.warn(
+        { url: engine.options.urls[0] },
+        "the engine's counting route failed, and will be asked again",
+      )
+      for (const host of engine.hosts) host.askAgainLater()
+    }
+  }
+
+  /** Tells each engine's scheduler its replicas and their caches. Call it as the catalog comes into force. */
+  arrange(): void {
+    for (const engine of this.engines()) {
+      const names = [...this.#byModel.keys()].filter((name) => this.#byModel.get(name) === engine)
+      const stated = names.map((name) => this.models[name]?.capacityTokens ?? Infinity)
+      const capacityTokens = Math.max(...stated)
+      engine.arrange(Number.isFinite(capacityTokens) ? capacityTokens : undefined)
+    }
   }
 
   #tokenizer(source: TokenizerSource | undefined, earlier: Catalog): Promise<LoadedTokenizer> {
@@ -143,11 +163,16 @@ export class Catalog {
     return loading
   }
 
-  #open(options: UpstreamOptions, path: Path, earlier: Catalog): Upstream {
+  #open(options: UpstreamOptions, path: Path, earlier: Catalog, isFallback = false): Upstream {
+    const fallbackPath = (index: number): Path => [...path, 'fallback', index]
     const apiKey = apiKeyOf(options, path)
-    const key = JSON.stringify([options, apiKey])
+    const fallbackKeys = options.fallback?.map((one, index) => apiKeyOf(one, fallbackPath(index)))
+    const fallbacks = (options.fallback ?? []).map((one, index) => this.#open(one, fallbackPath(index), earlier, true))
+    const key = JSON.stringify([options, apiKey, fallbackKeys, isFallback])
     const engine =
-      this.#upstreams.get(key) ?? earlier.#upstreams.get(key) ?? new Engine(this.#services, options, apiKey)
+      this.#upstreams.get(key) ??
+      earlier.#upstreams.get(key) ??
+      new Engine(this.#services, options, apiKey, isFallback ? undefined : fallbacks)
     this.#upstreams.set(key, engine)
     return engine
   }

@@ -3,13 +3,13 @@ import { randomInt, randomUUID } from 'node:crypto'
 import { messageOf } from '../errors.ts'
 import { CacheMeter } from '../meter/meter.ts'
 import { findModelKey, isPattern } from '../meter/model-patterns.ts'
-import type { EngineClient } from '../upstream/client.ts'
+import type { Replica } from '../scheduler/replica.ts'
 import type { EngineProfile } from '../upstream/profile.ts'
 import { statusError } from '../upstream/reply/error.ts'
 import { ReplyReader } from '../upstream/reply/reader.ts'
 import { sampleTool, says } from '../upstream/request/samples.ts'
 import type { Upstream } from './catalog.ts'
-import { type Check, judge, type Observation } from './diagnosis.ts'
+import { type Check, judge, type Observation, reuses } from './diagnosis.ts'
 import { Engines } from './engines.ts'
 import type { GatewayLog } from './options.ts'
 import type { ServedModels } from './settings.ts'
@@ -27,6 +27,7 @@ const WORDS =
   )
 /** Long enough to time, and short enough for a processor. */
 const USUAL_TOKENS = 600
+const MAX_REPEATS = 8
 const CALL_MS = 300_000
 
 /** One report for each replica of each model. Without `models` in the settings, an engine's first model stands for all. */
@@ -45,7 +46,10 @@ export async function examine(settings: ServedModels, log: GatewayLog): Promise<
       const { cacheName } = meter.model(name)
       if (seen.has(cacheName)) continue
       seen.add(cacheName)
-      for (const client of upstream.clients.values()) reports.push(await examineReplica(meter, upstream, client, name))
+      const lacking = upstream.lacking(upstream.options.model ?? name) ?? []
+      for (const replica of upstream.replicas) {
+        if (!lacking.includes(replica.name)) reports.push(await examineReplica(meter, upstream, replica, name))
+      }
     }
     return reports
   } finally {
@@ -57,18 +61,23 @@ export async function examine(settings: ServedModels, log: GatewayLog): Promise<
 async function examineReplica(
   meter: CacheMeter,
   upstream: Upstream,
-  client: EngineClient,
+  replica: Replica,
   name: string,
 ): Promise<EngineReport> {
   const model = meter.model(name)
+  const { host, headers } = upstream.addressOf(replica)
+  const { client } = host
+  const served = upstream.options.model ?? name
+  const options = { ...upstream.options, model: host.description?.models.get(served)?.sendAs ?? served }
   const { kind, version, contextTokens, blockTokens, modalities, thinks, honoursCacheSalt } = model.engine
   const send = async (tenant: string, body: object): Promise<Observation> => {
     const call = await meter.begin({ endpoint: 'chat', tenant, body: { model: name, max_tokens: 1, ...body } })
     const sentAt = performance.now()
     const answer = await client.ask(
       `${client.base}/chat/completions`,
-      call.engineBody(upstream.options),
+      call.engineBody(options),
       AbortSignal.timeout(CALL_MS),
+      headers,
     )
     const ms = performance.now() - sentAt
     if (answer.status !== 200) throw statusError(answer.status, answer.text, undefined)
@@ -89,12 +98,13 @@ async function examineReplica(
     const length = Math.min(Math.max(USUAL_TOKENS, 2 * (blockTokens ?? 0)), (contextTokens ?? Infinity) / 2)
     const text = Array.from({ length }, () => WORDS[randomInt(WORDS.length)]).join(' ')
     const body = { messages: [says('system', text), says('user', 'Say yes.')], tools: takesTools ? tools : undefined }
-    const calls = {
-      cold: await send(first, body),
-      repeated: await send(first, body),
-      otherTenant: await send(second, body),
-    }
-    checks = judge(calls, model.engine, upstream.options)
+    const cold = await send(first, body)
+    const repeats = [await send(first, body)]
+    // Behind a balancer, a prompt is reused once each of its engines has had it.
+    while (repeats.length < MAX_REPEATS && !reuses(repeats.at(-1) as Observation, cold))
+      repeats.push(await send(first, body))
+    const otherTenant = await send(second, body)
+    checks = judge({ cold, repeats, otherTenant }, model, upstream.options)
   } catch (error) {
     const fix =
       'Start the engine, and check `urls`, `model` and `apiKeyEnv` of its `upstream`. For a host that refuses unknown fields, set `cacheSalt` to false.'
@@ -103,5 +113,5 @@ async function examineReplica(
     ]
   }
   const profile = { kind, version, contextTokens, blockTokens, modalities, thinks, honoursCacheSalt }
-  return { url: client.url, model: name, ...profile, ok: checks.every(({ ok }) => ok), checks }
+  return { url: replica.name, model: name, ...profile, ok: checks.every(({ ok }) => ok), checks }
 }

@@ -1,7 +1,6 @@
 import { CachemeterError, messageOf } from '../errors.ts'
 import type { CacheMeter } from '../meter/meter.ts'
 import type { Model } from '../meter/models.ts'
-import { createRouter } from '../meter/router.ts'
 import { Catalog, type Upstream } from './catalog.ts'
 import { createDispatcher } from './dispatcher.ts'
 import type { GatewayLog } from './options.ts'
@@ -23,10 +22,11 @@ export class Engines {
     // Each upstream listens for dropped connections.
     this.#dispatcher.setMaxListeners(0)
     this.catalog = new Catalog({
-      routerFor: (replicas) => createRouter(meter, { replicas }),
+      store: meter.services.store,
+      secret: meter.services.secret,
       dispatcher: this.#dispatcher,
       log,
-      onReturn: () => this.#relearn(),
+      onChange: () => this.#relearn(),
     })
   }
 
@@ -63,6 +63,7 @@ export class Engines {
       throw error
     }
     this.catalog = next
+    next.arrange()
     this.#settings = structuredClone(settings)
     earlier.release(next)
     for (const [

@@ -207,8 +207,7 @@ class OpenGateway implements Gateway {
     const { healthy, spooled } = this.ledger.status()
     const replicas = this.#engines.catalog
       .engines()
-      .filter(({ options }) => options.urls.length > 1)
-      .flatMap(({ options, replicas }) => options.urls.map((url) => [url, replicas.isHealthy(url)] as const))
+      .flatMap((engine) => engine.replicas.map((replica) => [replica.name, engine.isUp(replica)] as const))
     return {
       openCalls: this.calls.count,
       inflightBytes: this.#uploads.bytes,

@@ -11,7 +11,7 @@ import type { Endpoint } from '../prompt/conversation.ts'
 import { type CallOwner, RelayedCall, type RelayOutcome } from '../relay/call.ts'
 import type { Downstream } from '../relay/downstream.ts'
 import type { Phase } from '../relay/endings.ts'
-import type { Sent } from '../scheduler/replicas.ts'
+import type { Sent } from '../scheduler/delivery.ts'
 import { CLIENT_LEFT } from '../upstream/transport.ts'
 import type { Identity } from './auth.ts'
 import type { Client } from './client.ts'
@@ -92,7 +92,7 @@ export class OpenCall implements CallOwner {
       const chunks = worst.chunks()
       const onResponse = this.#remembering(expanded?.remember)
       this.relayed.admit(call, { previousResponseId: expanded?.previousId, onResponse })
-      this.relayed.forward(() => this.#watch(engine.send(call, chunks, this.relayed)))
+      this.relayed.forward(() => this.#watch(engine.send(call, chunks, this.relayed, { weight: caller.weight })))
       this.#overheadMs = performance.now() - received
     } catch (error) {
       if (error instanceof Refusal) this.#refusal = error
@@ -142,7 +142,7 @@ export class OpenCall implements CallOwner {
     const [call, sent, endpoint] = [this.#metered, this.#sent, this.#endpoint]
     const model = call?.context.model.configuredAs ?? ''
     const status = left ? CLIENT_LEFT : (error?.status ?? 200)
-    sent?.release()
+    sent?.release(receipt)
     this.#upload?.release()
     this.#reservation?.end(receipt, phase === 'sent' || phase === 'streaming', this.#delivered)
     if (!receipt && (unpaid || this.provisionalAt !== undefined)) {
@@ -181,7 +181,7 @@ export class OpenCall implements CallOwner {
     if (this.relayed.phase === 'settled') sent.release()
     this.#sent = sent
     this.#upload?.release()
-    if (sent.reason) this.#services.metrics.routed(sent.url, sent.reason)
+    if (sent.reason) this.#services.metrics.routed(sent.replica, sent.reason)
     return sent.reply
   }
 

@@ -2,13 +2,14 @@ import * as v from 'valibot'
 import { MAX_BODY_BYTES } from '../json/limits.ts'
 import { EVENT_TYPES, type EventType } from '../ledger/types.ts'
 import type { ModelOptions } from '../meter/options.ts'
+import { maxQueueSeconds } from '../meter/router.ts'
 import { meterEntries, modelEntries, nonEmptyText, wholeNumber } from '../meter/schema.ts'
-import type { UpstreamOptions } from '../scheduler/engine.ts'
+import type { FallbackOptions, UpstreamOptions } from '../scheduler/engine.ts'
 
 export const LOG_LEVELS = ['silent', 'error', 'warn', 'info', 'debug'] as const
 export type LogLevel = (typeof LOG_LEVELS)[number]
 
-export type { UpstreamOptions }
+export type { FallbackOptions, UpstreamOptions }
 
 export interface ServedModelOptions extends ModelOptions {
   /** Left out: the gateway's own `upstream`. */
@@ -77,17 +78,18 @@ export const baseUrl: v.GenericSchema<string> = v.pipe(
   v.url(BASE_URL),
 )
 
-const upstream = v.optional(
-  v.strictObject({
-    urls: v.pipe(v.array(baseUrl, 'must be a list of URLs'), v.minLength(1, 'must hold a URL')),
-    model: v.optional(nonEmptyText),
-    apiKeyEnv: v.optional(
-      v.pipe(v.string('must be a string'), v.regex(/^[A-Za-z_]\w*$/, 'must name an environment variable')),
-    ),
-    cacheSalt: v.optional(v.boolean('must be true or false')),
-    timeoutSeconds: v.optional(wholeNumber(1, A_DAY_IN_SECONDS)),
-  }),
-)
+const engineEntries = {
+  urls: v.pipe(v.array(baseUrl, 'must be a list of URLs'), v.minLength(1, 'must hold a URL')),
+  model: v.optional(nonEmptyText),
+  apiKeyEnv: v.optional(
+    v.pipe(v.string('must be a string'), v.regex(/^[A-Za-z_]\w*$/, 'must name an environment variable')),
+  ),
+  cacheSalt: v.optional(v.boolean('must be true or false')),
+  timeoutSeconds: v.optional(wholeNumber(1, A_DAY_IN_SECONDS)),
+}
+
+const fallback = v.optional(v.array(v.strictObject(engineEntries), 'must be a list of upstreams'))
+const upstream = v.optional(v.strictObject({ ...engineEntries, maxQueueSeconds, fallback }))
 
 const MEDIA_HOST = /^(\*|((\*\.)?[A-Za-z\d.-]+|\[[A-Fa-f\d:]+\])(:\d{1,5})?)$/
 const ORIGIN = /^(\*|https?:\/\/[^\s/?#@*]+)$/

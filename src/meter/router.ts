@@ -1,7 +1,13 @@
 import * as v from 'valibot'
+import type { Receipt } from '../billing/receipt.ts'
+import { CachemeterError } from '../errors.ts'
 import { invalid } from '../json/path.ts'
-import { ReplicaSet, type Route } from '../scheduler/replica-set.ts'
-import { findRoutingKeys } from '../scheduler/routing-keys.ts'
+import { queueFull } from '../scheduler/delivery.ts'
+import { type RouteReason, reasonFor } from '../scheduler/placement.ts'
+import { ReplicaPool, type Routable } from '../scheduler/pool.ts'
+import type { Ticket } from '../scheduler/queue.ts'
+import type { Flight } from '../scheduler/replica.ts'
+import type { Patience } from '../scheduler/scheduler.ts'
 import { type Call, MeteredCall } from './call.ts'
 import { CacheMeter, type Meter } from './meter.ts'
 import { checkSettings, invalidConfig, nonEmptyText } from './schema.ts'
@@ -9,17 +15,47 @@ import { checkSettings, invalidConfig, nonEmptyText } from './schema.ts'
 export interface RouterOptions {
   /** The names of one model's replicas, such as their URLs. Gateways that share a store must spell them alike. */
   replicas: readonly string[]
+  /** `queue` rejects with `rate_limited` for a call that would wait longer. Left out: calls wait. */
+  maxQueueSeconds?: number | undefined
 }
 
 export interface RouteOptions {
   /** Replicas that are down, or that have failed this call. */
   exclude?: readonly string[] | undefined
+  /** The tenant's share of the engines, beside the others'. Left out: 1. */
+  weight?: number | undefined
+}
+
+export interface QueueOptions extends RouteOptions {
+  /** Takes a waiting call out of the queue, and `queue` rejects with its reason. */
+  signal?: AbortSignal | undefined
+}
+
+/** Where one call goes. It counts toward that replica's load until `release`. */
+export interface Route {
+  readonly replica: string
+  readonly reason: RouteReason
+  /** About how much of the prompt the replica has seen, in our own tokens. */
+  readonly matchedTokens: number
+  /** How long the call waited in the queue. */
+  readonly queueMs: number
+  /** Says that the first bytes of the reply's body have come, so the replica now holds the prompt. */
+  commit(): Promise<void>
+  /** Says that the call is over, however it ended. From a receipt, the router learns the size of the replica's cache. */
+  release(receipt?: Receipt): void
 }
 
 export interface Router {
-  /** The replica with the call's longest prefix, unless it is overloaded. Ties go to the least loaded. */
+  /** The best replica now: the one with the call's longest prefix, unless it is overloaded. */
   route(call: Call, options?: RouteOptions): Promise<Route>
+  /** As `route`, but while the replicas are full the call waits for its turn, as in the gateway. */
+  queue(call: Call, options?: QueueOptions): Promise<Route>
 }
+
+const SECONDS = 'must be a number of seconds from 0 to 86400'
+export const maxQueueSeconds: v.GenericSchema = v.optional(
+  v.pipe(v.number(SECONDS), v.minValue(0, SECONDS), v.maxValue(86_400, SECONDS)),
+)
 
 const optionsSchema = v.strictObject({
   replicas: v.pipe(
@@ -27,42 +63,89 @@ const optionsSchema = v.strictObject({
     v.nonEmpty('must name a replica'),
     v.check((names) => new Set(names).size === names.length, 'must not name a replica twice'),
   ),
+  maxQueueSeconds,
 })
 
 /**
- * Makes a cache-aware router, for a gateway that does its own forwarding.
+ * Makes a cache-aware scheduler, for a gateway that does its own forwarding.
  *
  * @example
  * ```ts
  * const router = createRouter(meter, { replicas: ['http://gpu-1:8000/v1', 'http://gpu-2:8000/v1'] })
- * const route = await router.route(call)
+ * const route = await router.queue(call)
+ * let receipt
  * try {
  *   const reply = await fetch(`${route.replica}/chat/completions`, { method: 'POST', headers, body })
  *   if (!reply.ok) return call.abort()
  *   await route.commit()
- *   await call.settle((await reply.json()).usage)
+ *   receipt = await call.settle((await reply.json()).usage)
  * } finally {
- *   route.release()
+ *   route.release(receipt)
  * }
  * ```
  */
 export function createRouter(meter: Meter, options: RouterOptions): Router {
   if (!(meter instanceof CacheMeter)) throw invalidConfig(['meter'], 'must come from createMeter')
   checkSettings(optionsSchema, options)
-  const { store, secret } = meter.services
-  const replicas = new ReplicaSet(store, options.replicas)
+  const names = [...options.replicas]
+  const pool = new ReplicaPool(meter.services, JSON.stringify([names.toSorted(), null]), names, options.maxQueueSeconds)
   const routed = new WeakSet<Call>()
+
+  async function place(
+    call: Call,
+    { exclude = [], weight = 1, signal }: QueueOptions,
+    patience: Patience,
+  ): Promise<Route> {
+    if (!(call instanceof MeteredCall)) throw invalid(['call'], 'must come from meter.begin')
+    if (!Array.isArray(exclude)) throw invalid(['exclude'], 'must be a list of replicas')
+    if (!(Number.isFinite(weight) && weight > 0)) throw invalid(['weight'], 'must be a number above 0')
+    if (names.every((name) => exclude.includes(name)))
+      throw new CachemeterError('unavailable', 'every replica is excluded')
+    const { conversation, model } = call.context
+    const capacityTokens = model.capacityTokens && model.capacityTokens / names.length
+    for (const replica of pool.scheduler.replicas) replica.describe({ capacityTokens })
+    const retry = routed.has(call)
+    routed.add(call)
+    const streams = conversation.body.value.stream === true
+    const routable = await pool.prepare(call.context, { streams, weight, exclude }, retry)
+    signal?.throwIfAborted()
+    return new Promise((resolve, reject) => {
+      const leave = (): void => {
+        pool.scheduler.end(ticket)
+        reject(signal?.reason)
+      }
+      const decided = (): void => signal?.removeEventListener('abort', leave)
+      signal?.addEventListener('abort', leave)
+      const listener = {
+        start(started: Ticket): void {
+          decided()
+          resolve(routeOf(pool, started, routable))
+        },
+        overflow(waitMs: number): void {
+          decided()
+          reject(queueFull(waitMs))
+        },
+      }
+      const ticket = pool.scheduler.submit(routable.job, listener, retry ? 'now' : patience)
+    })
+  }
+
   return {
-    async route(call, { exclude = [] } = {}) {
-      if (!(call instanceof MeteredCall)) throw invalid(['call'], 'must come from meter.begin')
-      if (!Array.isArray(exclude)) throw invalid(['exclude'], 'must be a list of replicas')
-      const { measured, model, tenant, at } = call.context
-      const { prompt, plan } = measured
-      const scope = { model: model.cacheName, tenant }
-      const routingKeys = findRoutingKeys({ prompt, plan, policy: model.policy }, scope, secret)
-      const retry = routed.has(call)
-      routed.add(call)
-      return replicas.route({ scope, routingKeys, at }, exclude, retry)
-    },
+    route: (call, routeOptions = {}) => place(call, routeOptions, 'now'),
+    queue: (call, queueOptions = {}) => place(call, queueOptions, 'queue'),
+  }
+}
+
+function routeOf(pool: ReplicaPool, ticket: Ticket, routable: Routable): Route {
+  const { job, arrivedAt } = ticket
+  const { replica, sentAt, knownTokens } = ticket.flight as Flight
+  const sightings = job.sightings ?? { tokens: new Map([[replica.name, knownTokens]]), commonTokens: 0 }
+  return {
+    replica: replica.name,
+    reason: reasonFor(replica, pool.scheduler.offered(job), sightings),
+    matchedTokens: sightings.tokens.get(replica.name) ?? 0,
+    queueMs: sentAt - arrivedAt,
+    commit: async () => pool.commit(ticket, routable),
+    release: (receipt) => pool.release(ticket, receipt),
   }
 }

@@ -1,11 +1,7 @@
-import { KEY_BYTES } from '../cache/stores/store.ts'
-
 /** Counts are halved after this many requests, so that they follow the traffic and stay few. */
 const HALF_LIFE = 1024
 /** Two questions on one document stay together. From the third on it may be everyone's. */
 const MIN_FORKS = 2
-/** A wrong count only costs a choice, so a part of the key is enough, and makes a cheaper map key. */
-const NAME_BYTES = 6
 
 interface Tally {
   /** Requests that matched this prefix. */
@@ -23,24 +19,23 @@ export class CommonPrefixes {
   #requests = 0
 
   /** Notes a request whose first `depth` keys some replica holds. A repeat of a whole prompt is no fork. */
-  note(keys: Uint8Array, depth: number): void {
-    const names = namesOf(keys, depth)
-    names.forEach((name, index) => {
+  note(hashes: readonly number[], depth: number): void {
+    hashes.slice(0, depth).forEach((name, index) => {
       const tally = this.#tallies.get(name) ?? { passes: 0, forks: 0 }
       this.#tallies.set(name, tally)
       tally.passes++
-      if (index === depth - 1 && depth * KEY_BYTES < keys.length) tally.forks++
+      if (index === depth - 1 && depth < hashes.length) tally.forks++
     })
     if (++this.#requests >= 2 * HALF_LIFE) this.#halve()
   }
 
   /** The deepest of the first `depth` keys that more than `share` of the requests pass. */
-  depthOf(keys: Uint8Array, depth: number, share: number): number {
+  depthOf(hashes: readonly number[], depth: number, share: number): number {
     const isCommon = (name: number): boolean => {
       const tally = this.#tallies.get(name)
       return tally !== undefined && tally.forks >= MIN_FORKS && tally.passes > share * this.#requests
     }
-    return namesOf(keys, depth).findLastIndex(isCommon) + 1
+    return hashes.slice(0, depth).findLastIndex(isCommon) + 1
   }
 
   #halve(): void {
@@ -51,9 +46,4 @@ export class CommonPrefixes {
       if (tally.passes < 1) this.#tallies.delete(name)
     }
   }
-}
-
-function namesOf(keys: Uint8Array, depth: number): number[] {
-  const bytes = Buffer.from(keys.buffer, keys.byteOffset, keys.byteLength)
-  return Array.from({ length: depth }, (_, index) => bytes.readUIntLE(index * KEY_BYTES, NAME_BYTES))
 }

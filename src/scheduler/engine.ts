@@ -1,22 +1,22 @@
 import type { Dispatcher } from 'undici'
-import type { Conversation } from '../prompt/conversation.ts'
-import { newAttachments } from '../prompt/unreadable.ts'
+import { systemClock } from '../clock.ts'
 import { contextOverflow } from '../protocols/errors.ts'
 import { EngineClient } from '../upstream/client.ts'
 import { EngineCounter } from '../upstream/counter.ts'
-import { describeReplica, type LoadedModels, listModels, loadedModels } from '../upstream/discovery/describe.ts'
+import { listModels } from '../upstream/discovery/describe.ts'
 import type { Description } from '../upstream/discovery/engines.ts'
 import type { GatewayLog } from '../upstream/log.ts'
-import type { EngineProfile } from '../upstream/profile.ts'
-import { statusError } from '../upstream/reply/error.ts'
-import type { UpstreamReply } from '../upstream/reply-body.ts'
 import type { Requester } from '../upstream/reply-handler.ts'
-import { repair } from '../upstream/request/repair.ts'
-import type { ReplicaState } from './health.ts'
-import { type CallRouter, Replicas, type Sent } from './replicas.ts'
+import { Delivery, type Sent } from './delivery.ts'
+import { type Address, type CallUpstream, DROPPED, EngineCall, type SendOptions, type SentCall } from './engine-call.ts'
+import { HangWatch, type Liveness } from './hangs.ts'
+import { Health, type HealthState } from './health.ts'
+import { Host } from './host.ts'
+import { type PoolServices, ReplicaPool } from './pool.ts'
+import type { Replica } from './replica.ts'
 
 /** An engine that speaks Chat Completions. */
-export interface UpstreamOptions {
+export interface FallbackOptions {
   /** The base URL of each replica, such as `http://127.0.0.1:8000/v1`. */
   urls: string[]
   /** The engine's name for the model. Left out: the name that the caller asked for. */
@@ -32,72 +32,120 @@ export interface UpstreamOptions {
   timeoutSeconds?: number | undefined
 }
 
-/** What sending needs of the meter's call. */
-export interface SentCall {
-  /** Set to what is known of the replica that the call was last sent to. */
-  replica: { reportsCache: boolean } | undefined
-  readonly context: {
-    readonly conversation: Conversation
-    readonly ownCount: { readonly count: number }
-    readonly model: { readonly engine: EngineProfile }
-  }
+/** An engine, and what becomes of the calls that it cannot take. */
+export interface UpstreamOptions extends FallbackOptions {
+  /** A call that would wait longer for a replica goes to a fallback, or gets a 429. Left out: calls wait. */
+  maxQueueSeconds?: number | undefined
+  /** Other engines, in order, for calls that would wait too long or that no replica can serve. */
+  fallback?: FallbackOptions[] | undefined
 }
 
-export interface EngineServices<Call> {
-  readonly routerFor: (urls: readonly string[]) => CallRouter<Call>
+export interface EngineServices extends PoolServices {
   readonly dispatcher: Dispatcher
   readonly log: GatewayLog
-  /** Called when a replica answers that was down, or that has not yet described itself, or when one shows more. */
-  readonly onReturn: () => void
+  /** Called when a replica should be described again: it is back, its models have changed, or its answers were partial. */
+  readonly onChange: () => void
 }
 
 const DEFAULT_TIMEOUT_SECONDS = 600
-/** The output's length twice, the effort and the images. */
-const MAX_REPAIRS = 4
 const MAX_BLIND_MODELS = 256
-/** llama.cpp refuses an image with a 500. */
-const REFUSALS = new Set([400, 422, 500])
-/** How undici says that the other side, and not its own pool, ended a connection. */
-const DROPPED = new Set(['UND_ERR_SOCKET', 'ECONNRESET'])
+/** A hosted API's list of models can be megabytes. */
+const FALLBACK_CHECK_MS = 15_000
+const LEAST_SILENCE_MS = 1000
+/** Where a call has nowhere else to go, or its model may be loading, there is no hurry to find a hang. */
+const PATIENT_SILENCE_MS = 30_000
+const RANK_HEADER = 'x-data-parallel-rank'
 
-/** One upstream over all its replicas: where calls go, what each says of itself, and when one lost its cache. */
-export class Engine<Call extends SentCall> {
+/** One upstream over all its replicas: their health, what each says of itself, and the way to them. */
+export class Engine implements CallUpstream {
   readonly options: UpstreamOptions
-  readonly clients: ReadonlyMap<string, EngineClient>
-  readonly replicas: Replicas<Call>
+  readonly fallbacks: readonly Engine[]
+  readonly hosts: readonly Host[]
+  readonly pool: ReplicaPool
+  readonly hangs: HangWatch
   readonly counter: EngineCounter
-  readonly #services: EngineServices<Call>
-  readonly #descriptions = new Map<string, Description>()
-  /** The replicas that are to be described again once they answer. */
-  readonly #awaited = new Set<string>()
-  readonly #loaded = new Map<string, LoadedModels>()
+  readonly refusedExtras: Set<string> = new Set()
+  readonly #services: EngineServices
+  readonly #health: Health<Host>
+  /** By the replica's name. One that is gone stays, for the calls that it still has. */
+  readonly #addresses = new Map<string, Address>()
+  /** For each adapter that only some replicas list, the others. */
+  #lacking = new Map<string, string[]>()
   /** The models that have refused images, by the engine's names for them. */
   readonly #blind = new Set<string>()
-  /** Whether each replica has been seen to count cached tokens since it last stopped. */
-  readonly #counting = new Map<string, { reportsCache: boolean }>()
   readonly #unloadedAt = new Map<string, number>()
   #stoppedAt = 0
 
-  constructor(services: EngineServices<Call>, options: UpstreamOptions, apiKey: string | undefined) {
-    const { dispatcher, routerFor } = services
+  /** `fallbacks` is undefined for an engine that is one itself. */
+  constructor(services: EngineServices, options: UpstreamOptions, apiKey: string | undefined, fallbacks?: Engine[]) {
+    const { dispatcher, log } = services
     const timeoutMs = (options.timeoutSeconds ?? DEFAULT_TIMEOUT_SECONDS) * 1000
+    const urls = [...new Set(options.urls)]
+    const onUnload = (model: string): void => void this.#unloadedAt.set(model, Date.now())
     this.options = options
+    this.fallbacks = fallbacks ?? []
     this.#services = services
-    this.clients = new Map(options.urls.map((url) => [url, new EngineClient(url, { dispatcher, apiKey, timeoutMs })]))
-    this.replicas = new Replicas(routerFor, options.urls, { probe: this.#probe, onChange: this.#onChange })
+    this.hosts = urls.map((url) => new Host(new EngineClient(url, { dispatcher, apiKey, timeoutMs }), log, onUnload))
+    this.pool = new ReplicaPool(services, JSON.stringify([urls.toSorted(), options.model]), [], options.maxQueueSeconds)
+    this.hangs = new HangWatch({
+      clock: systemClock,
+      replicas: () => this.replicas,
+      leastSilenceMs: (replica) => this.#leastSilenceMs(replica),
+      onChange: (replica, liveness) => this.#onLiveness(replica, liveness),
+    })
+    this.#health = new Health(this.hosts, {
+      probe: (host, signal) => this.#probe(host, signal),
+      onChange: (host, state) => this.#onHealth(host, state),
+      intervalMs: fallbacks ? undefined : FALLBACK_CHECK_MS,
+    })
     this.counter = new EngineCounter(() => this.#anyClient())
+    this.arrange(undefined)
     dispatcher.on('disconnect', this.#onDisconnect)
   }
 
-  send(call: Call, chunks: readonly Buffer[], requester: Requester): Promise<Sent> {
+  get replicas(): readonly Replica[] {
+    return this.pool.scheduler.replicas
+  }
+
+  get honoursCacheSalt(): boolean {
+    return this.hosts.every(({ description }) => description?.engine.honoursCacheSalt)
+  }
+
+  /** For each URL. Undefined for one that has never answered. */
+  get descriptions(): (Description | undefined)[] {
+    return this.hosts.map(({ description }) => description)
+  }
+
+  send(call: SentCall, chunks: readonly Buffer[], requester: Requester, options: SendOptions = {}): Promise<Sent> {
     const { ownCount, model } = call.context
-    const { kind, contextTokens = Infinity } = model.engine
+    const { kind, trainedTokens = Infinity, contextTokens = trainedTokens } = model.engine
     // The other engines refuse such a prompt themselves, by their own count. Ollama would drop its oldest messages.
-    if ((kind === 'ollama' || kind === undefined) && ownCount.count > contextTokens) {
+    if ((kind === 'ollama' || kind === undefined) && ownCount.count > contextTokens && !options.path) {
       return Promise.reject(contextOverflow(ownCount.count, contextTokens))
     }
-    const sending = this.replicas.send(call, (url) => this.#attempt(call, url, chunks, requester), requester.signal)
-    return kind === 'ollama' ? sending.then((sent) => this.#unlessTruncated(call, sent)) : sending
+    const own = new EngineCall(this, call, options, chunks)
+    const destinations = [own]
+    if (!options.path || options.write) {
+      for (const fallback of this.fallbacks) destinations.push(new EngineCall(fallback, call, options, own))
+    }
+    return new Promise((resolve, reject) => new Delivery(destinations, requester, resolve, reject))
+  }
+
+  /** Whether a replica answers both its health checks and its calls. */
+  isUp(replica: Replica): boolean {
+    return this.#health.stateOf(this.addressOf(replica).host) === 'up' && this.hangs.livenessOf(replica) !== 'hung'
+  }
+
+  addressOf({ name }: Replica): Address {
+    return this.#addresses.get(name) as Address
+  }
+
+  lacking(model: string): readonly string[] | undefined {
+    return this.#lacking.get(model)
+  }
+
+  suspect(host: Host): void {
+    this.#health.suspect(host)
   }
 
   /** Whether this model has refused images since a replica last stopped. */
@@ -105,82 +153,54 @@ export class Engine<Call extends SentCall> {
     return this.#blind.has(model)
   }
 
-  async #attempt(call: Call, url: string, chunks: readonly Buffer[], requester: Requester): Promise<UpstreamReply> {
-    const client = this.#client(url)
-    call.replica = this.#counting.get(url) ?? { reportsCache: false }
-    this.#counting.set(url, call.replica)
-    let reply = await client.send(chunks, requester)
-    for (let repairs = 0; repairs < MAX_REPAIRS && REFUSALS.has(reply.statusCode); repairs++) {
-      const { message } = statusError(reply.statusCode, await reply.body.peek(), undefined)
-      const keepsImages = newAttachments(call.context.conversation).some(({ kind }) => kind === 'image')
-      const repaired = requester.signal.aborted ? undefined : repair(chunks, message, keepsImages)
-      if (!repaired) break
-      chunks = repaired.chunks
-      reply = await client.send(chunks, requester)
-      if (repaired.blind && reply.statusCode === 200) this.#noteBlind(this.#nameFor(call))
-    }
-    return reply
-  }
-
-  #noteBlind(model: string): void {
+  noteBlind(model: string): void {
     if (this.#blind.has(model) || this.#blind.size >= MAX_BLIND_MODELS) return
     this.#blind.add(model)
-    this.#services.onReturn()
+    this.#services.onChange()
   }
 
-  /** Ollama chooses a model's context as it loads it, often far below what the model was trained for. */
-  async #unlessTruncated(call: Call, sent: Sent): Promise<Sent> {
-    if (sent.reply.statusCode !== 200) return sent
-    const name = this.#nameFor(call)
-    const { count } = call.context.ownCount
-    const contextIn = (loaded: LoadedModels | undefined): number | undefined =>
-      loaded?.get(name) ?? loaded?.get(`${name}:latest`)
-    if (count <= (contextIn(this.#loaded.get(sent.url)) ?? 0)) return sent
-    const contextTokens = contextIn(await this.#watchLoaded(sent.url).catch(() => undefined))
-    if (contextTokens === undefined || count <= contextTokens) return sent
-    sent.reply.body.destroy()
-    sent.release()
-    throw contextOverflow(count, contextTokens)
-  }
-
-  /** Ollama drops a model that is idle, and its cache with it. */
-  async #watchLoaded(url: string, signal?: AbortSignal): Promise<LoadedModels | undefined> {
-    const loaded = await loadedModels(this.#client(url), signal)
-    if (!loaded) return undefined
-    for (const model of this.#loaded.get(url)?.keys() ?? [])
-      if (!loaded.has(model)) this.#unloadedAt.set(model, Date.now())
-    this.#loaded.set(url, loaded)
-    return loaded
-  }
-
-  #nameFor(call: Call): string {
-    return this.options.model ?? call.context.conversation.model
-  }
-
-  /** The ids that the first replica to answer lists. */
+  /** The ids that the first replica to answer lists, and the adapters of the others. */
   async listModels(): Promise<string[]> {
     try {
-      const listed = await Promise.any(this.replicas.usable().map((url) => listModels(this.#client(url))))
-      return listed.map(({ id }) => id)
+      const listed = await Promise.any(this.#usable().map(({ client }) => listModels(client)))
+      return [...new Set([...listed.map(({ id }) => id), ...this.#lacking.keys()])]
     } catch (error) {
       throw (error as AggregateError).errors[0]
     }
   }
 
-  /** Asks each replica about itself, and says whether any answered. Of one that does not, what it last said holds. */
+  /** Asks each URL about itself, and says whether any answered. */
   async discover(): Promise<boolean> {
-    const answers = [...this.clients.values()].map(async (client) => {
-      const description = await describeReplica(client, this.#services.log)
-      if (description) this.#descriptions.set(client.url, description)
-      else this.#awaited.add(client.url)
-      return description !== undefined
-    })
-    return (await Promise.all(answers)).includes(true)
+    return (await Promise.all(this.hosts.map((host) => host.describe()))).includes(true)
   }
 
-  /** For each replica. Undefined for one that has never answered. */
-  get descriptions(): (Description | undefined)[] {
-    return [...this.clients.keys()].map((url) => this.#descriptions.get(url))
+  /** Gives the scheduler a replica for each rank of each URL. `capacityTokens` is the setting, for all of them together. */
+  arrange(capacityTokens: number | undefined): void {
+    const names = this.hosts.flatMap((host) => {
+      const ranks = host.description?.ranks ?? 1
+      return Array.from({ length: ranks }, (_, rank) => {
+        const name = ranks > 1 ? `${host.client.url}#${rank}` : host.client.url
+        this.#addresses.set(name, { host, headers: ranks > 1 ? [RANK_HEADER, String(rank)] : undefined })
+        return name
+      })
+    })
+    this.pool.scheduler.setReplicas(names)
+    for (const replica of this.replicas) {
+      const { engine, cacheTokens, slots } = this.addressOf(replica).host.description ?? {}
+      const share = capacityTokens === undefined ? cacheTokens : capacityTokens / names.length
+      replica.describe({
+        capacityTokens: engine?.caches === false ? undefined : share,
+        blockTokens: engine?.blockTokens,
+        slots,
+      })
+      this.#updateState(replica)
+    }
+    const adapters = this.descriptions.flatMap((one) => [...(one?.models ?? [])].filter(([, model]) => model.adapterOf))
+    const without = (id: string): string[] =>
+      names.filter((name) => !this.#addresses.get(name)?.host.description?.models.has(id))
+    this.#lacking = new Map(
+      adapters.map(([id]) => [id, without(id)] as const).filter(([, others]) => others.length > 0),
+    )
   }
 
   /** When a replica was last seen to stop, or to unload this model. */
@@ -192,44 +212,68 @@ export class Engine<Call extends SentCall> {
 
   /** Stops the health checks. Calls in progress go on. */
   close(): void {
-    this.replicas.close()
+    this.#health.close()
+    this.hangs.close()
+    this.pool.close()
     this.#services.dispatcher.off('disconnect', this.#onDisconnect)
   }
 
-  #client(url: string): EngineClient {
-    return this.clients.get(url) as EngineClient
+  /** The healthy URLs, or all when none is, since a health check can be wrong. */
+  #usable(): readonly Host[] {
+    const up = this.replicas.filter(({ state }) => state === 'up').map((replica) => this.addressOf(replica).host)
+    return up.length > 0 ? [...new Set(up)] : this.hosts
   }
 
   #anyClient(): EngineClient {
-    const urls = this.replicas.usable()
-    return this.#client(urls[Math.floor(Math.random() * urls.length)] as string)
+    const hosts = this.#usable()
+    return (hosts[Math.floor(Math.random() * hosts.length)] as Host).client
   }
 
-  readonly #probe = async (url: string, signal: AbortSignal): Promise<number> => {
-    const client = this.#client(url)
-    const { status } = await client.ask(`${client.base}/models`, undefined, signal)
-    if (status >= 500) return status
-    if (this.#awaited.delete(url)) this.#services.onReturn()
-    if (this.#descriptions.get(url)?.kind === 'ollama') await this.#watchLoaded(url, signal)
+  #leastSilenceMs(replica: Replica): number {
+    const isAlone = this.replicas.length === 1 && this.fallbacks.length === 0
+    return isAlone || this.addressOf(replica).host.loaded ? PATIENT_SILENCE_MS : LEAST_SILENCE_MS
+  }
+
+  async #probe(host: Host, signal: AbortSignal): Promise<number> {
+    const { status, changed } = await host.check(signal)
+    if (changed) this.#services.onChange()
     return status
   }
 
-  readonly #onChange = (url: string, state: ReplicaState): void => {
+  #onHealth(host: Host, state: HealthState): void {
     const { log } = this.#services
+    const { url } = host.client
     if (state === 'up') log.info({ url }, 'replica is back')
     else log.warn({ url }, 'replica is down')
-    if (state !== 'down') return
-    this.#stoppedAt = Date.now()
-    this.#loaded.delete(url)
-    this.#counting.delete(url)
-    this.#blind.clear()
-    this.#awaited.add(url)
+    if (state === 'down') {
+      this.#stoppedAt = Date.now()
+      this.#blind.clear()
+      host.stopped()
+    }
+    for (const replica of this.replicas.filter((one) => this.addressOf(one).host === host)) {
+      if (state === 'down') replica.cache.clear()
+      this.#updateState(replica)
+    }
+  }
+
+  #onLiveness(replica: Replica, liveness: Liveness): void {
+    const { log } = this.#services
+    if (liveness === 'hung') log.warn({ url: replica.name }, 'replica takes calls and answers none')
+    else if (liveness === 'live') log.info({ url: replica.name }, 'replica answers again')
+    this.#updateState(replica)
+  }
+
+  #updateState(replica: Replica): void {
+    const { scheduler } = this.pool
+    const health = this.#health.stateOf(this.addressOf(replica).host)
+    const isLive = health === 'up' && this.hangs.livenessOf(replica) === 'live'
+    scheduler.setState(replica, isLive ? 'up' : health === 'down' ? 'down' : 'stalled')
+    if (this.fallbacks.length > 0 && !this.replicas.some((one) => this.isUp(one))) scheduler.evacuate()
   }
 
   /** An engine can be back within a second, so the next regular probe might never see it gone. */
   readonly #onDisconnect = (origin: URL, _: unknown, error: { code?: string }): void => {
-    if (!DROPPED.has(error.code ?? '')) return
-    for (const client of this.clients.values())
-      if (client.origin === new URL(origin).origin) this.replicas.suspect(client.url)
+    if (!DROPPED.has(error.code)) return
+    for (const host of this.hosts) if (host.client.origin === new URL(origin).origin) this.#health.suspect(host)
   }
 }

@@ -1,13 +1,13 @@
-export interface HealthOptions {
+export interface HealthOptions<Host> {
   /** Asks a replica something cheap, and gives the status of its answer. */
-  probe(url: string, signal: AbortSignal): Promise<number>
+  probe(host: Host, signal: AbortSignal): Promise<number>
   /** `silent` is a replica that did not answer in time, which may only be busy. One that is `down` has stopped. */
-  onChange?: ((url: string, state: ReplicaState) => void) | undefined
+  onChange?: ((host: Host, state: HealthState) => void) | undefined
   /** Left out: 2 seconds. */
   intervalMs?: number | undefined
 }
 
-export type ReplicaState = 'up' | 'silent' | 'down'
+export type HealthState = 'up' | 'silent' | 'down'
 
 const INTERVAL_MS = 2000
 /** An engine under load answers slowly, and taking it out would throw its cache away. */
@@ -16,34 +16,34 @@ const PROBE_TIMEOUT_MS = 5000
 const MAX_PROBES_AN_INTERVAL = 8
 
 /** Which replicas answer. Only a probe decides that: a failed call may be the call's own fault. */
-export class Health {
-  readonly #options: HealthOptions
-  readonly #states = new Map<string, ReplicaState>()
-  readonly #probes = new Map<string, AbortController>()
-  readonly #probed = new Map<string, number>()
+export class Health<Host> {
+  readonly #options: HealthOptions<Host>
+  readonly #states = new Map<Host, HealthState>()
+  readonly #probes = new Map<Host, AbortController>()
+  readonly #probed = new Map<Host, number>()
   readonly #timer: NodeJS.Timeout
   #closed = false
 
-  constructor(urls: readonly string[], options: HealthOptions) {
+  constructor(hosts: readonly Host[], options: HealthOptions<Host>) {
     this.#options = options
     const checkAll = (): void => {
       this.#probed.clear()
-      for (const url of urls) this.suspect(url)
+      for (const host of hosts) this.suspect(host)
     }
     this.#timer = setInterval(checkAll, options.intervalMs ?? INTERVAL_MS).unref()
     checkAll()
   }
 
-  isUp(url: string): boolean {
-    return (this.#states.get(url) ?? 'up') === 'up'
+  stateOf(host: Host): HealthState {
+    return this.#states.get(host) ?? 'up'
   }
 
   /** Probes a replica now, unless a probe is on its way. */
-  suspect(url: string): void {
-    const probed = this.#probed.get(url) ?? 0
-    if (this.#closed || this.#probes.has(url) || probed >= MAX_PROBES_AN_INTERVAL) return
-    this.#probed.set(url, probed + 1)
-    void this.#check(url)
+  suspect(host: Host): void {
+    const probed = this.#probed.get(host) ?? 0
+    if (this.#closed || this.#probes.has(host) || probed >= MAX_PROBES_AN_INTERVAL) return
+    this.#probed.set(host, probed + 1)
+    void this.#check(host)
   }
 
   close(): void {
@@ -52,22 +52,22 @@ export class Health {
     for (const probe of this.#probes.values()) probe.abort()
   }
 
-  async #check(url: string): Promise<void> {
+  async #check(host: Host): Promise<void> {
     const probe = new AbortController()
     const timer = setTimeout(() => probe.abort(), PROBE_TIMEOUT_MS).unref()
-    this.#probes.set(url, probe)
-    const ask = (): Promise<number> => this.#options.probe(url, probe.signal)
+    this.#probes.set(host, probe)
+    const ask = (): Promise<number> => this.#options.probe(host, probe.signal)
     // A server may close an idle connection just as the probe takes it. A 401 or a 404 comes from one that is up.
     const state = await ask()
       .catch(ask)
       .then(
-        (status): ReplicaState => (status < 500 ? 'up' : 'down'),
-        (): ReplicaState => (probe.signal.aborted ? 'silent' : 'down'),
+        (status): HealthState => (status < 500 ? 'up' : 'down'),
+        (): HealthState => (probe.signal.aborted ? 'silent' : 'down'),
       )
     clearTimeout(timer)
-    this.#probes.delete(url)
-    if (this.#closed || state === (this.#states.get(url) ?? 'up')) return
-    this.#states.set(url, state)
-    this.#options.onChange?.(url, state)
+    this.#probes.delete(host)
+    if (this.#closed || state === this.stateOf(host)) return
+    this.#states.set(host, state)
+    this.#options.onChange?.(host, state)
   }
 }

@@ -84,8 +84,10 @@ export class EngineClient {
     path: string,
     json?: string | Uint8Array,
     signal = AbortSignal.timeout(QUESTION_TIMEOUT_MS),
+    more: readonly string[] = [],
   ): Promise<Answer> {
-    const request = { origin: this.origin, path, method: json === undefined ? 'GET' : 'POST', headers: this.#headers }
+    const headers = [...this.#headers, ...more]
+    const request = { origin: this.origin, path, method: json === undefined ? 'GET' : 'POST', headers }
     const { statusCode, body } = await this.#options.dispatcher.request({ ...request, body: json, signal })
     const chunks: Buffer[] = []
     let length = 0

@@ -1,5 +1,6 @@
 import { isObject, type JsonObject, stringify } from '../json/values.ts'
-import type { EngineClient } from './client.ts'
+import { parseJson } from '../protocols/reply.ts'
+import type { Answer, EngineClient } from './client.ts'
 
 export interface EngineCount {
   readonly count: number
@@ -8,27 +9,37 @@ export interface EngineCount {
 
 /** Posts to one route, and gives the object that it answers with. */
 type Post = (under: 'root' | 'base', path: string, json: string) => Promise<JsonObject | undefined>
+type Ask = (under: 'root' | 'base', path: string, json: string) => Promise<Answer>
 type Dialect = (post: Post, json: string) => Promise<JsonObject | undefined>
 
 const vllm: Dialect = (post, json) => post('root', '/tokenize', json)
 const sglang: Dialect = (post, json) => post('base', '/tokenize', json)
 const llamaCpp: Dialect = async (post, json) => {
   const content = (await post('root', '/apply-template', json))?.prompt
-  return typeof content === 'string' ? vllm(post, stringify({ content, add_special: true })) : undefined
+  return typeof content === 'string'
+    ? vllm(post, stringify({ model: modelIn(json), content, add_special: true }))
+    : undefined
+}
+
+/** In router mode llama.cpp needs it on every route. Our requests open with it. */
+function modelIn(json: string): unknown {
+  return parseJson(/^\{"model":("(?:[^"\\]|\\.)*")/.exec(json)?.[1] ?? '')
 }
 
 /** An engine that has none of the routes, such as Ollama, is not asked again for this long. */
 const ABSENT_MS = 60_000
+/** A 500 is left out: llama.cpp gives it for a request that its template refuses. */
+const TRY_AGAIN = new Set([408, 429, 502, 503, 504])
 const NO_SUCH_ROUTE = new Set([404, 405, 501])
 
 /** Tries the dialects in turn, the one that last answered first. */
 class Route {
-  readonly #anyClient: () => EngineClient
+  readonly #ask: Ask
   #dialects: readonly Dialect[]
   #absentUntil = 0
 
-  constructor(anyClient: () => EngineClient, dialects: readonly Dialect[]) {
-    this.#anyClient = anyClient
+  constructor(ask: Ask, dialects: readonly Dialect[]) {
+    this.#ask = ask
     this.#dialects = dialects
   }
 
@@ -36,8 +47,7 @@ class Route {
     if (Date.now() < this.#absentUntil) return undefined
     let absent = true
     const post: Post = async (under, path, body) => {
-      const client = this.#anyClient()
-      const { status, value } = await client.ask(client[under] + path, body)
+      const { status, value } = await this.#ask(under, path, body)
       absent &&= NO_SUCH_ROUTE.has(status)
       return status === 200 && isObject(value) ? value : undefined
     }
@@ -55,14 +65,16 @@ class Route {
 
 /** Asks an engine's own counting routes. Each method gives undefined where the engine gives no count. */
 export class EngineCounter {
+  /** How many questions met an engine that was busy or out of reach. Asked again, they may be answered. */
+  failures = 0
   readonly #requests: Route
   readonly #texts: Route
   readonly #anyClient: () => EngineClient
 
   constructor(anyClient: () => EngineClient) {
     this.#anyClient = anyClient
-    this.#requests = new Route(anyClient, [vllm, sglang, llamaCpp])
-    this.#texts = new Route(anyClient, [vllm, sglang])
+    this.#requests = new Route(this.#ask, [vllm, sglang, llamaCpp])
+    this.#texts = new Route(this.#ask, [vllm, sglang])
   }
 
   /** `json` is a Chat Completions request. */
@@ -72,8 +84,7 @@ export class EngineCounter {
 
   /** The text that llama.cpp renders for a Chat Completions request. */
   async rendered(json: string): Promise<string | undefined> {
-    const client = this.#anyClient()
-    const { value } = await client.ask(`${client.root}/apply-template`, json)
+    const { value } = await this.#ask('root', '/apply-template', json)
     return isObject(value) && typeof value.prompt === 'string' ? value.prompt : undefined
   }
 
@@ -82,5 +93,15 @@ export class EngineCounter {
     return this.#texts.count(
       stringify({ model, prompt: text, add_special_tokens: false, content: text, parse_special: false }),
     )
+  }
+
+  readonly #ask: Ask = async (under, path, json) => {
+    const client = this.#anyClient()
+    const answer = await client.ask(client[under] + path, json).catch((error) => {
+      this.failures++
+      throw error
+    })
+    if (TRY_AGAIN.has(answer.status)) this.failures++
+    return answer
   }
 }

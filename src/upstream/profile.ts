@@ -1,13 +1,15 @@
 import type { LoadedTokenizer, TemplateSources } from '../tokenizer/index.ts'
 import type { TagCost } from './request/tenant-tag.ts'
 
-export type EngineKind = 'llama.cpp' | 'vllm' | 'sglang' | 'ollama'
+export type EngineKind = 'llama.cpp' | 'vllm' | 'sglang' | 'ollama' | 'dynamo'
 
 /** What is known of the engine that serves a model. Whatever is left out is unknown, and assumed to be the unsafe case. */
 export interface EngineProfile {
   readonly kind?: EngineKind | undefined
   readonly version?: string | undefined
   readonly contextTokens?: number | undefined
+  /** The most that the context can be, where the engine chooses it only as it loads the model. */
+  readonly trainedTokens?: number | undefined
   /** What the model reads beside text: `image`, `audio`. */
   readonly modalities?: readonly string[] | undefined
   readonly thinks?: boolean | undefined

@@ -30,6 +30,8 @@ const utf8 = new TextDecoder()
 export class ReplyBody {
   /** Whether the source has given all that it will. */
   ended = false
+  /** Its bytes so far, by which a busy engine is told from a hung one. */
+  received = 0
   readonly #source: BodySource
   #sink: BodySink | undefined
   #flowing = false
@@ -45,6 +47,7 @@ export class ReplyBody {
 
   /** A `borrowed` chunk is copied if it has to wait. */
   push(chunk: Uint8Array, borrowed = false): void {
+    this.received += chunk.length
     if (this.#flowing) return void this.#sink?.data(chunk)
     if (this.ended) return
     this.#chunks.push(borrowed ? Buffer.from(chunk) : chunk)

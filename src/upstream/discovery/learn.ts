@@ -24,6 +24,7 @@ export interface Lesson {
   readonly log: GatewayLog
 }
 
+const COUNTING_KINDS = new Set<unknown>(['llama.cpp', 'vllm', 'sglang'])
 /** A start waits this long for a tokenizer that only the engine asked for. */
 const DOWNLOAD_MS = 60_000
 const THINKING = /enable_thinking|reasoning_content|reasoning_effort|<think>/
@@ -33,8 +34,9 @@ const CHECKS_TOOL_NAMES = /glm|minimax|<arg_key>/i
 /** What holds for a model on all of an engine's replicas, with the tokenizer and template that its counts bear out. */
 export async function learnEngine(lesson: Lesson): Promise<ServingEngine> {
   const { descriptions, counter, settings, log } = lesson
-  const [id, { tokenizers = [], template: named, templateVariables, ...profile }] = agreed(descriptions, lesson.model)
-  if (profile.kind === undefined || profile.kind === 'ollama' || id === undefined) return profile
+  const [id, { tokenizers = [], template: named, templateVariables, unloaded, adapterOf: _, sendAs: __, ...profile }] =
+    agreed(descriptions, lesson.model)
+  if (!COUNTING_KINDS.has(profile.kind) || id === undefined || unloaded) return profile
   const verifier = new Verifier(counter, id, profile.kind)
   const distrust = (what: string, fields: object): void =>
     log.warn({ model: id, ...fields }, `the ${what} that the engine names is not used`)
@@ -89,7 +91,8 @@ export function agreed(
   const heard = descriptions.filter((description) => description !== undefined)
   const idIn = ({ kind, models }: Description): string | undefined => {
     // All but Ollama serve one model, some of them under any name.
-    const only = models.size === 1 && kind !== 'ollama' ? [...models.keys()][0] : undefined
+    const bases = [...models].filter(([, { adapterOf }]) => adapterOf === undefined)
+    const only = bases.length === 1 && kind !== 'ollama' ? bases[0]?.[0] : undefined
     return [model, `${model}:latest`].find((name) => name !== undefined && models.has(name)) ?? only
   }
   const all = heard.map(
@@ -102,8 +105,8 @@ export function agreed(
       all.every((other) => JSON.stringify(other[key as keyof ModelDescription]) === JSON.stringify(value)),
   )
   const profile: ModelDescription = Object.fromEntries(shared)
-  return [
-    heard[0] && idIn(heard[0]),
-    heard.length < descriptions.length ? { ...profile, honoursCacheSalt: undefined } : profile,
-  ]
+  const honoursCacheSalt = heard.length < descriptions.length ? undefined : profile.honoursCacheSalt
+  // An adapter is counted as its base model, which every replica has.
+  const id = first.adapterOf ?? (heard[0] && idIn(heard[0]))
+  return [id, { ...profile, honoursCacheSalt, unloaded: all.some(({ unloaded }) => unloaded) }]
 }

@@ -52,8 +52,8 @@ const FIELDS: Record<Endpoint, (conversation: Conversation) => EngineFields> = {
 
 const FINAL_USAGE = ',"stream":true,"stream_options":{"include_usage":true}'
 /** So that a stream that is cut has the engine's counts. vLLM and SGLang know the first switch, and llama.cpp the second. */
-const RUNNING_USAGE =
-  ',"stream":true,"stream_options":{"include_usage":true,"continuous_usage_stats":true},"timings_per_token":true'
+const RUNNING_USAGE = ',"stream":true,"stream_options":{"include_usage":true,"continuous_usage_stats":true}'
+const RUNNING_TIMINGS = `${RUNNING_USAGE},"timings_per_token":true`
 
 /**
  * The Chat Completions request for a conversation from any endpoint, in pieces that are not copied. It is written from
@@ -94,5 +94,7 @@ function otherMembers(conversation: Conversation, hasTools: boolean, options: Bo
 
   let json = ''
   for (const key in fields) if (fields[key] !== undefined) json += `,"${key}":${fields[key]}`
-  return streams ? json + (cacheSalt === undefined ? FINAL_USAGE : RUNNING_USAGE) : json
+  if (!streams) return json
+  if (cacheSalt === undefined) return json + FINAL_USAGE
+  return json + (engine.kind === undefined || engine.kind === 'llama.cpp' ? RUNNING_TIMINGS : RUNNING_USAGE)
 }

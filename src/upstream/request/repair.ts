@@ -58,3 +58,25 @@ export function repair(chunks: readonly Buffer[], message: string, keepsImages: 
   const mended = sent.replace(IMAGE, `{"type":"text","text":"${NOTICES.image}"}`)
   return mended === sent ? undefined : { chunks: [Buffer.from(mended), chunks.at(-1) as Buffer], blind }
 }
+
+/** The fields that we add and a call can do without, as `bodyChunks` writes them at a request's end. */
+const EXTRAS: Readonly<Record<string, RegExp>> = {
+  timings_per_token: /,"timings_per_token":true(?=\}$)/,
+  continuous_usage_stats: /,"continuous_usage_stats":true(?=\}(?:,"timings_per_token":true)?\}$)/,
+  cache_salt: /,"cache_salt":"[^"\\]*"(?=(?:,"stream":true,"stream_options":\{[^{}]*\}[^{}]*)?\}$)/,
+}
+const UNKNOWN_FIELD = /unsupported|unknown|unrecognized|unexpected|not (?:permitted|allowed|supported)|extra[_ ]/i
+
+/** Those of our own fields that an error's body names as unknown. A salt that alone keeps tenants apart must stay. */
+export function refusedExtras(chunks: readonly Buffer[], errorBody: string, keepsSalt: boolean): string[] {
+  if (!UNKNOWN_FIELD.test(errorBody)) return []
+  const closing = String(chunks.at(-1))
+  return Object.keys(EXTRAS).filter(
+    (field) => errorBody.includes(field) && EXTRAS[field]?.test(closing) && !(keepsSalt && field === 'cache_salt'),
+  )
+}
+
+export function withoutExtras(chunks: readonly Buffer[], fields: readonly string[]): Buffer[] {
+  const closing = fields.reduce((json, field) => json.replace(EXTRAS[field] as RegExp, ''), String(chunks.at(-1)))
+  return chunks.with(-1, Buffer.from(closing))
+}

@@ -1,7 +1,5 @@
 import test from 'ava'
-import fc from 'fast-check'
 import { createMeter, createRouter } from '../../index.ts'
-import { chooseReplica } from '../../src/scheduler/choose.ts'
 import { ask, ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
 
 const REPLICAS = ['a', 'b', 'c', 'd']
@@ -132,14 +130,4 @@ test('bad arguments are named', async (t) => {
   const call = await begin(ask('Be brief.', 'Why?'))
   await t.throwsAsync(router.route(call, { exclude: 'a' }), { message: /^exclude/ })
   await t.throwsAsync(router.route(call, { exclude: REPLICAS }), { code: 'unavailable' })
-})
-
-test('whatever the loads, the choice is at least as good as the idlest replica', (t) => {
-  const candidate = fc.record({ depth: fc.nat(5), active: fc.nat(30), recent: fc.nat(5) })
-  const property = fc.property(fc.array(candidate, { minLength: 1 }), fc.nat(5), (candidates, common) => {
-    const { chosen } = chooseReplica(candidates, common)
-    const idlest = candidates.toSorted((a, b) => a.active - b.active)[0]
-    t.true(chosen.active === idlest.active || chosen.depth > Math.max(common, idlest.depth))
-  })
-  fc.assert(property, { seed: 6 })
 })

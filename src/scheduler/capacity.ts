@@ -1,0 +1,80 @@
+/** What an engine reused of a conversation that it had been sent before. All are in our own tokens. */
+export interface Reuse {
+  /** What the replica had used since, the conversation's shared prefix included. */
+  readonly distance: number
+  /** The length of that shared prefix, and of the conversation's own part after it. */
+  readonly shared: number
+  readonly own: number
+  /** How much of the own part the engine reused. */
+  readonly reused: number
+}
+
+const HIT_SHARE = 0.8
+const MISS_SHARE = 0.5
+/** A first miss only says that the cache is smaller, perhaps by far. Later ones come from near its edge. */
+const FIRST_CUT = 0.5
+const LATER_CUT = 0.8
+const GROWTH = 1.01
+const CEILING_MARGIN = 0.95
+const CEILING_GROWTH = 1.001
+const CONFIRMED_DECAY = 0.9
+const MAX_UNEXPLAINED = 3
+const GIVE_UP_MS = 600_000
+
+/** The size of a replica's cache in tokens: as stated, corrected by the hits and misses that its replies report. */
+export class Capacity {
+  /** Infinity while nothing says that there is a limit. */
+  tokens: number = Infinity
+  #stated = Infinity
+  /** The furthest recent hit, and the nearest miss. The capacity lies between. */
+  #confirmed = 0
+  #ceiling = Infinity
+  #unexplained = 0
+  #ignoredUntil = -Infinity
+
+  state(tokens: number): void {
+    if (tokens === this.#stated) return
+    this.tokens = this.#stated = this.#ceiling = tokens
+    this.#confirmed = 0
+  }
+
+  /** A cache that is larger than believed shows only when more is put in it, so it is tried while calls wait for room. */
+  observe({ distance, shared, own, reused }: Reuse, callsWait: boolean, now: number): void {
+    if (now < this.#ignoredUntil) return
+    if (this.#unexplained >= MAX_UNEXPLAINED) {
+      this.#unexplained = 0
+      this.tokens = this.#ceiling = this.#stated
+    }
+    const reach = distance + reused
+    if (reused >= HIT_SHARE * own) this.#hit(reach, callsWait)
+    else if (reused < MISS_SHARE * own && distance + MISS_SHARE * own < this.tokens) {
+      if (distance - shared < own / 2) this.#missedAlone(now)
+      else this.#missed(reach, reused > 0.1 * own)
+    }
+  }
+
+  #hit(reach: number, callsWait: boolean): void {
+    this.#unexplained = 0
+    this.#confirmed = Math.max(this.#confirmed, reach)
+    if (reach > this.#ceiling) this.#ceiling = 2 * reach
+    this.tokens = Math.max(this.tokens, reach)
+    if (!callsWait || reach < this.tokens / 2 || (this.tokens >= this.#stated && this.#ceiling <= this.#stated)) return
+    this.#ceiling *= CEILING_GROWTH
+    this.tokens = Math.max(this.tokens, Math.min(this.tokens * GROWTH, this.#ceiling * CEILING_MARGIN))
+  }
+
+  /** A conversation that was cut short stood at the very edge. */
+  #missed(reach: number, inPart: boolean): void {
+    const cut = inPart ? 1 : this.tokens === Infinity ? FIRST_CUT : LATER_CUT
+    this.tokens = Math.min(this.tokens, Math.max(this.#confirmed, reach * cut))
+    this.#ceiling = Math.max(reach, this.#confirmed)
+    if (reach < this.#confirmed) this.#confirmed *= CONFIRMED_DECAY
+  }
+
+  /** Nothing could have evicted it: the cache is off, or the URL hides several. Holding calls back would gain nothing. */
+  #missedAlone(now: number): void {
+    if (++this.#unexplained < MAX_UNEXPLAINED) return
+    this.tokens = Infinity
+    this.#ignoredUntil = now + GIVE_UP_MS
+  }
+}

@@ -1,0 +1,171 @@
+/** A call that a replica has been given and has not answered. */
+export interface Unanswered {
+  /** In tokens of prefill. */
+  readonly work: number
+  readonly isOurs: boolean
+  /** What was unanswered when it was sent. */
+  callsAhead: number
+  workAhead: number
+}
+
+/** One call at work and one behind it, so that the engine never waits for the network. */
+const MIN_CALLS = 2
+/** What an engine gets before its first answer, where it is presumed to queue. */
+const FIRST_CALLS = 4
+/** An engine that answers within this long is never held back: it covers a few of a GPU's steps. */
+const MIN_TARGET_MS = 60
+/** An answer this close to the time of a call alone did not wait behind others. */
+const PROMPT_FACTOR = 1.5
+/** The share of slow answers at which limiting begins, and at which it ends. */
+const [LIMIT_ABOVE, LIMIT_BELOW] = [0.7, 0.4]
+const EVIDENCE_WEIGHT = 0.3
+const PROOF_HALF_LIFE_MS = 30_000
+const MIN_RATE_SPAN_MS = 1000
+/** A probe idles the engine for at most two answers' time, so this bounds its cost to 2%. */
+const ANSWERS_A_PROBE = 100
+const MIN_PROBE_PAUSE_MS = 5000
+
+/**
+ * How much unanswered work keeps a replica busy, found as TCP's BBR finds a link's window: the measured rate, times a
+ * little more than the time of a call alone. There is no limit until calls are seen to wait behind each other, so a
+ * replica that takes any number at once is never held back.
+ */
+export class AdmissionWindow {
+  calls = 0
+  ourCalls = 0
+  work = 0
+  /** Work answered a millisecond, while there was any. 0 until the first answer. */
+  rate = 0
+  /** The least time of any call, and for each token of one. */
+  leastMs: number = Infinity
+  msPerToken: number = Infinity
+  /** The mean time to an answer. */
+  latencyMs = 0
+  #limits = false
+  /** Set while the limit rests on the settings and not on evidence. */
+  #presumed = false
+  #slowShare = 0
+  #fastestWork = 0
+  #meanWork = 0
+  #answeredWork = 0
+  #busyMs = 0
+  #changedAt = 0
+  /** Twice the work that the replica was last seen to take without delay. */
+  #proven = 0
+  #provenAt = 0
+  #probeAt = Infinity
+  #probeUntil = 0
+
+  /** Limits from the start, until the replica answers several calls at once. */
+  presumeQueue(): void {
+    this.#presumed = true
+  }
+
+  /** The time of a call that has the replica to itself. Infinity until the first answer. */
+  soloMs(work: number): number {
+    return Math.max(this.leastMs, work * this.msPerToken)
+  }
+
+  /** `gain` is how many times its solo time a call may take. Only a `brief` one is held back on presumption. */
+  hasRoom(now: number, gain: number, brief: boolean): boolean {
+    if (this.calls === 0) return true
+    if (!this.#limits)
+      return !(this.#presumed && brief) || this.calls < FIRST_CALLS || this.work < this.#size(now, gain)
+    if (now < this.#probeUntil) return false
+    if (this.calls < MIN_CALLS || this.ourCalls === 0 || this.work < this.#size(now, gain)) return true
+    if (now >= this.#probeAt) this.#startProbe(now)
+    return false
+  }
+
+  /** Whether a call of a tenant with no other may go in beyond the window. */
+  hasRoomForOneMore(now: number, gain: number): boolean {
+    return this.calls < 2 * MIN_CALLS || this.work < 2 * this.#size(now, gain)
+  }
+
+  add(call: Unanswered, now: number): void {
+    this.#tick(now)
+    call.callsAhead = this.calls++
+    call.workAhead = this.work
+    this.work += call.work
+    if (call.isOurs) this.ourCalls++
+  }
+
+  remove(call: Unanswered, now: number): void {
+    this.#tick(now)
+    this.work = --this.calls === 0 ? 0 : this.work - call.work
+    if (call.isOurs) this.ourCalls--
+  }
+
+  /** Learns from a call that was answered after `ms`, and took `work` in the end. */
+  observe({ callsAhead, workAhead }: Unanswered, work: number, ms: number, gain: number, now: number): void {
+    const solo = this.soloMs(work)
+    const isFirst = solo === Infinity
+    this.#answeredWork += work
+    this.rate = this.#answeredWork / Math.max(1, this.#busyMs)
+    this.#meanWork += (work - this.#meanWork) * (isFirst ? 1 : 1 / 8)
+    this.latencyMs += (ms - this.latencyMs) * (isFirst ? 1 : 1 / 8)
+    this.#learnSolo(work, ms, callsAhead === 0 && !isFirst, now)
+    if (callsAhead < MIN_CALLS || isFirst) return
+
+    if (ms > Math.max(2 * MIN_TARGET_MS, (gain + 1) * solo)) this.#weigh(1, now)
+    else if (ms <= PROMPT_FACTOR * solo && work >= this.#meanWork / 2) {
+      // A short call that overtakes long ones proves nothing about those.
+      this.#proven = Math.max(this.#provenNow(now), 2 * Math.min(work + workAhead, work * (callsAhead + 1)))
+      this.#provenAt = now
+      this.#presumed = false
+      this.#weigh(0, now)
+    }
+  }
+
+  #size(now: number, gain: number): number {
+    if (this.rate === 0) return 0
+    return Math.max(this.rate * Math.max(MIN_TARGET_MS, gain * this.soloMs(this.#meanWork)), this.#provenNow(now))
+  }
+
+  #provenNow(now: number): number {
+    return this.#proven * 0.5 ** ((now - this.#provenAt) / PROOF_HALF_LIFE_MS)
+  }
+
+  /** Any answer can lower the solo time. Only a call that was alone can raise it. */
+  #learnSolo(work: number, ms: number, wasAlone: boolean, now: number): void {
+    if (ms < this.soloMs(work) / PROMPT_FACTOR) this.#proven = 0
+    if (wasAlone) {
+      if (work <= this.#meanWork * PROMPT_FACTOR) this.leastMs += (ms - this.leastMs) / 2
+      if (work >= Math.min(this.#fastestWork / 2, this.#meanWork * 4))
+        this.msPerToken += (ms / work - this.msPerToken) / 2
+      this.#probeUntil = 0
+      this.#delayProbe(now)
+    }
+    this.leastMs = Math.min(this.leastMs, ms)
+    if (ms / work >= this.msPerToken) return
+    this.msPerToken = ms / work
+    this.#fastestWork = work
+  }
+
+  #weigh(slow: 0 | 1, now: number): void {
+    this.#slowShare += (slow - this.#slowShare) * EVIDENCE_WEIGHT
+    if (!this.#limits) this.#delayProbe(now)
+    this.#limits = this.#slowShare > (this.#limits ? LIMIT_BELOW : LIMIT_ABOVE)
+  }
+
+  /** With two calls open, a replica that has become slower looks like one that queues. A call alone tells them apart. */
+  #startProbe(now: number): void {
+    this.#probeUntil = now + 2 * this.latencyMs
+    this.#probeAt = now + Math.max(MIN_PROBE_PAUSE_MS, ANSWERS_A_PROBE * this.latencyMs)
+  }
+
+  #delayProbe(now: number): void {
+    this.#probeAt = now + Math.max(MIN_PROBE_PAUSE_MS, (ANSWERS_A_PROBE / 4) * this.latencyMs)
+  }
+
+  #tick(now: number): void {
+    if (this.calls > 0) {
+      const ms = now - this.#changedAt
+      const span = Math.max(MIN_RATE_SPAN_MS, 4 * this.latencyMs)
+      const kept = span / (span + ms)
+      this.#busyMs = this.#busyMs * kept + ms
+      this.#answeredWork *= kept
+    }
+    this.#changedAt = now
+  }
+}
