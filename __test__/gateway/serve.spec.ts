@@ -107,3 +107,11 @@ test('a start that cannot work says why and leaves no ledger', async (t) => {
   ])
   t.deepEqual(readdirSync(folder), [])
 })
+
+test('workers without a store, and a certificate that is none, are errors that say what to do', async (t) => {
+  const serve = (...flags) => runCli(['serve', '--upstream', 'http://127.0.0.1:9/v1', '--port', '0', ...flags])
+  t.regex((await serve('--workers', '2')).stderr, /2 workers need a store.*valkey-server/)
+  t.regex((await serve('--workers', 'many')).stderr, /--workers must be a whole number/)
+  const config = scratchFile(t, 'config.json', { tls: { cert: 'config.json', key: 'config.json' } })
+  t.regex((await serve('--config', config)).stderr, /tls needs a PEM certificate/)
+})

@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import * as v from 'valibot'
 import { CachemeterError, messageOf } from '../errors.ts'
+import type { TlsFiles } from '../gateway/server.ts'
 import {
   type GatewaySettings,
   gatewayEntries,
@@ -18,15 +19,27 @@ import { expandHome, kindOf, readObject } from '../tokenizer/files.ts'
 export interface Config extends GatewaySettings {
   host?: string | undefined
   port?: number | undefined
+  workers?: number | 'auto' | undefined
+  tls?: TlsFiles | undefined
   drainSeconds?: number | undefined
   logLevel?: LogLevel | undefined
 }
+
+export const DEFAULT_HOST = '127.0.0.1'
+export const DEFAULT_PORT = 8787
+const WORKERS = 'must be a whole number from 1 to 1024, or "auto"'
+export const workersSchema: v.GenericSchema = v.union(
+  [v.pipe(v.number(WORKERS), v.integer(WORKERS), v.minValue(1, WORKERS), v.maxValue(1024, WORKERS)), v.literal('auto')],
+  WORKERS,
+)
 
 export const configSchema: v.GenericSchema = v.strictObject({
   $schema: v.optional(v.string('must be a string')),
   ...gatewayEntries,
   host: v.optional(nonEmptyText),
   port: v.optional(wholeNumber(0, 65_535)),
+  workers: v.optional(workersSchema),
+  tls: v.optional(v.strictObject({ cert: nonEmptyText, key: nonEmptyText })),
   drainSeconds: v.optional(wholeNumber(0, 3600)),
   logLevel: v.optional(v.picklist(LOG_LEVELS, `must be one of ${LOG_LEVELS.join(', ')}`)),
 })
@@ -55,7 +68,8 @@ export function meterOptionsOf({ models, maxMemoryBytes, maxThreads }: Config): 
 }
 
 function resolvePaths(config: Config, folder: string): Config {
-  const { ledger, spool, models } = config
+  const { ledger, spool, tls, models } = config
+  if (tls) config.tls = { cert: within(folder, tls.cert), key: within(folder, tls.key) }
   if (spool !== undefined) config.spool = within(folder, spool)
   if (ledger !== undefined && ledger !== ':memory:' && !URL_SCHEME.test(ledger)) config.ledger = within(folder, ledger)
   for (const model of Object.values(models ?? {})) resolveModelPaths(model, folder)

@@ -1,24 +1,25 @@
-import { isDeepStrictEqual } from 'node:util'
+import cluster from 'node:cluster'
+import { availableParallelism } from 'node:os'
 import { Command, Option } from 'commander'
-import { messageOf } from '../errors.ts'
-import type { Gateway, GatewayLog } from '../gateway/index.ts'
-import { LOG_LEVELS, type LogLevel } from '../gateway/settings.ts'
+import { CachemeterError } from '../errors.ts'
+import type { GatewayLog } from '../gateway/index.ts'
+import { DEFAULT_DRAIN_SECONDS, LOG_LEVELS, type LogLevel } from '../gateway/settings.ts'
 import { chooseLedger } from '../ledger/database/location.ts'
 import { checkSettings, nonEmptyText, wholeNumber } from '../meter/schema.ts'
-import type { Config } from './config.ts'
+import { type Config, DEFAULT_HOST, DEFAULT_PORT, workersSchema } from './config.ts'
 import { addEngineFlags, type EngineFlags, readEngineSettings } from './engine-flags.ts'
 
 interface Flags extends EngineFlags {
   host?: string
   port?: string
   ledger?: string
+  workers?: string
   logLevel?: LogLevel
 }
 
-const DEFAULT_HOST = '127.0.0.1'
-const DEFAULT_PORT = 8787
 const STANDARD_OUTPUT = 1
-const RELOADED: readonly string[] = ['models', 'upstream', 'logLevel', 'drainSeconds'] satisfies (keyof Config)[]
+/** A process manager may run `serve` in a cluster of its own. */
+const IS_WORKER = cluster.isWorker && process.env.CACHEMETER_FIRST_WORKER !== undefined
 
 export function command(): Command {
   const description = 'Serve Chat Completions, Responses and Messages over an engine, with keys and a usage log.'
@@ -26,52 +27,76 @@ export function command(): Command {
     .option('--host <address>', `the address to listen on (default: ${DEFAULT_HOST})`)
     .option('--port <number>', `the port to listen on, or 0 for any (default: ${DEFAULT_PORT})`)
     .option('--ledger <path>', 'an SQLite file or a PostgreSQL URL for keys and usage (default: cachemeter.db)')
+    .option('--workers <count>', 'processes to serve with, or auto for one a core (default: 1)')
     .addOption(new Option('--log-level <level>', 'what to log (default: info)').choices(LOG_LEVELS))
     .addHelpText('after', '\nExample:\n  cachemeter serve --upstream http://127.0.0.1:8000/v1')
     .action(serve)
 }
 
 async function serve(flags: Flags): Promise<void> {
-  const first = await readSettings(flags)
-  const [{ createGateway }, { createLog }, { HttpServer }] = await Promise.all([
-    import('../gateway/index.ts'),
-    import('../gateway/log.ts'),
-    import('../gateway/server.ts'),
-  ])
-  let { host = DEFAULT_HOST, port = DEFAULT_PORT, logLevel = 'info', drainSeconds, ...settings } = first
-  const log = createLog(logLevel, STANDARD_OUTPUT)
-  const server = new HttpServer()
-  const url = await server.listen(host, port)
-  const starting = createGateway({ ...settings, log })
+  if (!IS_WORKER) return run(flags)
+  // Its channel to the primary would keep it alive, and a signal meant for the primary would end it.
+  process.on('SIGUSR2', () => {})
+  await run(flags).finally(() => cluster.worker?.disconnect())
+}
 
-  // One at a time, and only after the start, so that the last file to be read is the one in force.
-  let reloading: Promise<unknown> = starting.catch(() => {})
-  const reload = async (): Promise<void> => {
-    const [gateway, next] = [await starting, await readSettings(flags)]
-    await gateway.configure({ models: next.models, upstream: next.upstream })
-    drainSeconds = next.drainSeconds
-    log.level = next.logLevel ?? 'info'
-    reportModels(gateway, log)
-    reportIgnored(first, next, log)
-    log.info({}, 'reloaded')
+async function run(flags: Flags): Promise<void> {
+  const read = (): Promise<Config> => readSettings(flags)
+  const config = await read()
+  const log = (await import('../gateway/log.ts')).createLog(config.logLevel ?? 'info', STANDARD_OUTPUT)
+  const workers = workerCount(config)
+  if (workers > 1 && cluster.isPrimary) return supervise(workers, config, log)
+
+  const { Instance } = await import('./serve/instance.ts')
+  const joins = IS_WORKER && process.env.CACHEMETER_FIRST_WORKER === ''
+  // Each core has a worker of its own.
+  const starting = Instance.start(workers > 1 ? { maxThreads: 1, ...config } : config, log, joins)
+  const reload = (): void => void starting.then((instance) => instance.reload(read)).catch(() => {})
+  process.on('SIGHUP', reload)
+  const instance = await starting
+  if (IS_WORKER) {
+    await (await import('./serve/worker.ts')).runWorker(instance, reload)
+    return
   }
-  process.on('SIGHUP', () => {
-    reloading = reloading.then(reload).catch((error) => log.error({ problem: messageOf(error) }, 'not reloaded'))
-  })
+  process.on('SIGUSR2', () => log.warn({}, 'there are no workers to replace'))
+  const { url, gateway } = instance
+  await runUntilStopped(
+    log,
+    { url, ledger: gateway.ledger.location },
+    () => instance.stop(),
+    () => instance.hurry(),
+  )
+}
 
-  const gateway = await starting.catch(async (error) => {
-    await server.close()
-    throw error
-  })
-  if (gateway.firstKey) showFirstKey(gateway.firstKey, url)
-  reportModels(gateway, log)
-  server.serve(gateway.listener)
-  const stopping = untilStopped(() => void gateway.close({ drainSeconds: 0 }).catch(() => {}))
-  log.info({ url, dashboard: `${url}/dashboard`, ledger: gateway.ledger.location }, 'listening')
+async function supervise(workers: number, { drainSeconds }: Config, log: GatewayLog): Promise<void> {
+  const { Primary } = await import('./serve/primary.ts')
+  const primary = new Primary(workers, drainSeconds ?? DEFAULT_DRAIN_SECONDS, log)
+  process.on('SIGHUP', () => primary.reload())
+  const ready = await primary.start()
+  if (!ready) {
+    await primary.stop()
+    throw new CachemeterError('invalid_config', 'a worker could not start')
+  }
+  process.on('SIGUSR2', () => primary.replaceAll())
+  const stop = (): Promise<void> => primary.stop()
+  await runUntilStopped(log, { url: ready.url, ledger: ready.ledger, workers }, stop, stop)
+}
 
-  log.info({ signal: await stopping }, 'draining')
-  await server.close(gateway.close({ drainSeconds }))
-  log.info({}, 'stopped')
+/** Workers share their state as a fleet does. */
+function workerCount({ workers = 1, store = 'memory', ledger }: Config): number {
+  const count = workers === 'auto' ? availableParallelism() : workers
+  const refuse = (problem: string): never => {
+    throw new CachemeterError('invalid_config', `${count} workers need ${problem}`, { param: 'workers' })
+  }
+  if (count > 1 && store === 'memory') {
+    refuse(
+      'a store to share their cache through. Start Valkey with "valkey-server --bind 127.0.0.1", or "docker run -d -p ' +
+        '127.0.0.1:6379:6379 valkey/valkey". Then run "npm install ioredis", set store to redis://127.0.0.1:6379, and ' +
+        'set CACHEMETER_SECRET to a long random text',
+    )
+  }
+  if (count > 1 && ledger === ':memory:') refuse('a ledger that they can share: an SQLite file, or PostgreSQL')
+  return count
 }
 
 /** Flags win over the environment, and the environment over the file. */
@@ -81,8 +106,11 @@ async function readSettings(flags: Flags): Promise<Config> {
   if (port !== undefined) checkSettings(wholeNumber(0, 65_535), port, ['--port'])
   // Node takes an empty host to mean every address.
   if (flags.host !== undefined) checkSettings(nonEmptyText, flags.host, ['--host'])
+  const workers = /^\d+$/.test(flags.workers ?? '') ? Number(flags.workers) : flags.workers
+  if (workers !== undefined) checkSettings(workersSchema, workers, ['--workers'])
   return {
     ...config,
+    workers: (workers as Config['workers']) ?? config.workers,
     host: flags.host ?? config.host,
     port,
     store: process.env.CACHEMETER_STORE || config.store,
@@ -91,45 +119,20 @@ async function readSettings(flags: Flags): Promise<Config> {
   }
 }
 
-/** Resolves with the first signal to stop. Each later one calls `hurry`. */
-function untilStopped(hurry: () => void): Promise<NodeJS.Signals> {
-  let stopped = false
-  return new Promise((resolve) => {
-    const stop = (signal: NodeJS.Signals): void => {
-      if (stopped) hurry()
-      stopped = true
-      resolve(signal)
-    }
-    process.on('SIGTERM', stop).on('SIGINT', stop)
+/** The first signal calls `stop`, and each later one `hurry`. */
+async function runUntilStopped(
+  log: GatewayLog,
+  where: { url: string; ledger: string; workers?: number },
+  stop: () => Promise<void>,
+  hurry: () => unknown,
+): Promise<void> {
+  let signals = 0
+  const signal = await new Promise<NodeJS.Signals>((resolve) => {
+    const heard = (signal: NodeJS.Signals): unknown => (++signals === 1 ? resolve(signal) : hurry())
+    process.on('SIGTERM', heard).on('SIGINT', heard)
+    log.info({ ...where, dashboard: `${where.url}/dashboard` }, 'listening')
   })
-}
-
-/** Not through the log, which is often shipped and kept. */
-function showFirstKey(key: string, url: string): void {
-  process.stderr.on('error', () => {})
-  process.stderr.write(
-    `\nThis is the first start, so here is an admin key for the tenant "default". It is shown only once.\n\n  ${key}\n\n` +
-      `Sign in with it at ${url}/dashboard to make keys for your users, or run:\n` +
-      '  cachemeter keys create --tenant NAME (and the same --config or --ledger)\n\n',
-  )
-}
-
-function reportModels({ meter }: Gateway, log: GatewayLog): void {
-  const all = meter.models()
-  const unpriced = all.filter((model) => !model.rates).map((model) => model.id)
-  const borrowing = all.filter((model) => !model.ownTokenizer).map((model) => model.id)
-  log.info({ models: all.map((model) => model.id) }, 'serving')
-  if (unpriced.length > 0) log.warn({ models: unpriced }, 'these models have no price, so their receipts have no cost')
-  if (borrowing.length > 0) {
-    log.warn(
-      { models: borrowing },
-      'these models have no tokenizer of their own, so prefixes are measured in o200k tokens',
-    )
-  }
-}
-
-function reportIgnored(first: Config, next: Config, log: GatewayLog): void {
-  const keys = Object.keys({ ...first, ...next }) as (keyof Config)[]
-  const settings = keys.filter((key) => !RELOADED.includes(key) && !isDeepStrictEqual(first[key], next[key]))
-  if (settings.length > 0) log.warn({ settings }, 'these settings change only at a restart')
+  log.info({ signal }, 'draining')
+  await stop()
+  log.info({}, 'stopped')
 }

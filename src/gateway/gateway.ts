@@ -23,7 +23,7 @@ import { type GatewayLog, type GatewayOptions, optionsSchema } from './options.t
 import { adminRoutes } from './routes/admin.ts'
 import { limitsRoute } from './routes/limits.ts'
 import type { CallServices } from './services.ts'
-import type { ServedModels } from './settings.ts'
+import { DEFAULT_DRAIN_SECONDS, type ServedModels } from './settings.ts'
 import { StalledReaders } from './stalled-readers.ts'
 import { Uploads } from './uploads.ts'
 import { WebhookSender, withSigners } from './webhooks.ts'
@@ -47,7 +47,6 @@ export interface Gateway {
 const STANDARD_ERROR = 2
 const DEFAULT_HISTORY_SECONDS = 3600
 const DEFAULT_HISTORY_BYTES = 128 * 1024 * 1024
-export const DEFAULT_DRAIN_SECONDS = 30
 /** More than any provider takes in one request. Each costs the event loop some time, however small it is. */
 const MAX_MEDIA = 4096
 const REQUEST_FIELDS = ['method', 'headers', 'body', 'signal']
@@ -62,7 +61,11 @@ const REQUEST_FIELDS = ['method', 'headers', 'body', 'signal']
  * createServer(gateway.listener).listen(8787, '127.0.0.1')
  * ```
  */
-export async function createGateway(options: GatewayOptions): Promise<Gateway> {
+export function createGateway(options: GatewayOptions): Promise<Gateway> {
+  return openGateway(options)
+}
+
+export async function openGateway(options: GatewayOptions): Promise<OpenGateway> {
   checkSettings(optionsSchema, options)
   const { models, upstream, store, maxMemoryBytes, spool, keyGraceSeconds, retentionDays } = options
   // One core is left to the event loop.
@@ -92,13 +95,15 @@ export async function createGateway(options: GatewayOptions): Promise<Gateway> {
   }
 }
 
-class OpenGateway implements Gateway {
+/** The gateway, with what `serve` needs beyond the public interface. */
+export class OpenGateway implements Gateway {
   readonly fetch: Gateway['fetch']
   readonly listener: RequestListener
   readonly firstKey: string | undefined
   readonly meter: CacheMeter
   readonly ledger: SqlLedger
   readonly calls: Calls
+  readonly metrics: Metrics = new Metrics(() => this.#read())
   readonly #engines: Engines
   readonly #history: History
   readonly #leases: Leases
@@ -130,7 +135,7 @@ class OpenGateway implements Gateway {
       media: new MediaGuard(options.mediaHosts),
       history,
       auth,
-      metrics: new Metrics(() => this.#read()),
+      metrics: this.metrics,
       onReceipt: options.onReceipt,
     }
     this.firstKey = firstKey

@@ -47,10 +47,14 @@ class Tally {
 
 type Sample = readonly [labels: LabelValues<string>, value: number]
 
+export type MetricSnapshot = Awaited<ReturnType<Registry['getMetricsAsJSON']>>
+
 let processRegistry: Registry | undefined
 
 /** Prometheus metrics. A `model` label is always a key of `models`, never a name that a caller chose. */
 export class Metrics {
+  /** Set in a worker: gives the text for all workers together. */
+  scrapeAll: (() => Promise<string>) | undefined
   readonly #registry = new Registry()
   readonly #totals = new Map<string, Totals>()
   readonly #calls = this.#tally('calls_total', 'Calls, by how they ended.', ['model', 'endpoint', 'status'])
@@ -120,14 +124,22 @@ export class Metrics {
     this.#overhead.observe(overheadMs / 1000)
   }
 
-  /** Node's own metrics start at the first scrape, and are shared by all gateways: their observers cannot be stopped. */
   async scrape(): Promise<Response> {
+    const text = await (this.scrapeAll?.() ?? this.#withNodes().metrics())
+    return new Response(text, { headers: { 'content-type': this.#registry.contentType, 'cache-control': 'no-store' } })
+  }
+
+  snapshot(): Promise<MetricSnapshot> {
+    return this.#withNodes().getMetricsAsJSON()
+  }
+
+  /** Node's own metrics start at the first scrape, and are shared by all gateways: their observers cannot be stopped. */
+  #withNodes(): Registry {
     if (!processRegistry) {
       processRegistry = new Registry()
       collectDefaultMetrics({ register: processRegistry })
     }
-    const text = await Registry.merge([this.#registry, processRegistry]).metrics()
-    return new Response(text, { headers: { 'content-type': this.#registry.contentType, 'cache-control': 'no-store' } })
+    return Registry.merge([this.#registry, processRegistry])
   }
 
   #totalsOf(model: string): Totals {

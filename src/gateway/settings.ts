@@ -6,6 +6,7 @@ import { maxQueueSeconds } from '../meter/router.ts'
 import { meterEntries, modelEntries, nonEmptyText, wholeNumber } from '../meter/schema.ts'
 import type { FallbackOptions, UpstreamOptions } from '../scheduler/engine.ts'
 
+export const DEFAULT_DRAIN_SECONDS = 30
 export const LOG_LEVELS = ['silent', 'error', 'warn', 'info', 'debug'] as const
 export type LogLevel = (typeof LOG_LEVELS)[number]
 
