@@ -87,8 +87,8 @@ interface Details {
 }
 
 function detailsIn(usage: JsonObject, found: unknown, keys: readonly string[]): Details {
-  const key =
-    found === usage[keys[0] as string] ? (keys[0] as string) : (keys.find((one) => usage[one] === found) as string)
+  let key = keys[0] as string
+  for (let next = 1; usage[key] == null; next++) key = keys[next] as string
   return { values: groupIn(found, key) as JsonObject, prefix: `${key}.` }
 }
 
@@ -111,8 +111,8 @@ function inputDetailsOf(
     isObject(values.cache_creation) ? null : countIn(values.cache_creation, 'cache_creation', prefix), // LangChain
   )
   const cacheWriteByTtl =
-    lifetimes(values.cache_write_tokens_details, `${prefix}cache_write_tokens_details.`) ??
-    lifetimes(values.cache_creation_token_details, `${prefix}cache_creation_token_details.`) ?? // LiteLLM
+    lifetimes(values.cache_write_tokens_details, prefix, 'cache_write_tokens_details.') ??
+    lifetimes(values.cache_creation_token_details, prefix, 'cache_creation_token_details.') ?? // LiteLLM
     lifetimes(values, prefix)
   return { values, prefix, cacheRead, cacheWrite, cacheWriteByTtl }
 }
@@ -182,18 +182,19 @@ function dollars(value: unknown): Big | undefined {
   return typeof value === 'number' && value >= 0 && Number.isFinite(value) ? new Big(value).round(12) : undefined
 }
 
+/** The pattern is slow, so it is tried last. */
 function lifetimeOf(key: string): string | undefined {
   if (key === 'ephemeral_5m_input_tokens') return '5m'
   if (key === 'ephemeral_1h_input_tokens') return '1h'
-  return key.startsWith('cache') ? undefined : LIFETIME_KEY.exec(key)?.[1]
+  return key[0] === 'e' || key[0] === 't' ? LIFETIME_KEY.exec(key)?.[1] : undefined
 }
 
-function lifetimes(split: unknown, prefix: string): Record<string, number> | null {
+function lifetimes(split: unknown, prefix: string, inner = ''): Record<string, number> | null {
   if (!isObject(split)) return null
   let byTtl: Record<string, number> | null = null
   for (const key in split) {
     const ttl = lifetimeOf(key)
-    const tokens = ttl ? count(split, key, prefix) : null
+    const tokens = ttl ? countIn(split[key], key, prefix + inner) : null
     if (!ttl || tokens === null) continue
     byTtl ??= {}
     byTtl[ttl] = tokens

@@ -30,6 +30,7 @@ const SHAPES: readonly Shape[] = [
   [['prompt_eval_count', 'eval_count'], readOllama],
   [COMMON_KEYS, readCommon],
 ]
+const COUNT_KEYS = new Set(SHAPES.flatMap(([keys]) => keys))
 const KEYS_NAMED = 5
 const NOT_A_HIT = /miss|creat|writ|uncached|no_?cache/i
 
@@ -39,12 +40,14 @@ function shapeOf(usage: JsonObject): Shape | undefined {
 
 /** Whether an object holds counts itself, as the replies of Ollama and of Llama on Bedrock do. */
 export function isUsage(value: JsonObject): boolean {
-  return shapeOf(value) !== undefined
+  for (const key in value) if (COUNT_KEYS.has(key)) return true
+  return false
 }
 
 /** Reads the usage of any engine, provider or SDK. A whole reply also tells the model and the tier that served it. */
 export function readUsage(usage: unknown): Readonly<ReportedCounts> {
-  if (!isObject(usage) || isUsage(usage) || !USAGE_HOLDERS.some((key) => key in usage)) return readCounts(usage)
+  if (!isObject(usage) || isUsage(usage)) return readCounts(usage)
+  if (usage.usage === undefined && !USAGE_HOLDERS.some((key) => key in usage)) return readCounts(usage)
   return readServedUsage(usageIn(usage), usage)
 }
 
