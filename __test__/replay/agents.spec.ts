@@ -49,7 +49,11 @@ test('each call of a project folder counts once, and all else is left out by nam
   const folder = folderOf(t, {
     'history.jsonl': [{ display: 'Go.', timestamp: 1, sessionId: 's' }],
     'gemini.json': JSON.stringify({ sessionId: 'g', messages: [{ type: 'user', content: 'Go.' }] }),
-    'kimi.jsonl': [{ type: 'metadata' }, { type: 'turn.prompt', input: [block('Go.')] }],
+    'kimi.jsonl': [
+      { type: 'metadata' },
+      { type: 'turn.prompt', input: [block('Go.')] },
+      { type: 'usage', model: 'kimi', usage: { inputOther: 9 } },
+    ],
     'qwen.jsonl': [{ type: 'user', sessionId: 'q', message: { parts: [{ text: 'Go.' }] } }],
     'p/s.jsonl': `${jsonLines([replyLine(1), replyLine(2)])}{"type":"assistant","message":{"usage":{"in`,
     'p/s/subagents/agent-aside.jsonl': [aside(1), aside(2), aside(3)],

@@ -29,7 +29,8 @@ const MIN_METER_BYTES = 1024 * 1024
 export class CallMeter {
   readonly #options: MeterFetchOptions
   readonly #maxBytes: number
-  #opening: Promise<{ meter: CacheMeter; prices: ListPrices }> | undefined
+  #opening: Promise<CacheMeter> | undefined
+  #prices: ListPrices | undefined
   /** Where the call that is beginning goes. */
   #url: string | undefined
 
@@ -38,28 +39,33 @@ export class CallMeter {
     this.#maxBytes = maxBytes
   }
 
-  async #open(): Promise<{ meter: CacheMeter; prices: ListPrices }> {
+  async #open(): Promise<CacheMeter> {
     const { models, store, maxThreads } = this.#options
-    const prices = await loadListPrices()
     const { meter } = await ListedMeter.open(
       {
         models,
-        termsFor: (model) => prices.termsFor(model, this.#url),
+        termsFor: (model) => this.#prices?.termsFor(model, this.#url) ?? {},
         maxMemoryBytes: Math.max(MIN_METER_BYTES, Math.floor(this.#maxBytes / 2)),
         store,
         maxThreads,
       },
       { keptBytes: Math.floor(this.#maxBytes / 4) },
     )
-    return { meter, prices }
+    return meter
+  }
+
+  /** The list takes longer to load than the meter does, and a model that `models` names has no use for it. */
+  async #loadPricesFor(model: unknown): Promise<void> {
+    if (!Object.hasOwn(this.#options.models ?? {}, String(model))) this.#prices ??= await loadListPrices()
   }
 
   /** Undefined for a request in a provider's own form that cannot be read, which is billed from its usage alone. */
   async begin({ endpoint, native, url, tenant, at, request }: SentCall): Promise<MeteredCall | undefined> {
     this.#opening ??= this.#open()
-    const { meter } = await this.#opening
+    const meter = await this.#opening
     this.#url = url
     const body = RequestBody.from(request)
+    await this.#loadPricesFor(body.value.model)
     if (!native) return meter.begin({ endpoint, body, tenant, at })
     try {
       const prompt = endpoint === 'messages' && body.value.messages != null ? knownPrompt(body) : undefined
@@ -71,17 +77,20 @@ export class CallMeter {
   }
 
   async settleUsage(sent: SentCall, reply: ReplySummary): Promise<{ receipt: Receipt; details: CallDetails }> {
-    const { meter, prices } = await (this.#opening as Promise<{ meter: CacheMeter; prices: ListPrices }>)
+    const meter = await (this.#opening as Promise<CacheMeter>)
     const { at, tenant, endpoint, url, request } = sent
     this.#url = url
-    const model = meter.model(sent.model ?? String(RequestBody.from(request).value.model ?? reply.response.model))
+    const name = sent.model ?? String(RequestBody.from(request).value.model ?? reply.response.model)
+    await this.#loadPricesFor(name)
+    const model = meter.model(name)
     const reported = reportedBy(reply, url)
     const receipt = billUsage(model, { id: newCallId(), at, tenant, endpoint, reported, estimated: !reply.final })
-    return { receipt, details: { reason: receipt.missReason, misses: [], assumed: this.#assumed(model, prices) } }
+    return { receipt, details: { reason: receipt.missReason, misses: [], assumed: this.#assumed(model) } }
   }
 
-  #assumed({ name, configuredAs }: Model, prices: ListPrices): CallDetails['assumed'] {
-    return configuredAs !== name && !this.#options.models?.[configuredAs]?.price ? prices.assumption(name) : null
+  #assumed({ name, configuredAs }: Model): CallDetails['assumed'] {
+    const isListed = configuredAs !== name && !this.#options.models?.[configuredAs]?.price
+    return (isListed && this.#prices?.assumption(name)) || null
   }
 
   async settle(
@@ -91,13 +100,12 @@ export class CallMeter {
     report: (fault: unknown) => void,
   ): Promise<{ receipt: Receipt; details: CallDetails }> {
     const { model, trace } = call.context
-    const { prices } = await (this.#opening as Promise<{ meter: CacheMeter; prices: ListPrices }>)
     const reported = orReport(() => reportedBy(reply, url), report) ?? NOTHING_REPORTED
     const guessed = !reply.final || reported.output === null
     const output = guessed ? Math.max(reported.output ?? 0, await countOutput(call, reply)) : reported.output
     const receipt = await call.settleWith({ ...reported, output }, guessed)
 
-    const assumed = this.#assumed(model, prices)
+    const assumed = this.#assumed(model)
     const reason =
       receipt.missReason === 'upstream_miss' && receipt.reported.cacheRead === 0 ? 'provider_miss' : receipt.missReason
     const misses = trace.diagnoses.map((diagnosis) => describeMiss(diagnosis, receipt, model.policy))
@@ -107,7 +115,7 @@ export class CallMeter {
 
   async close(): Promise<void> {
     // A meter that never opened has been reported already.
-    await (await this.#opening?.catch(() => undefined))?.meter.close()
+    await (await this.#opening?.catch(() => undefined))?.close()
   }
 }
 

@@ -5,7 +5,7 @@ import type { Endpoint } from '../../prompt/conversation.ts'
 import type { ReportedCounts } from '../../prompt/counts.ts'
 import { endpointNamed, inferEndpoint } from '../../protocols/infer-endpoint.ts'
 import { nameIn } from '../../protocols/usage/fields.ts'
-import { readUsage } from '../../protocols/usage/read.ts'
+import { isUsage, readUsage } from '../../protocols/usage/read.ts'
 import { SERVED_KEYS, servedIn, USAGE_HOLDERS, usageIn } from '../../protocols/usage/reply.ts'
 import { knownPrompt } from '../../providers/dialects.ts'
 import type { Fields, Picks } from './picker.ts'
@@ -85,15 +85,20 @@ export function wrapsRequest(line: JsonObject): boolean {
 }
 
 /** Whether a line looks like one of our own format. `turns` allows a whole conversation. */
-export function isOwnLine(line: JsonObject, turns = false): boolean {
+export function isOwnLine(
+  line: JsonObject,
+  { turns, model: given }: EntryOptions & { turns?: boolean | undefined },
+): boolean {
   const { messages, input, model = line.modelVersion } = line
   // Other agents' transcripts have `messages` and `input` too: in typed records, or a session's with their times.
-  if (typeof line.type === 'string' && model == null && !wrapsRequest(line)) return false
-  const isSession = (line.sessionId ?? line.session_id) != null && usageIn(line) == null && !turns
+  const usage = usageIn(line)
+  const isForeign = (model ?? given) == null || (isObject(usage) && !isUsage(usage))
+  if (typeof line.type === 'string' && isForeign && !wrapsRequest(line)) return false
+  const isSession = (line.sessionId ?? line.session_id) != null && usage == null && !turns
   if (Array.isArray(messages) && isSession && messages.some((one) => one?.finish_reason ?? one?.timestamp)) return false
   if (Array.isArray(messages)) return messages.length === 0 ? model != null : messages.some((one) => one?.role != null)
   if (Array.isArray(input) || typeof input === 'string') return true
-  return wrapsRequest(line) || (model != null && usageIn(line) != null)
+  return wrapsRequest(line) || (model != null && usage != null)
 }
 
 export const NO_PROMPT = 'is missing: this call has its usage but not its whole prompt, so only replay can read it'

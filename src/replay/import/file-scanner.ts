@@ -32,12 +32,13 @@ const LF = 0x0a
 const UTF_16 = [0xff, 0xfe]
 const utf8 = new TextDecoder('utf-8', { fatal: true })
 
-/** Undefined for a record of no format that `named` allows. */
-function formatOf(record: JsonObject, { format: named, turns }: LogOptions): Format | typeof OWN_FORMAT | undefined {
+/** Undefined for a record of no format that the options allow. */
+function formatOf(record: JsonObject, options: LogOptions): Format | typeof OWN_FORMAT | undefined {
+  const named = options.format
   if (named !== undefined && named !== OWN_FORMAT) return IMPORTED[named].matches(record) ? IMPORTED[named] : undefined
   // Our own lines may have any other keys, such as a logger's `type` and `sessionId`.
   const other = named || wrapsRequest(record) ? undefined : FORMATS.find((format) => format.matches(record))
-  return other ?? (isOwnLine(record, turns) ? OWN_FORMAT : undefined)
+  return other ?? (isOwnLine(record, options) ? OWN_FORMAT : undefined)
 }
 
 /** The format of a file that starts with these bytes. Undefined unless it is JSON Lines. */
