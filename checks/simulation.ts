@@ -6,8 +6,8 @@ const outcomes: Record<string, number> = { refused: 0 }
 let failed = 0
 for (let seed = first; seed < first + count; seed++) {
   try {
-    const { statuses, refused } = await simulate(seed)
-    for (const status of statuses) outcomes[status] = (outcomes[status] ?? 0) + 1
+    const { statuses, entries, refused } = await simulate(seed)
+    for (const status of [...statuses, ...entries]) outcomes[status] = (outcomes[status] ?? 0) + 1
     outcomes.refused += refused
   } catch (error) {
     failed++

@@ -159,3 +159,73 @@ test.serial('the policy stops a script, should one ever reach the page', async (
   const { page } = await signedIn(t, site, site.key)
   await t.throwsAsync(page.addScriptTag({ content: 'document.title = "ran"' }), { message: /Content Security Policy/ })
 })
+
+test.serial(
+  'on a phone and by keyboard, an admin credits and refunds, and an owner reads, prints and copies',
+  async (t) => {
+    const site = await gatewayWithCalls(t)
+    const viewport = { width: 360, height: 740 }
+    const type = async (page, name, value) => {
+      while ((await page.evaluate('document.activeElement.name')) !== name) await page.keyboard.press('Tab')
+      await page.keyboard.type(value)
+      await loading(page, () => page.keyboard.press('Enter'))
+      t.false(await scrollsSideways(page), name)
+    }
+    const open = async (page, label) => {
+      await tabTo(page, label)
+      await loading(page, () => page.keyboard.press('Enter'))
+      t.false(await scrollsSideways(page), label)
+    }
+    const admin = await signedIn(t, site, site.key, { viewport, query: '?view=keys&section=tenants' })
+    await open(admin.page, 'acme')
+    await type(admin.page, 'amount', '1,000')
+    await admin.page.goto(`${site.url}/dashboard?view=call&id=${site.ours[0].id}`)
+    await type(admin.page, 'note', MARKUP)
+    t.regex(await admin.page.getByRole('status').innerText(), /Refunded on/)
+
+    const owner = await site.ledger.createKey({ tenant: 'acme', owner: true })
+    const permissions = ['clipboard-read', 'clipboard-write']
+    const { page, errors } = await signedIn(t, site, owner.secret, { viewport, permissions })
+    t.is((await figures(page))[0], '$1,000.04')
+    await open(page, 'Billing')
+    t.true((await page.locator('tbody').innerText()).includes(MARKUP))
+    await open(page, await page.getByRole('navigation', { name: 'Statements' }).locator('a').first().textContent())
+    t.regex(await page.locator('main').innerText(), /Refunds.*-\$0\.04.*Total.*The cache saved/s)
+    await page.emulateMedia({ media: 'print' })
+    t.deepEqual(
+      [await page.locator('header').isVisible(), await page.locator('thead').first().isVisible()],
+      [false, true],
+    )
+    await page.emulateMedia({ media: 'screen' })
+
+    await open(page, 'Keys')
+    await type(page, 'name', 'bot')
+    await page.waitForSelector('.secret:focus')
+    for (const keys of ['Control+A', 'Control+C']) await page.keyboard.press(keys)
+    t.like(await site.ledger.authenticate(await page.evaluate('navigator.clipboard.readText()')), { name: 'bot' })
+    t.deepEqual([...admin.errors, ...errors], [])
+  },
+)
+
+test.serial('Revoke is in sight at any width, with every limit set', async (t) => {
+  const site = await gatewayWithCalls(t)
+  const limits = {
+    spend: '1000',
+    period: 'month',
+    concurrency: 9,
+    requestsPerMinute: 6000,
+    tokensPerMinute: 1e9,
+    models: ['a'.repeat(80)],
+  }
+  await site.ledger.createKey({ tenant: 'a tenant with a long name', name: 'and a key with one too', limits } as any)
+  const { page } = await signedIn(t, site, site.key, { query: '?view=keys' })
+  for (const width of [360, 800, 1120, 1280]) {
+    await page.setViewportSize({ width, height: 800 })
+    const box = await page
+      .getByRole('link', { name: /^Revoke/ })
+      .first()
+      .boundingBox()
+    t.true(box.x + box.width <= width)
+    t.false(await page.locator('.scroll').evaluate((table) => table.scrollWidth > table.clientWidth), `${width}`)
+  }
+})

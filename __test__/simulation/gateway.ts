@@ -22,6 +22,7 @@ export async function openLedger(world, process = new Process(), machine?) {
   const { time, server, processes } = world
   const database = new SqliteDatabase(':memory:', true, () => server.connect(process))
   if (world.remote) Object.assign(database, { kind: 'postgres' })
+  world.database ??= database
   const host = {
     clock: time.clockOf(process),
     pid: processes.push(process) - 1,

@@ -12,6 +12,7 @@ export function checkEveryStep(world) {
   const receipts = readReceipts(world)
   const provisional = world.server.storage.all('select id, tenant, receipt from cachemeter_open_calls')
   checkBudgets(world, receipts)
+  if (!world.erasing.has('prepaid')) assert.ok(balanceOf(world, receipts) >= 0, 'a balance is below zero')
   checkServedAreOnDisk(world, receipts, provisional)
   checkTotals(world, receipts)
   for (const tenant of world.erased) {
@@ -22,6 +23,33 @@ export function checkEveryStep(world) {
       ![...receipts, ...provisional, ...others].some((row) => row.tenant === tenant),
       'an erased tenant remains',
     )
+  }
+}
+
+const readEntries = ({ server }) => server.storage.all('select * from cachemeter_entries')
+const amountOf = (entries) => sum(entries, ({ amount }) => Number(amount))
+
+function balanceOf(world, receipts) {
+  return amountOf(readEntries(world)) - sum(receipts.filter(({ tenant }) => tenant === 'prepaid'))
+}
+
+function checkAccounts(world, receipts) {
+  const counted = ({ tenant }) => !world.erasing.has(tenant)
+  const entries = readEntries(world).filter(counted)
+  const events = [...world.events.values()].filter(counted)
+  const sent = (type) => events.filter((event) => event.type === type).map(({ data }) => data)
+  assert.equal(
+    sum(sent('receipt'), ({ cost }) => Number(cost.total)),
+    sum(receipts.filter(counted)),
+    "the events' sum differs",
+  )
+  assert.equal(amountOf(sent('entry')), amountOf(entries), "the entries' events differ")
+  if (world.erasing.has('prepaid')) return
+  const credits = entries.filter(({ kind }) => kind === 'credit')
+  assert.equal(amountOf(credits), sum(Object.values(world.credits), Number), 'a credit is lost or doubled')
+  for (const { reference } of entries.filter(({ kind }) => kind === 'refund')) {
+    const refunded = amountOf(entries.filter((entry) => entry.reference === reference))
+    assert.equal(refunded, sum(receipts.filter(({ id }) => id === reference)), "a refund is not its call's cost")
   }
 }
 
@@ -70,6 +98,7 @@ function checkTotals(world, receipts) {
 /** Once every fault has mended, and all that waited has been delivered. */
 export function checkAtRest(world) {
   const receipts = readReceipts(world)
+  checkAccounts(world, receipts)
   for (const call of world.calls.filter(({ tenant }) => !world.erasing.has(tenant))) {
     const own = receipts.filter(({ id }) => id === call.id)
     const died = call.process?.dead

@@ -5,8 +5,17 @@ import { simulate } from './run.ts'
 test('money is right after every step, whatever is paused, killed, stalled, changed or erased', async (t) => {
   const seen = new Set()
   for (let seed = 1; seed <= 40; seed++) {
-    const { statuses, refused } = await simulate(seed).catch((error) => t.fail(`seed ${seed}: ${error.stack}`))
-    for (const outcome of [...statuses, ...(refused > 0 ? ['refused'] : [])]) seen.add(outcome)
+    const { statuses, entries, refused } = await simulate(seed).catch((error) => t.fail(`seed ${seed}: ${error.stack}`))
+    for (const outcome of [...statuses, ...entries, ...(refused > 0 ? ['refused'] : [])]) seen.add(outcome)
   }
-  t.deepEqual([...seen].sort(), ['cancelled', 'completed', 'failed', 'recovered', 'refused'])
+  t.deepEqual([...seen].sort(), [
+    'adjustment',
+    'cancelled',
+    'completed',
+    'credit',
+    'failed',
+    'recovered',
+    'refund',
+    'refused',
+  ])
 })

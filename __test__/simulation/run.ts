@@ -1,5 +1,6 @@
 // One seeded run: a few gateways on one ledger, around midnight, with calls and faults at random.
 import assert from 'node:assert/strict'
+import { eventsAfter, latestCursor } from '../../src/ledger/accounts/events.ts'
 import { migrate } from '../../src/ledger/database/migrations.ts'
 import { SqliteDatabase } from '../../src/ledger/database/sqlite/database.ts'
 import { Spool } from '../../src/ledger/receipts/spool.ts'
@@ -11,7 +12,7 @@ import { Process, seeded, Timeline } from './time.ts'
 const MIDNIGHT = Date.UTC(2027, 0, 2)
 const TRAFFIC_MS = 12_000
 const RUN_LIMIT_MS = 240_000
-const TENANTS = ['daily', 'keyed', 'free']
+const TENANTS = ['daily', 'keyed', 'free', 'prepaid']
 
 const storage = new Storage()
 const spoolFiles = [new Storage(), new Storage(), new Storage()]
@@ -34,7 +35,7 @@ export async function simulate(seed: number) {
   const time = new Timeline(start)
   const world: any = {
     ...{ time, random, midnight: MIDNIGHT, remote: random.chance(0.7) },
-    ...{ processes: [], calls: [], keys: [], budgets: [], gateways: [] },
+    ...{ processes: [], calls: [], keys: [], budgets: [], gateways: [], credits: {}, events: new Map() },
     ...{ erasing: new Set(), erased: new Set(), onlyInMemory: new Set(), changed: false, unfinished: 0 },
     server: new Server(storage, time, random),
     spools: spoolFiles.map((file) => new Server(file, time, random)),
@@ -52,6 +53,8 @@ export async function simulate(seed: number) {
   const admin = await openLedger(world)
   persist(world, async () => {
     await setBudget(world, admin)
+    world.cursor = await latestCursor(world.database)
+    await credit(world, admin, 'first')
     const limits = { spend: String(random.between(20, 120)), concurrency: 4, requestsPerMinute: 40 }
     for (const tenant of TENANTS)
       world.keys.push(await admin.createKey({ tenant, limits: tenant === 'keyed' ? limits : null }))
@@ -69,15 +72,24 @@ export async function simulate(seed: number) {
   })
   for (let faults = random.between(0, 4); faults > 0; faults--) sometime(() => random.pick(FAULTS)(world, admin))
 
+  for (let calls = random.between(0, 8); calls > 0; calls--) sometime(() => call(world, world.keys[3]))
+  for (let entries = random.between(0, 4); entries > 0; entries--) sometime(() => addEntry(world, admin))
+  for (let reads = random.between(0, 3); reads > 0; reads--) sometime(() => persist(world, () => readEvents(world)))
+
   let lookedAt = time.now + TRAFFIC_MS
   await time.runUntil(() => {
     if (time.now < lookedAt + 500) return false
     lookedAt = time.now
     return isAtRest(world)
   }, afterEachStep)
+  persist(world, () => readEvents(world))
+  await time.runUntil(() => world.unfinished === 0, afterEachStep)
   checkAtRest(world)
   return {
     statuses: readReceipts(world).map(({ status }) => status),
+    entries: storage
+      .all('select kind, note from cachemeter_entries')
+      .map(({ kind, note }) => (note ? 'adjustment' : kind)),
     refused: world.calls.filter((c) => c.refused).length,
   }
 }
@@ -114,6 +126,40 @@ async function setBudget(world, admin) {
   const before = new Set(committed.filter(({ status }) => status !== 'recovered').map(({ id }) => id))
   world.budgets.push({ tenant: 'daily', spend, before })
   await admin.updateTenant('daily', { limits: { spend, period: 'day' } })
+}
+
+/** A payment's event may come any number of times. */
+function credit(world, admin, reference) {
+  world.credits[reference] ??= world.random.between(5, 60)
+  return admin.addCredit('prepaid', { amount: world.credits[reference], reference })
+}
+
+/** A top-up, or the refund of a call of the prepaid tenant, which is made as soon as that has a receipt of any kind. */
+function addEntry(world, admin) {
+  const { pick, chance } = world.random
+  if (world.erasing.has('prepaid')) return
+  const reference = pick(['first', 'second', 'third'])
+  if (chance(0.4)) return persist(world, () => credit(world, admin, reference))
+  const streams = world.calls.filter(({ tenant, received }) => tenant === 'prepaid' && received > 0)
+  const { id } = pick(streams.filter(({ over }) => !over)) ?? pick(streams) ?? {}
+  if (id) refund(world, admin, id)
+}
+
+/** A call that cost nothing is refused. One whose recovered receipt was withdrawn is never found. */
+function refund(world, admin, id) {
+  const giveUpAt = world.time.now + 30_000
+  const isFinal = ({ status }) => status === 400 || (status === 404 && world.time.now > giveUpAt)
+  persist(world, () => admin.refund(id).catch((error) => isFinal(error) || Promise.reject(error)))
+}
+
+/** As a webhook's receiver would get them. */
+async function readEvents(world) {
+  for (let more = true; more; ) {
+    const read = await eventsAfter(world.database, world.cursor)
+    for (const event of [...read.receipts, ...read.others]) world.events.set(event.id, event)
+    world.cursor = read.next
+    more = read.more
+  }
 }
 
 function call(world, key = world.random.pick(world.keys)) {
@@ -160,6 +206,17 @@ const FAULTS = [
   },
   (world, admin) => world.erasing.has('daily') || persist(world, () => setBudget(world, admin)),
   (world, admin) => persist(world, () => admin.prune(0)),
+  function refundWhilePaused(world, admin) {
+    for (let calls = 4; calls > 0; calls--) call(world, world.keys[3])
+    world.unfinished++
+    world.time.after(600, () => Object.assign(world.gateways[0].process, { pausedUntil: world.time.now + 19_000 }))
+    world.time.after(18_000, () => {
+      world.unfinished--
+      for (const { id, status, tenant } of readReceipts(world)) {
+        if (status === 'recovered' && tenant === 'prepaid') refund(world, admin, id)
+      }
+    })
+  },
   function erase(world, admin) {
     const tenant = world.random.pick(TENANTS)
     world.erasing.add(tenant)
