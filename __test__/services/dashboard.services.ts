@@ -46,7 +46,7 @@ test.serial('a tenant reads its figures, filters, pages and exports', async (t) 
   t.deepEqual(await figures(page), ['90.0%', '$2.43', '$3.10', '60'])
   await follow(page, 'link', 'Calls')
   const firstRow = await page.locator('tbody tr').first().locator('td').allTextContents()
-  t.deepEqual(firstRow, ['kimi-k3', '20,000', '18,000', '90.0%', '812', '7,315', '$0.0404', ''])
+  t.deepEqual(firstRow, ['kimi-k3', 'Completed', '20,000', '18,000', '90.0%', '812', '7,315', '$0.0404', ''])
   await follow(page, 'link', 'Next')
   t.is(await page.locator('tbody tr').count(), 10)
   const [download] = await Promise.all([

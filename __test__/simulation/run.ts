@@ -162,7 +162,7 @@ async function readEvents(world) {
   }
 }
 
-function call(world, key = world.random.pick(world.keys)) {
+function call(world, key = world.random.pick(world.keys), plan = {}, gateway = world.random.pick(world.gateways)) {
   const { between, chance, pick } = world.random
   const wanted = between(1, 20)
   const planned = {
@@ -171,8 +171,8 @@ function call(world, key = world.random.pick(world.keys)) {
     ...{ uploadMs: pick([0, 0, 1500]), prefillMs: pick([0, 100, 2000]) },
     breaksAt: chance(0.1) ? between(0, wanted) : undefined,
     leavesAfterMs: chance(0.2) ? between(1, 4000) : undefined,
+    ...plan,
   }
-  const gateway = pick(world.gateways)
   if (gateway.process.dead) return
   world.calls.push(planned)
   gateway.serve(planned)
@@ -207,7 +207,7 @@ const FAULTS = [
   (world, admin) => world.erasing.has('daily') || persist(world, () => setBudget(world, admin)),
   (world, admin) => persist(world, () => admin.prune(0)),
   function refundWhilePaused(world, admin) {
-    for (let calls = 4; calls > 0; calls--) call(world, world.keys[3])
+    call(world, world.keys[3], { stream: true, tokenMs: 400, uploadMs: 0, prefillMs: 0 }, world.gateways[0])
     world.unfinished++
     world.time.after(600, () => Object.assign(world.gateways[0].process, { pausedUntil: world.time.now + 19_000 }))
     world.time.after(18_000, () => {

@@ -1,15 +1,17 @@
-import type { Receipt } from '../billing/receipt.ts'
+import type { CallEndpoint, Receipt } from '../billing/receipt.ts'
 import { Repeater, sleep } from '../clock.ts'
-import type { Endpoint } from '../prompt/conversation.ts'
 import { type Downstream, WebDownstream } from '../relay/downstream.ts'
 import type { Client, FetchClient } from './client.ts'
 import { OpenCall, shuttingDown } from './open-call.ts'
 import type { CallServices } from './services.ts'
 
-export const CALL_PATHS: ReadonlyMap<string, Endpoint> = new Map([
+export const CALL_PATHS: ReadonlyMap<string, CallEndpoint> = new Map([
   ['/v1/chat/completions', 'chat'],
   ['/v1/responses', 'responses'],
   ['/v1/messages', 'messages'],
+  ['/v1/completions', 'completions'],
+  ['/v1/embeddings', 'embeddings'],
+  ['/v1/rerank', 'rerank'],
 ])
 
 const POLL_MS = 10
@@ -43,7 +45,7 @@ export class Calls {
     return this.#drainedBy !== Infinity
   }
 
-  handle(endpoint: Endpoint, client: Client, downstream: Downstream): void {
+  handle(endpoint: CallEndpoint, client: Client, downstream: Downstream): void {
     const slot: { call: OpenCall | undefined } = { call: undefined }
     // A call that is cut while its prompt is being tokenized is over only once that is.
     let unfinished = 2
@@ -61,7 +63,7 @@ export class Calls {
   }
 
   /** `handle` for a web `Request`. */
-  respond(endpoint: Endpoint, client: FetchClient): Promise<Response> {
+  respond(endpoint: CallEndpoint, client: FetchClient): Promise<Response> {
     const downstream = new WebDownstream(client.request)
     this.handle(endpoint, client, downstream)
     return downstream.response

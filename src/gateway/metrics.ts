@@ -1,6 +1,5 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, type LabelValues, Registry } from 'prom-client'
-import type { Receipt } from '../billing/receipt.ts'
-import type { Endpoint } from '../prompt/conversation.ts'
+import type { CallEndpoint, Receipt } from '../billing/receipt.ts'
 
 /** The state that is read at each scrape. */
 export interface Readings {
@@ -100,7 +99,7 @@ export class Metrics {
   }
 
   /** `model` is empty for a call that was refused before its model was known. */
-  ended(model: string, endpoint: Endpoint, status: number): void {
+  ended(model: string, endpoint: CallEndpoint, status: number): void {
     this.#calls.at(model).at(endpoint).at(status).count++
   }
 

@@ -1,4 +1,4 @@
-import type { Receipt } from '../billing/receipt.ts'
+import { type CallEndpoint, isRawEndpoint, type Receipt } from '../billing/receipt.ts'
 import { CachemeterError } from '../errors.ts'
 import type { CallIdentity } from '../ledger/receipts/node.ts'
 import { notWritable } from '../ledger/receipts/queue.ts'
@@ -7,7 +7,6 @@ import { addRateHeaders, Refusal } from '../limits/refusals.ts'
 import { Reservation } from '../limits/reservation.ts'
 import { WorstCase } from '../limits/worst-case.ts'
 import type { MeteredCall } from '../meter/call.ts'
-import type { Endpoint } from '../prompt/conversation.ts'
 import { type CallOwner, RelayedCall, type RelayOutcome } from '../relay/call.ts'
 import type { Downstream } from '../relay/downstream.ts'
 import type { Phase } from '../relay/endings.ts'
@@ -18,6 +17,7 @@ import type { Client } from './client.ts'
 import { asSent, type Expanded } from './history/history.ts'
 import { addLabels, LABELS_HEADER } from './labels.ts'
 import { describeFailure, logFailure } from './log.ts'
+import { beginRawCall, checkEndpoint, RawCall } from './raw/call.ts'
 import type { CallServices } from './services.ts'
 import { Upload } from './uploads.ts'
 
@@ -28,7 +28,7 @@ export class OpenCall implements CallOwner {
   /** When its provisional receipt was last looked at. Undefined until it has one. */
   provisionalAt: number | undefined
   readonly #services: CallServices
-  readonly #endpoint: Endpoint
+  readonly #endpoint: CallEndpoint
   readonly #at: number
   readonly #onEnd: () => void
   #upload: Upload | undefined
@@ -40,13 +40,13 @@ export class OpenCall implements CallOwner {
   /** Set where the receipt waits in the spool or in memory. It resolves once the database has it. */
   #delivered: Promise<void> | undefined
 
-  constructor(services: CallServices, endpoint: Endpoint, downstream: Downstream, onEnd: () => void) {
+  constructor(services: CallServices, endpoint: CallEndpoint, downstream: Downstream, onEnd: () => void) {
     const { clock } = services.node
     this.#services = services
     this.#endpoint = endpoint
     this.#at = clock.now()
     this.#onEnd = onEnd
-    this.relayed = new RelayedCall(endpoint, downstream, this, clock)
+    this.relayed = new RelayedCall(isRawEndpoint(endpoint) ? 'chat' : endpoint, downstream, this, clock)
   }
 
   /** Takes the call as far as an engine. It never rejects: a failure is a reply in the endpoint's shape. */
@@ -70,6 +70,7 @@ export class OpenCall implements CallOwner {
       const begin = (body: Buffer): Promise<MeteredCall> =>
         uploads.inTurn(tenant, body, () => {
           signal.throwIfAborted()
+          if (isRawEndpoint(endpoint)) return beginRawCall(meter, endpoint, body, caller, at)
           return meter.begin({ endpoint, body, tenant, at })
         })
       let call = await begin(bytes)
@@ -84,6 +85,7 @@ export class OpenCall implements CallOwner {
       addLabels(call.context, client.header(LABELS_HEADER))
       media.check(call.context.conversation)
       const engine = engines.upstreamOf(call.context.model)
+      checkEndpoint(call.context.model, endpoint, engine.options.cacheSalt)
       const worst = new WorstCase(call, engine)
       if (this.#reservation) await this.#reservation.reserve(worst)
       if (this.#reservation?.budgeted) call.cap = this.#reservation
@@ -91,8 +93,10 @@ export class OpenCall implements CallOwner {
 
       const chunks = worst.chunks()
       const onResponse = this.#remembering(expanded?.remember)
-      this.relayed.admit(call, { previousResponseId: expanded?.previousId, onResponse })
-      this.relayed.forward(() => this.#watch(engine.send(call, chunks, this.relayed, { weight: caller.weight })))
+      const raw = call instanceof RawCall ? call : undefined
+      const options = { weight: caller.weight, ...raw?.sendOptions(engine.fallbacks.length > 0) }
+      this.relayed.admit(call, { previousResponseId: expanded?.previousId, onResponse }, raw?.codecFor)
+      this.relayed.forward(() => this.#watch(engine.send(call, chunks, this.relayed, options)))
       this.#overheadMs = performance.now() - received
     } catch (error) {
       if (error instanceof Refusal) this.#refusal = error

@@ -57,7 +57,7 @@ export class WorstCase {
     this.#engine = engine
     this.#asked = outputTokensAsked(conversation)
     this.#choices = choicesAsked(conversation)
-    this.#countable = ownCount.estimated && media.length === 0
+    this.#countable = ownCount.estimated && media.length === 0 && call.maxInputTokens === undefined
   }
 
   chunks(): Buffer[] {
@@ -70,7 +70,7 @@ export class WorstCase {
     const rates = this.#rates()
     const ceiling = this.#asked ?? this.#unnamedCeiling()
     if (!this.#chunks) this.#cap(ceiling)
-    this.#input ??= this.#inputBound()
+    this.#input ??= this.#call.maxInputTokens ?? this.#inputBound()
     const input = BigInt(this.#input) * rates.input
     const perToken = rates.output * BigInt(this.#choices)
     const affordable = perToken === 0n ? Infinity : Number((unspent - input) / perToken)

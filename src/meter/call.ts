@@ -68,6 +68,8 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   readonly context: CallContext
   /** The most output that the engine is asked for, for each choice. */
   maxOutputTokens: number | undefined
+  /** Set where the most input that the engine can count does not follow from the conversation. */
+  maxInputTokens: number | undefined
   cap: BudgetCap | undefined
   /** The replica that answered, where that is known. */
   replica: CountingEngine | undefined
@@ -77,7 +79,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   /** What the tenant's tag added to the request that was last written. */
   #tag: AddedTokens | undefined
   /** Whether that request keeps the tenant apart in the engine's cache. Undefined until one is written. */
-  #isolated: boolean | undefined
+  protected isolated: boolean | undefined
   /** Whether the store took the commit, once one was made, and the keys that it was given. */
   #stored: boolean | Promise<boolean> | undefined
   #storedKeys: Uint8Array | undefined
@@ -197,7 +199,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   /** Whether crediting the engine's reuse would bill more as cached than the index does. */
   #mayGain({ cacheRead }: Readonly<ReportedCounts>, input: number): boolean {
     const { policy, model } = this.context
-    if (!this.#isolated || model.cachedFrom !== 'confirmed') return false
+    if (!this.isolated || model.cachedFrom !== 'confirmed') return false
     const reused = reusedBlocks(policy, cacheRead, input)
     return reused > 0 && reused > this.#predict(input, true).cacheRead
   }
@@ -222,7 +224,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   abort(): void {
-    this.abandon(this.#isolated !== undefined)
+    this.abandon(this.isolated !== undefined)
   }
 
   abandon(prefilled: boolean): void {
@@ -249,7 +251,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
       tag: text === undefined ? undefined : { text, places: model.tagPlaces },
     })
     this.#tag = text === undefined ? undefined : addedTokens(prompt, model.tagCost)
-    this.#isolated = salted || text !== undefined
+    this.isolated = salted || text !== undefined
     return chunks
   }
 
@@ -325,7 +327,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     const estimated = guessed || this.#tag?.exact === false
     const settlement = { id: this.id, reported, input, status, stored, credited, guessed: estimated }
     const billed = bill(this.context, this.#services, settlement)
-    if (given && this.#isolated === undefined) refuseToDropCounts(model, given, billed)
+    if (given && this.isolated === undefined) refuseToDropCounts(model, given, billed)
 
     const lastMedia = media.at(-1)
     if (lastMedia && reported.input !== null && !(given && guessed)) {

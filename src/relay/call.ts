@@ -4,6 +4,7 @@ import { CachemeterError } from '../errors.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import type { TokenCounts } from '../prompt/counts.ts'
 import { errorReply, publicError } from '../protocols/errors.ts'
+import type { ReplyContext } from '../protocols/reply.ts'
 import type { ResponseObject } from '../protocols/responses/response.ts'
 import { ResponsesWriter } from '../protocols/responses/write.ts'
 import { AbortFlag } from '../upstream/abort-flag.ts'
@@ -14,7 +15,7 @@ import type { Downstream, DownstreamListener } from './downstream.ts'
 import { type Ending, type Phase, statusOf } from './endings.ts'
 import type { ForwardedCall } from './metered.ts'
 import { knownCounts, RunningCount, settleReply } from './settle.ts'
-import { Translation } from './translation.ts'
+import { type Codec, Translation } from './translation.ts'
 
 /** How a relayed call ended. */
 export interface RelayOutcome {
@@ -79,11 +80,11 @@ export class RelayedCall implements BodySink, DownstreamListener {
   }
 
   /** The request has been read, and is within its limits. */
-  admit(metered: ForwardedCall, options: ReplyOptions): void {
+  admit(metered: ForwardedCall, options: ReplyOptions, codecFor?: (context: ReplyContext) => Codec): void {
     const { conversation, at } = metered.context
     const { previousResponseId, pingMs = DEFAULT_PING_MS } = options
     const context = { conversation, id: metered.id, created: Math.floor(at / 1000), previousResponseId }
-    this.#admitted = { metered, translation: new Translation(context), options }
+    this.#admitted = { metered, translation: new Translation(context, codecFor?.(context)), options }
     this.phase = 'admitted'
     if (this.#admitted.translation.streams) this.#pingAfter(pingMs / 2)
   }

@@ -18,6 +18,12 @@ import { StreamReader, type StreamSink } from '../upstream/reply/stream-reader.t
 const WRITERS = { chat: ChatWriter, responses: ResponsesWriter, messages: MessagesWriter }
 const utf8 = new TextDecoder()
 
+/** Takes the place of the conversation's own reader and writer. */
+export interface Codec {
+  readonly reader: ReplyReader
+  readonly writer: ReplyWriter
+}
+
 /** Turns an engine's bytes into the client's events, with no wait. Either form of reply serves either form of request. */
 export class Translation implements StreamSink {
   readonly writer: ReplyWriter
@@ -32,11 +38,11 @@ export class Translation implements StreamSink {
   #held: Delta[] | undefined = []
   #written = ''
 
-  constructor(context: ReplyContext) {
+  constructor(context: ReplyContext, codec?: Codec) {
     const { conversation } = context
     this.streams = conversation.body.value.stream === true
-    this.#reader = new ReplyReader(conversation, { keepsLogprobs: !this.streams })
-    this.writer = new WRITERS[conversation.endpoint](context)
+    this.#reader = codec?.reader ?? new ReplyReader(conversation, { keepsLogprobs: !this.streams })
+    this.writer = codec?.writer ?? new WRITERS[conversation.endpoint](context)
     this.#warmUp = isWarmUp(conversation)
   }
 
