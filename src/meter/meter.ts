@@ -110,7 +110,7 @@ export class CacheMeter implements Meter {
     const secretsOf = tenantSecrets(secret)
     // Where whole requests are kept, both hold the same bodies.
     const conversations = new ConversationCache<Turn>(
-      Math.min(maxMemoryBytes * CONVERSATION_SHARE, history?.keptBytes ?? Infinity),
+      Math.min(maxMemoryBytes * CONVERSATION_SHARE, (history?.keptBytes ?? Infinity) / 2),
     )
     const services = {
       planner,

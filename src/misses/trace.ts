@@ -39,7 +39,7 @@ export class CallTrace implements TracedCall {
   constructor(recent: RecentRequests, request: LookedUpRequest, text: RequestText) {
     const { model, prompt, plan, match, cacheKeys } = request
     const { policy } = model
-    const { keptBytes } = recent.options
+    const { keptBytes, off } = recent.options
     this.request = request
     this.#recent = recent
     this.#lookedUpAt = recent.commits
@@ -48,7 +48,7 @@ export class CallTrace implements TracedCall {
     this.fingerprint = new Fingerprint(request, outline, recent.digests.write(prompt.parts, plan))
     const readEveryBlock =
       policy.stores === 'blocks' && match.depth > 0 && match.depth * KEY_BYTES === cacheKeys.keys.length
-    const isWanted = keptBytes || (policy.stores !== 'nothing' && !readEveryBlock)
+    const isWanted = keptBytes || (!off && policy.stores !== 'nothing' && !readEveryBlock)
     this.pairing = isWanted && outline.last >= 0 ? this.#search(text) : undefined
     if (keptBytes) outline.read = readerOf(prompt)
   }
@@ -79,7 +79,7 @@ export class CallTrace implements TracedCall {
     fingerprint.stored(writes)
     if (this.#committed || this.outline.last < 0) return
     this.#committed = true
-    if (request.model.policy.stores === 'nothing' && !recent.options.keptBytes) return
+    if (recent.options.off || (request.model.policy.stores === 'nothing' && !recent.options.keptBytes)) return
     recent.commits++
     const turnBefore = pairing?.continues ? pairing.earlier : undefined
     const matched = request.cacheKeys.position(request.match.depth)

@@ -227,7 +227,9 @@ export class PreviousRequestSearch {
 
   #openingParts(): number[] {
     const { opening, last } = this.#after
-    return Array.from({ length: Math.min(OPENING_PARTS, last + 1 - opening) }, (_, at) => opening + at)
+    const parts: number[] = []
+    for (let index = opening; index <= last && parts.length < OPENING_PARTS; index++) parts.push(index)
+    return parts
   }
 
   #sketch(parts: readonly number[], seed: number): number[] {

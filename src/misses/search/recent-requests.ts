@@ -15,6 +15,8 @@ export interface HistoryOptions {
   readonly keptBytes?: number | undefined
   /** Set where the caller says that its requests belong together, however little they share. */
   readonly asserted?: boolean | undefined
+  /** Set by a caller that reads no miss reason, so that nothing is kept or searched. */
+  readonly off?: boolean | undefined
 }
 
 /** What one call stored, and the number of its commit. */

@@ -64,7 +64,7 @@ export class PromptAnalysis {
     this.#log = log
     this.#options = options
     this.#variants = new Variants(listed.meter)
-    this.#setups = new Setups(this.#variants)
+    this.#setups = new Setups(this.#variants, (model) => listed.models.isHosted(model))
   }
 
   /** Gives what the call's misses cost. */

@@ -7,6 +7,7 @@ const REACH = 160
 /** Shorter text between two things that vary goes with them. */
 const MIN_RUN = 48
 const MAX_CUTS = 64
+const NOTHING = ['']
 const LABEL_LINE = /(?<=^|[\n\uffff])(?:[^\n\uffff]{1,40}:|<[\w -]{1,40}>|#{1,6} [^\n\uffff]{1,40}) *\n+$/
 const CLOSING_TAG = /^\s*<\/[\w-]{1,40}>\n?/
 
@@ -80,8 +81,8 @@ export class FixedText {
     for (const run of [...this.#runs, '']) {
       const start = run ? indexOfLong(text, run, done) : text.length
       if (start < 0) return undefined
-      const pieces = text.slice(done, start).split(SEPARATOR)
-      varying.push(...pieces.map((piece) => piece.replace(/^\n+|\n$/g, '')).filter((piece) => piece.trim()))
+      const pieces = start === done ? NOTHING : text.slice(done, start).split(SEPARATOR)
+      for (const piece of pieces) if (piece.trim()) varying.push(piece.replace(/^\n+|\n$/g, ''))
       fixed += SEPARATOR.repeat(pieces.length - 1) + run
       done = start + run.length
     }

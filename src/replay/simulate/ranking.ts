@@ -62,7 +62,8 @@ export class SetupRanking {
   #rank(clusters: readonly PromptCluster[], model: string): ModelComparison['setups'] {
     const { preset } = this.#listed.meter.model(model).policy
     const hosted = this.#listed.models.isHosted(model)
-    return this.#setups.all
+    return this.#setups
+      .of(model)
       .flatMap(({ cache, ...setup }) => {
         const outcome = cache.total(clusters)?.outcome()
         return outcome ? { ...setup, ...outcome, available: setup.policy === preset || !hosted } : []

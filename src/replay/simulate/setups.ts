@@ -26,6 +26,8 @@ const FIXED_PLACEMENTS = ['system', 'newest-turn', 'system-and-turn'] as const
 const AN_HOUR = 3600
 /** A log may name thousands of models, of which a report shows few. */
 const MAX_MODELS = 256
+/** Policies that a model's provider does not offer are for curiosity, and take a further hashing of every prompt. */
+const MAX_UNAVAILABLE_TOKENS = 25_000_000
 
 /**
  * A log's text as it is, served under each policy, lifetime and placement of markers. Nearly all of that is done in the
@@ -38,15 +40,26 @@ export class Setups {
   readonly #rivals = new Map<string, Rival[]>()
   readonly #rivalTariffs = new WeakMap<Tariff, Map<Policy, Tariff>>()
 
-  constructor(variants: Variants) {
+  /** How much input each hosted model has had. */
+  readonly #hostedInput = new Map<string, number>()
+  readonly #isHosted: (model: string) => boolean
+
+  constructor(variants: Variants, isHosted: (model: string) => boolean) {
+    this.#isHosted = isHosted
     this.#variants = variants
   }
 
-  get all(): SimulatedSetup[] {
-    return [...this.#setups.values()]
+  /** Those that served every request of a model. */
+  of(model: string): SimulatedSetup[] {
+    const caches = (this.#rivals.get(model) ?? []).flatMap(({ unmarked, marked }) => [
+      ...unmarked,
+      ...[...marked.values()].flat(),
+    ])
+    return [...this.#setups.values()].filter((setup) => caches.some(({ cache }) => cache === setup.cache))
   }
 
   async add(request: SentRequest, asSent: Countable): Promise<void> {
+    this.#dropUnavailable(request)
     for (const rival of this.#rivalsOf(request.model)) {
       const { policy } = rival.model
       // Where nothing can be cached, the keys do not matter.
@@ -70,7 +83,8 @@ export class Setups {
 
   /** Whether a cluster's shared prefix ends elsewhere than its system prompt, which only a second reading can mark. */
   needsSharedPrefix({ model, shape: { end }, headPath }: PromptCluster): boolean {
-    return this.#rivals.has(model) && end !== undefined && (end.split !== undefined || end.path !== headPath)
+    const marks = this.#rivals.get(model)?.some(({ marked }) => marked.size > 0) === true
+    return marks && end !== undefined && (end.split !== undefined || end.path !== headPath)
   }
 
   async addSharedPrefix(request: SentRequest): Promise<void> {
@@ -88,7 +102,7 @@ export class Setups {
 
   /** Frees the caches. Where the shared prefix is the system prompt, its bill is that of a marker there. */
   close(clusters: readonly PromptCluster[]): void {
-    for (const { cache } of this.all) cache.close()
+    for (const { cache } of this.#setups.values()) cache.close()
     for (const cluster of clusters.filter((one) => !this.needsSharedPrefix(one))) {
       for (const { marked } of this.#rivals.get(cluster.model) ?? []) {
         marked.get('system')?.forEach(({ cache }, lifetime) => {
@@ -97,6 +111,15 @@ export class Setups {
         })
       }
     }
+  }
+
+  #dropUnavailable({ model: { name }, ownInput }: SentRequest): void {
+    const before = this.#hostedInput.get(name)
+    if (before === undefined) return
+    this.#hostedInput.set(name, before + ownInput)
+    if (before + ownInput <= MAX_UNAVAILABLE_TOKENS) return
+    this.#hostedInput.delete(name)
+    this.#rivals.set(name, this.#rivals.get(name)?.filter(({ isOwn }) => isOwn) ?? [])
   }
 
   #variantOf(request: SentRequest, { model: { policy }, isOwn }: Rival, measured: Countable): Variant {
@@ -122,7 +145,10 @@ export class Setups {
 
   #rivalsOf(model: Model): readonly Rival[] {
     if (this.#rivals.size === MAX_MODELS) return this.#rivals.get(model.name) ?? []
-    return entryOf(this.#rivals, model.name, () => RIVALS.map((policy) => this.#rivalOf(model, policy)))
+    return entryOf(this.#rivals, model.name, () => {
+      if (this.#isHosted(model.name)) this.#hostedInput.set(model.name, 0)
+      return RIVALS.map((policy) => this.#rivalOf(model, policy))
+    })
   }
 
   #rivalOf(own: Model, tried: Policy): Rival {
