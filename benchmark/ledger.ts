@@ -5,13 +5,11 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { print } from '../src/cli/output.ts'
 import { dashboardRoutes } from '../src/gateway/dashboard/index.ts'
-import { openDatabase } from '../src/ledger/database/location.ts'
 import { type Ledger, openLedger } from '../src/ledger/index.ts'
-import { rollUp, STEP } from '../src/ledger/receipts/roll-up.ts'
-import { encodeReceipt } from '../src/ledger/receipts/rows.ts'
 import { entriesCsv } from '../src/ledger/reports/csv.ts'
-import { SPANS } from '../src/ledger/reports/totals.ts'
-import { Traffic } from './ledger/traffic.ts'
+import { SPANS } from '../src/ledger/reports/periods.ts'
+import { CacheMeter } from '../src/meter/meter.ts'
+import { DAYS, fill, Traffic, timed as timedRounds } from './ledger/traffic.ts'
 import { benchmarkArguments } from './support/corpus.ts'
 import { printRows, type Row } from './support/table.ts'
 
@@ -20,35 +18,8 @@ const RECEIPTS = quick ? 10_000 : 1_000_000
 const ROUNDS = quick ? 1 : 5
 const CALLS_A_ROUND = quick ? 1000 : 10_000
 const CALLERS = 64
-const DAYS = 30
 
-async function timed(work: string, run: () => Promise<unknown>): Promise<Row> {
-  await run()
-  const samples: number[] = []
-  for (let round = 0; round < ROUNDS; round++) {
-    const start = performance.now()
-    await run()
-    samples.push(performance.now() - start)
-  }
-  return { work, ours: { name: '', unit: 'ms', samples } }
-}
-
-/** A month of calls in order of time, rolled up as a gateway would have done meanwhile. */
-async function fill(location: string, traffic: Traffic): Promise<void> {
-  const { database } = await openDatabase(location, false)
-  const start = Date.now() - DAYS * SPANS.day
-  const timeOf = (index: number): number => start + (index / RECEIPTS) * DAYS * SPANS.day
-  let writing: Promise<unknown> | undefined
-  for (let done = 0; done < RECEIPTS; done += STEP) {
-    const calls = Array.from({ length: STEP }, (_, index) => traffic.next(timeOf(done + index)))
-    const json = `[${calls.map((entry) => encodeReceipt(entry, entry.keyId))}]`
-    await writing
-    writing = Promise.all([database.insertReceipts(json), rollUp(database)])
-  }
-  await writing
-  while (await rollUp(database));
-  await database.close()
-}
+const timed = (work: string, run: () => Promise<unknown>): Promise<Row> => timedRounds(work, ROUNDS, run)
 
 /** Each caller checks its key and waits for its receipt, as a call does. The CPU is that of every thread. */
 async function writing(ledger: Ledger, traffic: Traffic, secret: string): Promise<Row[]> {
@@ -79,7 +50,7 @@ async function writing(ledger: Ledger, traffic: Traffic, secret: string): Promis
 
 async function reading(ledger: Ledger, tenant: string): Promise<Row[]> {
   const authenticate = async (request: Request) => ({ tenant, admin: request.headers.get('x-api-key') === 'admin' })
-  const dashboard = dashboardRoutes({ ledger, authenticate, models: () => [] })
+  const dashboard = dashboardRoutes({ ledger, authenticate, meter: await CacheMeter.open({}) })
   const page = async (work: string, key: string, query: string): Promise<Row> => {
     const form = { method: 'POST', body: new URLSearchParams({ key }), headers: { 'sec-fetch-site': 'same-origin' } }
     const signedIn = await dashboard.request('/dashboard?action=sign-in', form)
@@ -115,7 +86,7 @@ async function measure(name: string, location: string, spool: string): Promise<v
     const key = await ledger.createFirstKey({ tenant: 'bench' })
     if (!key) throw new Error(`${ledger.location} is not empty`)
     const traffic = await Traffic.create(ledger, 20)
-    await fill(location, traffic)
+    await fill(location, traffic, RECEIPTS, Date.now())
     const rows = [...(await reading(ledger, traffic.largestTenant)), ...(await writing(ledger, traffic, key.secret))]
     printRows(
       `${name}: ${RECEIPTS.toLocaleString('en-US')} receipts over ${DAYS} days, 20 tenants, 40 keys, 4 models`,

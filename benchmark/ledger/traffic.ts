@@ -2,9 +2,16 @@ import { randomInt, randomUUID } from 'node:crypto'
 import type { MissReason } from '../../src/billing/miss-reasons.ts'
 import { Tariff } from '../../src/billing/tariff.ts'
 import { presetFor } from '../../src/cache/presets.ts'
+import { openDatabase } from '../../src/ledger/database/location.ts'
 import type { ApiKey, Ledger, LedgerEntry } from '../../src/ledger/index.ts'
+import { rollUp, STEP } from '../../src/ledger/receipts/roll-up.ts'
+import { encodeReceipt } from '../../src/ledger/receipts/rows.ts'
+import { writeReceipts } from '../../src/ledger/receipts/write.ts'
+import { SPANS } from '../../src/ledger/reports/periods.ts'
 import { writeUsage } from '../../src/protocols/usage/write.ts'
+import type { Row } from '../support/table.ts'
 
+export const DAYS = 30
 const MODELS = Object.entries({
   'kimi-k3': { input: 3.83, output: 19.12 },
   'qwen3-coder': { input: 0.45, output: 1.8 },
@@ -51,6 +58,7 @@ export class Traffic {
       keyId: key.id,
       model: name,
       endpoint: 'chat',
+      status: 'completed',
       labels: {},
       promptTokens: input,
       matchedTokens: cacheRead,
@@ -65,4 +73,31 @@ export class Traffic {
       usage: writeUsage('chat', counts),
     }
   }
+}
+
+/** A month of calls up to `end`, in order of time, rolled up as a gateway would have done meanwhile. */
+export async function fill(location: string, traffic: Traffic, receipts: number, end: number): Promise<void> {
+  const { database } = await openDatabase(location, false)
+  const timeOf = (index: number): number => end - (1 - index / receipts) * DAYS * SPANS.day
+  let writing: Promise<unknown> | undefined
+  for (let done = 0; done < receipts; done += STEP) {
+    const calls = Array.from({ length: STEP }, (_, index) => traffic.next(timeOf(done + index)))
+    const json = `[${calls.map((entry) => encodeReceipt(entry, entry.keyId))}]`
+    await writing
+    writing = Promise.all([writeReceipts(database, database.db, json, STEP), rollUp(database)])
+  }
+  await writing
+  while (await rollUp(database));
+  await database.close()
+}
+
+export async function timed(work: string, rounds: number, run: () => Promise<unknown>): Promise<Row> {
+  await run()
+  const samples: number[] = []
+  for (let round = 0; round < rounds; round++) {
+    const start = performance.now()
+    await run()
+    samples.push(performance.now() - start)
+  }
+  return { work, ours: { name: '', unit: 'ms', samples } }
 }
