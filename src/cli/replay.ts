@@ -88,6 +88,8 @@ async function run(named: string[], flags: Flags, self: Command): Promise<void> 
   await checkDestinations(flags, paths)
   // On a machine with much memory, V8 lets the heap grow to four times what is live. Half again is no slower.
   setFlagsFromString('--heap-growing-percent=50')
+  // Recent requests are kept for a while, from which V8 concludes that all like them will be. That costs a tenth.
+  setFlagsFromString('--no-allocation-site-pretenuring')
 
   const report = await (flags.writeFixed === undefined
     ? replayWithProgress(paths, flags, views)

@@ -81,7 +81,10 @@ class Replay {
 
   async #openMeter(): Promise<void> {
     const { ListedMeter } = await import('../providers/listed-meter.ts')
-    this.#listed = await ListedMeter.open(this.#models, KEPT_REQUESTS)
+    this.#listed = await ListedMeter.open(
+      this.#models,
+      this.#options.findings === false ? { off: true } : KEPT_REQUESTS,
+    )
   }
 
   async #openAnalysis(): Promise<Analysis> {
