@@ -11,13 +11,14 @@ export interface Reuse {
 
 const HIT_SHARE = 0.8
 const MISS_SHARE = 0.5
-/** A first miss only says that the cache is smaller, perhaps by far. Later ones come from near its edge. */
-const FIRST_CUT = 0.5
-const LATER_CUT = 0.8
+/** Before any hit, a miss only says that the cache is smaller, perhaps by far. Other misses come from near its edge. */
+const BLIND_CUT = 0.5
+const NEAR_CUT = 0.8
 const GROWTH = 1.01
 const CEILING_MARGIN = 0.95
 const CEILING_GROWTH = 1.001
 const CONFIRMED_DECAY = 0.9
+const UNTESTED_FACTOR = 1.5
 const MAX_UNEXPLAINED = 3
 const GIVE_UP_MS = 600_000
 
@@ -31,6 +32,12 @@ export class Capacity {
   #ceiling = Infinity
   #unexplained = 0
   #ignoredUntil = -Infinity
+
+  isUntested(distance: number): boolean {
+    return (
+      this.tokens === Infinity && this.#unexplained < MAX_UNEXPLAINED && distance > UNTESTED_FACTOR * this.#confirmed
+    )
+  }
 
   state(tokens: number): void {
     if (tokens === this.#stated) return
@@ -47,10 +54,10 @@ export class Capacity {
     }
     const reach = distance + reused
     if (reused >= HIT_SHARE * own) this.#hit(reach, callsWait)
-    else if (reused < MISS_SHARE * own && distance + MISS_SHARE * own < this.tokens) {
-      if (distance - shared < own / 2) this.#missedAlone(now)
-      else this.#missed(reach, reused > 0.1 * own)
-    }
+    else if (reused >= MISS_SHARE * own) return
+    else if (distance - shared < own / 2) this.#missedAlone(now)
+    else if (distance + MISS_SHARE * own < this.tokens) this.#missed(reach, reused > 0.1 * own)
+    if (this.tokens < own / 2 && this.#confirmed === 0) this.#giveUp(now)
   }
 
   #hit(reach: number, callsWait: boolean): void {
@@ -65,15 +72,24 @@ export class Capacity {
 
   /** A conversation that was cut short stood at the very edge. */
   #missed(reach: number, inPart: boolean): void {
-    const cut = inPart ? 1 : this.tokens === Infinity ? FIRST_CUT : LATER_CUT
+    const cut = inPart
+      ? 1
+      : this.tokens === Infinity || (this.#confirmed === 0 && this.#stated === Infinity)
+        ? BLIND_CUT
+        : NEAR_CUT
     this.tokens = Math.min(this.tokens, Math.max(this.#confirmed, reach * cut))
     this.#ceiling = Math.max(reach, this.#confirmed)
     if (reach < this.#confirmed) this.#confirmed *= CONFIRMED_DECAY
   }
 
-  /** Nothing could have evicted it: the cache is off, or the URL hides several. Holding calls back would gain nothing. */
+  /** Nothing could have evicted it. */
   #missedAlone(now: number): void {
-    if (++this.#unexplained < MAX_UNEXPLAINED) return
+    if (++this.#unexplained >= MAX_UNEXPLAINED) this.#giveUp(now)
+  }
+
+  /** The cache is off, or the URL hides several. Holding calls back would gain nothing. */
+  #giveUp(now: number): void {
+    this.#unexplained = MAX_UNEXPLAINED
     this.tokens = Infinity
     this.#ignoredUntil = now + GIVE_UP_MS
   }

@@ -30,6 +30,8 @@ export class Ticket {
   home: Replica | undefined
   uncached = 0
   needsMs = 0
+  /** When a later call first went before it, or it was first kept out of a cache. */
+  passedOverAt: number = Infinity
   readonly job: Job
   readonly tenant: Tenant
   readonly listener: JobListener
@@ -56,7 +58,7 @@ export interface Line {
   readonly tickets: Ticket[]
 }
 
-/** No call of a tenant goes before one that has waited this long. */
+/** After this long of being passed over, a call goes before all later ones of its tenant, and into any cache. */
 export const MAX_PASSED_OVER_MS = 30_000
 
 /** The calls that wait, by tenant. */
@@ -98,6 +100,16 @@ export class FairQueue {
     return heads.sort((a, b) => rank(a) - rank(b) || a.number - b.number)
   }
 
+  /** Marks the tenant's calls that came before this number. */
+  passOver(tenant: Tenant, number: number, now: number, only?: Line): void {
+    for (const { tickets } of only ? [only] : (this.#lines.get(tenant)?.values() ?? [])) {
+      for (const ticket of tickets) {
+        if (ticket.number >= number) break
+        ticket.passedOverAt = Math.min(ticket.passedOverAt, now)
+      }
+    }
+  }
+
   /** The engines' time that passes before a tenant's last call is done, while the others take their turns. */
   waitMs(tenant: Tenant): number {
     let ms = 0
@@ -120,8 +132,8 @@ export class FairQueue {
   }
 }
 
-export function isOverdue({ arrivedAt }: Ticket, now: number): boolean {
-  return now - arrivedAt >= MAX_PASSED_OVER_MS
+export function isOverdue({ passedOverAt }: Ticket, now: number): boolean {
+  return now - passedOverAt >= MAX_PASSED_OVER_MS
 }
 
 function count({ tenant, home, uncached, needsMs }: Ticket, sign: 1 | -1): void {

@@ -31,7 +31,10 @@ export interface CacheShape {
 export class Flight implements Unanswered {
   work = 0
   callsAhead = 0
+  ourCallsAhead = 0
   workAhead = 0
+  /** Set where it is unknown whether the replica still holds the prompt, so that its time says nothing of speed. */
+  doubtful = false
   answeredAt: number | undefined
   /** Its id among the calls that other gateways were told of. */
   sharedAs: number | undefined
@@ -104,6 +107,8 @@ export class Replica {
   answeredAt: number = -Infinity
   /** The engine's tokens for each of ours. */
   #tokenRatio = 1
+  /** Whether its replies say how much was cached. */
+  #counts = false
   #openTokens = 0
   #meanOutput = 0
   #decodeShare = 1
@@ -154,6 +159,13 @@ export class Replica {
     return held < match.tokens ? held : Math.max(held, seenTokens)
   }
 
+  /** A saturated replica of unknown size may have evicted any conversation that lies further back than its hits so far. */
+  isDoubtful(call: Work, match: PrefixMatch<Tenant> | undefined): boolean {
+    if (!match || !this.#counts || !this.windowOf(call).isSaturated || !isReturn(match)) return false
+    const own = match.tokens - match.segment.start
+    return this.#isObservable(own) && this.capacity.isUntested(this.cache.distance(match.segment) * this.#tokenRatio)
+  }
+
   start(flight: Flight, match: PrefixMatch<Tenant> | undefined, heldTokens: number): void {
     const { call, tenant, sentAt } = flight
     const earlier = match && isReturn(match) ? match.segment : undefined
@@ -164,7 +176,8 @@ export class Replica {
     const stays = earlier !== undefined && !earlier.yields && heldTokens >= (match as PrefixMatch<Tenant>).tokens / 2
     flight.knownTokens = match?.tokens ?? 0
     flight.uncached = Math.max(0, call.tokens - heldTokens - (stays ? promptTail(call) : 0))
-    flight.work = this.workOf(call, flight.uncached)
+    flight.doubtful = this.isDoubtful(call, match)
+    flight.work = this.workOf(call, flight.doubtful ? call.tokens : flight.uncached)
     flight.segment = this.cache.acquire(tenant, call.prefixes, match, promptTail(call) + this.#meanOutput)
     flight.segment.residentSince = stays ? earlier.residentSince : sentAt
     flight.segment.yields = false
@@ -183,7 +196,7 @@ export class Replica {
     this.backlog -= flight.uncached
     if (!flight.call.streams) return
     this.streams.remove(flight, now)
-    this.streams.observe(flight, flight.work, ms, STREAM_GAIN, now)
+    if (!flight.doubtful) this.streams.observe(flight, flight.work, ms, STREAM_GAIN, now)
   }
 
   end(flight: Flight, outcome: Outcome | undefined, now: number): void {
@@ -206,10 +219,11 @@ export class Replica {
   }
 
   /**
-   * Whether a new conversation fits beside those in use. It always does where none is expected back, since then there is
-   * nothing to protect. Until that is known, one that the engine could not start yet may as well wait here.
+   * Whether a new conversation fits beside those in use. Where none is expected back there is nothing to protect, but a
+   * call that the engine could not start yet still waits here if that lets another go first: while it is `hopeful` that
+   * conversations come back, or while the window is `tight`.
    */
-  fits(call: Work, match: PrefixMatch<Tenant> | undefined, now: number, hopeful: boolean): boolean {
+  fits(call: Work, match: PrefixMatch<Tenant> | undefined, now: number, hopeful: boolean, tight: boolean): boolean {
     const capacity = this.capacityTokens
     if (capacity === Infinity) return true
     const { tokens, kept, undecided } = this.inUse(now)
@@ -219,7 +233,9 @@ export class Replica {
     const filled = (tokens + call.tokens - sharedTokens + this.#meanOutput) / capacity
     if (tokens <= sharedTokens) return true
     if (kept >= tokens / 4) return filled <= FILL
-    return filled <= 1 || !hopeful || undecided < tokens / 2 || this.windowOf(call).calls === 0
+    const window = this.windowOf(call)
+    if (tight && window.isSaturated && this.shape.capacityTokens !== undefined) return filled <= 1
+    return filled <= 1 || !hopeful || undecided < tokens / 2 || window.calls === 0
   }
 
   /**
@@ -284,6 +300,10 @@ export class Replica {
     return Math.min(MAX_HORIZON_MS, HORIZON_SHARE * this.capacityTokens * this.#msPerToken)
   }
 
+  #isObservable(tokens: number): boolean {
+    return tokens >= Math.max(MIN_OBSERVED_TOKENS, 4 * (this.shape.blockTokens ?? 0))
+  }
+
   #learn(flight: Flight, { input, cacheRead, output }: Outcome, answeredAt: number, now: number): void {
     const { call, expected, sentAt } = flight
     this.#meanOutput += (output - this.#meanOutput) / 8
@@ -301,8 +321,8 @@ export class Replica {
       this.#plainMsPerToken = Math.min(this.#plainMsPerToken, (answeredAt - sentAt) / (CALL_TOKENS + uncached))
       this.plain.observe(flight, work, answeredAt - sentAt, this.gainOf(call), now)
     }
-    const blockTokens = this.shape.blockTokens ?? 0
-    if (!expected || cacheRead === null || expected.own < Math.max(MIN_OBSERVED_TOKENS, 4 * blockTokens)) return
+    this.#counts = cacheRead !== null
+    if (!expected || cacheRead === null || !this.#isObservable(expected.own)) return
     const [distance, shared, own] = [expected.distance * ratio, expected.shared * ratio, expected.own * ratio]
     const reused = Math.min(own, Math.max(0, cacheRead - shared))
     this.capacity.observe({ distance, shared, own, reused }, this.refusedAt > sentAt - this.#horizonMs, now)

@@ -21,12 +21,12 @@ export interface FlightObserver {
 export type Patience = 'queue' | 'now' | 'if-room'
 
 /** While calls wait, time alone can make room: a conversation does not come back, or a call falls due. */
-const TICK_MS = 20
+const TICK_MS = 10
 /** What a token of output counts toward a tenant's share, as in Sheng et al.'s virtual token counter. */
 const OUTPUT_CHARGE = 2
 const RECENT_DECAY = 1 - 1 / 256
 /** A tenant that has the engines to itself has nobody to be fair to, and gets a wider window. */
-const [CONTENDED_MS, UNCONTENDED_GAIN] = [60_000, 2]
+const CONTENDED_MS = 60_000
 /** How long a call waits in the hope that conversations come back, before any has. */
 const HOPEFUL_MS = 2000
 /** After so many cold calls have found no room, the rest are not tried, which bounds the work of one pass. */
@@ -202,7 +202,7 @@ export class Scheduler {
     for (const option of options) {
       const { replica, pull, heldTokens } = option
       if (pull < leastPull) continue
-      if (replica.state === 'down' || (this.#hasWindow(ticket, replica, now) && this.#hasCache(ticket, option, now))) {
+      if (replica.state === 'down' || this.#hasRoom(ticket, option, now)) {
         return option
       }
       const isWorthWaiting = option.resident || (heldTokens >= ticket.job.tokens / 2 && !option.match?.segment.yields)
@@ -211,23 +211,45 @@ export class Scheduler {
     return undefined
   }
 
-  #hasWindow({ job, tenant, line }: Ticket, replica: Replica, now: number): boolean {
-    const window = replica.windowOf(job)
-    let gain = replica.gainOf(job)
-    if (this.#maxQueueMs === undefined) gain *= now - this.#contendedAt > CONTENDED_MS ? UNCONTENDED_GAIN : 1
+  #hasRoom(ticket: Ticket, option: Option, now: number): boolean {
+    const { replica, match, heldTokens } = option
+    const doubtful = replica.isDoubtful(ticket.job, match)
+    const uncached = ticket.job.tokens - (doubtful ? 0 : heldTokens)
+    return this.#hasWindow(ticket, replica, uncached, doubtful, now) && this.#hasCache(ticket, option, now)
+  }
+
+  #isTight(now: number): boolean {
+    return this.#maxQueueMs !== undefined || now - this.#contendedAt <= CONTENDED_MS
+  }
+
+  #hasWindow(
+    { job, tenant, line }: Ticket,
+    replica: Replica,
+    uncached: number,
+    doubtful: boolean,
+    now: number,
+  ): boolean {
     // A wait inside the engine cannot be bounded.
-    else if (replica.open > (replica.shape.slots ?? Infinity)) return false
-    if (window.hasRoom(now, gain, job.streams || job.brief === true)) return true
+    if (this.#maxQueueMs !== undefined && replica.open >= (replica.shape.slots ?? Infinity)) return false
+    const window = replica.windowOf(job)
+    const entry = {
+      work: replica.workOf(job, uncached),
+      gain: replica.gainOf(job),
+      tight: doubtful || this.#isTight(now),
+      brief: job.streams || job.brief === true,
+    }
+    if (window.hasRoom(entry, now)) return true
     // Another gateway may refill the window as fast as it empties, so a quiet tenant does not wait for it.
     const isQuiet = tenant.unanswered === 0 && tenant.waiting === (line ? 1 : 0) && tenant.served <= this.#virtualTime
-    return isQuiet && window.calls > window.ourCalls && window.hasRoomForOneMore(now, gain)
+    return isQuiet && window.calls > window.ourCalls && window.hasRoomForOneMore(entry, now)
   }
 
   #hasCache(ticket: Ticket, { replica, match, resident }: Option, now: number): boolean {
     if (resident || isOverdue(ticket, now)) return true
-    if (replica.fits(ticket.job, match, now, now - ticket.arrivedAt < HOPEFUL_MS)) return true
+    if (replica.fits(ticket.job, match, now, now - ticket.arrivedAt < HOPEFUL_MS, this.#isTight(now))) return true
     if (this.#isUnderShare(ticket, now)) return true
     replica.refusedAt = now
+    if (ticket.line) this.#queue.passOver(ticket.tenant, Infinity, now, ticket.line)
     return false
   }
 
@@ -280,7 +302,8 @@ export class Scheduler {
         const isCold = ticket.line?.warmth !== RESIDENT && !isOverdue(ticket, now)
         if (isCold && coldTries >= MAX_COLD_TRIES * this.replicas.length) continue
         const offered = this.offered(ticket.job)
-        if (!offered.some((replica) => replica.state === 'down' || this.#hasWindow(ticket, replica, now))) continue
+        if (!offered.some((replica) => replica.state === 'down' || this.#hasWindow(ticket, replica, 0, false, now)))
+          continue
         const options = rankReplicas(offered, ticket.job, ticket.job.sightings)
         // Its prefix may have been evicted, or been sent by another call.
         if (this.#file(ticket, options)) return true
@@ -312,6 +335,7 @@ export class Scheduler {
 
   #start(ticket: Ticket, option: Option, now: number): void {
     if (ticket.line) this.#queue.remove(ticket)
+    if (ticket.tenant.waiting > 0) this.#queue.passOver(ticket.tenant, ticket.number, now)
     ticket.flight = this.#launch(new Flight(option.replica, ticket.tenant, ticket.job, true, now), option, now)
     this.observer?.started(ticket.flight)
     ticket.listener.start(ticket)
