@@ -29,7 +29,7 @@ test('usage lists, totals and exports, with the discount that the engine did not
   ])
   t.regex(table.stdout, /red\\u001b\[31m .* 0\.04042944\nFor older calls, add --after .*Unconfirmed +\$0\.002872 /s)
   t.deepEqual(json.json, { data: [{ day: MARCH, ...expectedTotals([sent[0]]) }], totals: expectedTotals([sent[0]]) })
-  t.regex(csv.stdout, /reported_cache_read_tokens.*\r\n.*\r\n.*,20000,17000,+completed\r\n$/)
+  t.regex(csv.stdout, /reported_cache_read_tokens.*\r\n.*\r\n.*,20000,17000,+completed,,,\r\n$/)
 })
 
 test('a mistyped ledger is an error, and is not created', async (t) => {

@@ -6,12 +6,15 @@ import { connect } from 'node:net'
 import { join } from 'node:path'
 import { createServer as createTlsServer } from 'node:tls'
 import test from 'ava'
+import { createMeter } from '../../index.ts'
 import { openLedger } from '../../src/ledger/index.ts'
 import { hello, MODELS, PATHS } from '../gateway/support.ts'
 import { startEngine } from '../support/engine.ts'
+import { ask, handbook } from '../support/requests.ts'
 import { query, startPostgres } from './support/postgres.ts'
 import { findProgram, LOOPBACK, tempFolder, waitUntil } from './support/process.ts'
 import { startServe } from './support/serve.ts'
+import { startValkey, startValkeyCluster } from './support/valkey.ts'
 
 /** A private CA, and a certificate from it for the loopback address. */
 function certificates() {
@@ -48,6 +51,40 @@ test.serial('PostgreSQL with TLS and a private CA', async (t) => {
   await (await openLedger(`${url}&sslrootcert=${file('ca.pem')}`, { spool: false })).close()
   process.env.PGSSLROOTCERT = file('ca.pem')
   await (await openLedger(url, { spool: false })).close()
+  for (const mode of ['require', 'verify-full']) {
+    process.env.PGSSLMODE = mode
+    await (await openLedger(postgres.url, { spool: false })).close()
+  }
+  process.env.PGSSLROOTCERT = 'system'
+  await t.throwsAsync(openLedger(postgres.url, { spool: false }), { message: /certificate/ })
+  delete process.env.PGSSLMODE
+  delete process.env.PGSSLROOTCERT
+
+  // The system's CAs are Node's, to which a process can add only as it starts.
+  const ledger = `${postgres.url}?sslrootcert=system`
+  await t.throwsAsync(openLedger(ledger, { spool: false }), { message: /certificate/ })
+  const env = { ...process.env, NODE_EXTRA_CA_CERTS: file('ca.pem'), CACHEMETER_LEDGER: ledger }
+  t.regex(
+    String(execFileSync(process.execPath, ['dist/src/cli/main.js', 'keys', 'create', '--tenant', 'acme'], { env })),
+    /^cm_/,
+  )
+})
+
+test.serial('a Redis user without the dangerous commands, on one server and on a cluster', async (t) => {
+  const [single, cluster] = [await startValkey(), await startValkeyCluster()]
+  t.teardown(() => Promise.all([single.service.stop(), cluster.stop()]))
+  process.env.CACHEMETER_SECRET = 'secret'.repeat(8)
+  for (const node of [single, ...cluster.nodes]) {
+    await node.call('ACL', 'SETUSER', 'meter', 'on', '>word', '~*', '+@all', '-@dangerous')
+  }
+  for (const { url } of [single, cluster]) {
+    const meter = await createMeter({ store: url.replace('//', '//meter:word@') })
+    const record = () => meter.record({ endpoint: 'chat', tenant: 'acme', body: ask(handbook(4000), 'Why?') })
+    await record()
+    t.like(await record(), { degraded: false, matchedTokens: 3136 })
+    await meter.clear()
+    await meter.close()
+  }
 })
 
 test.serial('an https engine is reached through HTTPS_PROXY', async (t) => {

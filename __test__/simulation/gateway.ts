@@ -85,7 +85,7 @@ export async function startGateway(world, process: Process, machine) {
       headers: { 'content-type': stream ? 'text/event-stream' : 'application/json' },
       body,
     }
-    return Promise.resolve({ reply, url: 'engine', release: ignore })
+    return Promise.resolve({ reply, url: 'engine', replica: 'engine', queueMs: 0, release: ignore })
   }
 
   function serve(call) {

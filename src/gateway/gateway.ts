@@ -25,6 +25,7 @@ import { limitsRoute } from './routes/limits.ts'
 import type { CallServices } from './services.ts'
 import { DEFAULT_DRAIN_SECONDS, type ServedModels } from './settings.ts'
 import { StalledReaders } from './stalled-readers.ts'
+import { openTracing } from './tracing/index.ts'
 import { Uploads } from './uploads.ts'
 import { WebhookSender, withSigners } from './webhooks.ts'
 
@@ -86,8 +87,9 @@ export async function openGateway(options: GatewayOptions): Promise<OpenGateway>
     const node = await ledger.join((tenant, model, at) => meter.services.reuseCredit.withhold({ tenant, model }, at))
     for (const webhook of webhooks) senders.push(new WebhookSender(webhook, ledger, node, log))
     await Promise.all(senders.map((sender) => sender.start()))
+    const tracing = await openTracing(log)
     const key = options.authenticate ? undefined : await ledger.createFirstKey({ tenant: 'default', admin: true })
-    return new OpenGateway(options, { meter, engines, ledger, log }, node, senders, key?.secret)
+    return new OpenGateway(options, { meter, engines, ledger, log, tracing }, node, senders, key?.secret)
   } catch (error) {
     await Promise.allSettled(senders.map((sender) => sender.close()))
     await Promise.allSettled([engines.close(shuttingDown()), ledger?.close(), meter.close()])
@@ -108,6 +110,7 @@ export class OpenGateway implements Gateway {
   readonly #history: History
   readonly #leases: Leases
   readonly #uploads: Uploads
+  readonly #tracing: CallServices['tracing']
   readonly #webhooks: readonly WebhookSender[]
   #forgetting: Promise<void> = Promise.resolve()
   #storeUp = true
@@ -115,7 +118,7 @@ export class OpenGateway implements Gateway {
 
   constructor(
     options: GatewayOptions,
-    opened: Pick<CallServices, 'meter' | 'engines' | 'ledger' | 'log'>,
+    opened: Pick<CallServices, 'meter' | 'engines' | 'ledger' | 'log' | 'tracing'>,
     node: LedgerNode,
     webhooks: readonly WebhookSender[],
     firstKey?: string,
@@ -143,6 +146,7 @@ export class OpenGateway implements Gateway {
     this.meter = meter
     this.ledger = ledger
     this.#engines = engines
+    this.#tracing = opened.tracing
     this.#history = history
     this.calls = new Calls(services)
     const routes = createApp(services, this.calls, () => this.#health())
@@ -189,7 +193,7 @@ export class OpenGateway implements Gateway {
     await this.calls.close()
     await this.#engines.close(shuttingDown())
     await Promise.all([this.#leases.close(), ...this.#webhooks.map((sender) => sender.close())])
-    await Promise.all([this.#history.close(), this.ledger.close()])
+    await Promise.all([this.#history.close(), this.ledger.close(), this.#tracing?.close()])
     await this.meter.close()
   }
 
@@ -210,16 +214,13 @@ export class OpenGateway implements Gateway {
 
   #read(): Readings {
     const { healthy, spooled } = this.ledger.status()
-    const replicas = this.#engines.catalog
-      .engines()
-      .flatMap((engine) => engine.replicas.map((replica) => [replica.name, engine.isUp(replica)] as const))
     return {
       openCalls: this.calls.count,
       inflightBytes: this.#uploads.bytes,
       ledgerUp: healthy,
       spooled,
       storeUp: this.#storeUp,
-      replicas: [...new Map(replicas)],
+      engines: this.#engines.catalog.engines(),
     }
   }
 }

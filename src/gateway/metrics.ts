@@ -1,5 +1,7 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, type LabelValues, Registry } from 'prom-client'
 import type { CallEndpoint, Receipt } from '../billing/receipt.ts'
+import type { Engine } from '../scheduler/engine.ts'
+import { REPLICA_GAUGES, readReplicas } from './replica-metrics.ts'
 
 /** The state that is read at each scrape. */
 export interface Readings {
@@ -8,7 +10,7 @@ export interface Readings {
   ledgerUp: boolean
   spooled: number
   storeUp: boolean
-  replicas: (readonly [url: string, up: boolean])[]
+  engines: readonly Engine[]
 }
 
 const TOTALS = {
@@ -48,6 +50,9 @@ type Sample = readonly [labels: LabelValues<string>, value: number]
 
 export type MetricSnapshot = Awaited<ReturnType<Registry['getMetricsAsJSON']>>
 
+/** Those of OpenTelemetry's GenAI durations: from 10 ms, doubling, to 82 s. */
+const WAIT_BUCKETS = Array.from({ length: 14 }, (_, index) => (10 * 2 ** index) / 1000)
+
 let processRegistry: Registry | undefined
 
 /** Prometheus metrics. A `model` label is always a key of `models`, never a name that a caller chose. */
@@ -63,6 +68,20 @@ export class Metrics {
     name: 'cachemeter_overhead_seconds',
     help: 'What a billed call waited for the gateway: metering it, and writing its receipt.',
     buckets: [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
+    registers: [this.#registry],
+  })
+  readonly #queueWait = new Histogram({
+    name: 'cachemeter_queue_seconds',
+    help: 'What a billed call waited here for the replica that served it.',
+    labelNames: ['url'],
+    buckets: [0.001, ...WAIT_BUCKETS],
+    registers: [this.#registry],
+  })
+  readonly #firstToken = new Histogram({
+    name: 'cachemeter_time_to_first_token_seconds',
+    help: "From a billed call's arrival to the first bytes of its reply, which for a plain call is the whole of it.",
+    labelNames: ['url', 'stream'],
+    buckets: WAIT_BUCKETS,
     registers: [this.#registry],
   })
 
@@ -93,9 +112,13 @@ export class Metrics {
     single('ledger_up', 'Whether receipts can be stored.', (now) => now.ledgerUp)
     single('spooled_receipts', 'Receipts that wait on local disk for PostgreSQL.', (now) => now.spooled)
     single('store_up', 'Whether the store of prefixes answers.', (now) => now.storeUp)
-    this.#expose(Gauge, 'replica_up', 'Whether a replica passes its health check.', ['url'], () =>
-      read().replicas.map(([url, up]) => [{ url }, Number(up)]),
+    single('queued_calls', 'Calls that wait for a replica.', ({ engines }) =>
+      engines.reduce((sum, { pool }) => sum + pool.scheduler.waiting, 0),
     )
+    for (const [name, gauge] of Object.entries(REPLICA_GAUGES)) {
+      const samples = (): Sample[] => [...readReplicas(gauge, read().engines)].map(([url, value]) => [{ url }, value])
+      this.#expose(Gauge, name, gauge.help, ['url'], samples, gauge.aggregator)
+    }
   }
 
   /** `model` is empty for a call that was refused before its model was known. */
@@ -121,6 +144,12 @@ export class Metrics {
     }
     this.#reasons.at(model).at(missReason).count++
     this.#overhead.observe(overheadMs / 1000)
+  }
+
+  waited({ replica: url, queueMs = 0, firstTokenMs = 0 }: Receipt, streams: boolean): void {
+    if (url === undefined) return
+    this.#queueWait.observe({ url }, queueMs / 1000)
+    this.#firstToken.observe({ url, stream: String(streams) }, firstTokenMs / 1000)
   }
 
   async scrape(): Promise<Response> {
@@ -162,11 +191,19 @@ export class Metrics {
     help: string,
     labelNames: string[],
     samples: () => Iterable<Sample>,
+    aggregator: 'sum' | 'max' | 'min' = 'sum',
   ): void {
     const collect = (): void => {
       metric.reset()
       for (const [labels, value] of samples()) metric.inc(labels, value)
     }
-    const metric = new Kind({ name: `cachemeter_${name}`, help, labelNames, registers: [this.#registry], collect })
+    const metric = new Kind({
+      name: `cachemeter_${name}`,
+      help,
+      labelNames,
+      registers: [this.#registry],
+      aggregator,
+      collect,
+    })
   }
 }

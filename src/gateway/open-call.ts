@@ -35,6 +35,8 @@ export class OpenCall implements CallOwner {
   #reservation: Reservation | undefined
   #metered: MeteredCall | undefined
   #sent: Sent | undefined
+  #firstTokenMs = 0
+  #traceParent: Record<string, string | undefined> | undefined
   #refusal: Refusal | undefined
   #overheadMs = 0
   /** Set where the receipt waits in the spool or in memory. It resolves once the database has it. */
@@ -58,6 +60,9 @@ export class OpenCall implements CallOwner {
       const caller = await auth.caller(client)
       const { tenant } = caller
       this.caller = caller
+      if (this.#services.tracing) {
+        this.#traceParent = { traceparent: client.header('traceparent'), tracestate: client.header('tracestate') }
+      }
       signal.throwIfAborted()
       if (!ledger.healthy) throw notWritable()
       if (caller.limits || caller.tenantLimits || caller.prepaid) {
@@ -118,14 +123,14 @@ export class OpenCall implements CallOwner {
   saveProvisional(receipt: Receipt): Promise<void> {
     const { node } = this.#services
     this.provisionalAt ??= node.clock.now()
-    return node.saveProvisional(this.#identity(), receipt)
+    return node.saveProvisional(this.#identity(), this.#timed(receipt))
   }
 
   async store(receipt: Receipt, served: boolean): Promise<void> {
     const { ledger, node, log } = this.#services
     const keyId = this.caller?.keyId ?? null
     const started = performance.now()
-    const placement = await ledger.store(receipt, keyId, served)
+    const placement = await ledger.store(this.#timed(receipt), keyId, served)
     this.#overheadMs += performance.now() - started
     if (placement !== 'database' && this.#reservation?.budgeted) this.#delivered = node.queue.caughtUp()
     // Should this process die now, the log is the only record of what was served.
@@ -154,6 +159,14 @@ export class OpenCall implements CallOwner {
     }
     metrics.ended(model, endpoint, status)
     if (receipt) metrics.billed(model, receipt, this.#overheadMs)
+    const streams = call?.context.conversation.body.value.stream === true
+    if (receipt) metrics.waited(receipt, streams)
+    if (this.#traceParent && caller) {
+      const { conversation, model: served } = call?.context ?? {}
+      const request = conversation && { model: conversation.model, streams, engine: served?.engine.kind }
+      const [parent, startedAt, id, { tenant }] = [this.#traceParent, this.#at, call?.id, caller]
+      this.#services.tracing?.record({ parent, startedAt, endpoint, id, tenant, request, sent, receipt, error, left })
+    }
     this.#onEnd()
 
     const fields = {
@@ -174,6 +187,14 @@ export class OpenCall implements CallOwner {
     else log.debug(fields, 'call ended')
   }
 
+  #timed(receipt: Receipt): Receipt {
+    if (!this.#sent) return receipt
+    receipt.replica = this.#sent.replica
+    receipt.queueMs = Math.round(this.#sent.queueMs)
+    receipt.firstTokenMs = Math.max(receipt.queueMs, this.#firstTokenMs)
+    return receipt
+  }
+
   #identity(): CallIdentity {
     const { tenant, keyId = null } = this.caller as Identity
     return { id: (this.#metered as MeteredCall).id, time: this.#at, tenant, keyId }
@@ -184,6 +205,7 @@ export class OpenCall implements CallOwner {
     const sent = await sending
     if (this.relayed.phase === 'settled') sent.release()
     this.#sent = sent
+    this.#firstTokenMs = this.#services.node.clock.now() - this.#at
     this.#upload?.release()
     if (sent.reason) this.#services.metrics.routed(sent.replica, sent.reason)
     return sent.reply

@@ -8,6 +8,7 @@ import type { History } from './history/history.ts'
 import type { MediaGuard } from './media-urls.ts'
 import type { Metrics } from './metrics.ts'
 import type { GatewayLog, GatewayOptions } from './options.ts'
+import type { Tracing } from './tracing/index.ts'
 import type { Uploads } from './uploads.ts'
 
 /** What all calls of a gateway share. */
@@ -22,6 +23,7 @@ export interface CallServices {
   readonly uploads: Uploads
   readonly media: MediaGuard
   readonly metrics: Metrics
+  readonly tracing: Tracing | undefined
   readonly log: GatewayLog
   readonly onReceipt: GatewayOptions['onReceipt']
 }

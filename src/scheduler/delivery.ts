@@ -19,9 +19,8 @@ export interface Sent {
   readonly replica: string
   /** Absent where there is one replica, and so no choice. */
   readonly reason: RouteReason | 'fallback' | undefined
-  /** From the call's arrival at the scheduler until it was sent to this replica, and until the reply began. */
+  /** From the call's arrival at the scheduler until it was sent to this replica. */
   readonly queueMs: number
-  readonly answerMs: number
   /** Call it when the reply is over, however it ended. */
   release(receipt?: Billed): void
 }
@@ -211,7 +210,6 @@ export class Delivery {
       replica: flight.replica.name,
       reason: isFallback ? 'fallback' : reason,
       queueMs: flight.sentAt - this.#beganAt,
-      answerMs: performance.now() - this.#beganAt,
       release: (receipt) => attempt.end(receipt),
     })
   }

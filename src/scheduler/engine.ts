@@ -159,14 +159,12 @@ export class Engine implements CallUpstream {
     this.#services.onChange()
   }
 
-  /** The ids that the first replica to answer lists, and the adapters of the others. */
+  /** The ids that the first replica that answers lists, and the adapters of the others. */
   async listModels(): Promise<string[]> {
-    try {
-      const listed = await Promise.any(this.#usable().map(({ client }) => listModels(client)))
-      return [...new Set([...listed.map(({ id }) => id), ...this.#lacking.keys()])]
-    } catch (error) {
-      throw (error as AggregateError).errors[0]
-    }
+    const answers = await Promise.allSettled(this.#usable().map(({ client }) => listModels(client)))
+    const [first, ...others] = answers.flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []))
+    if (!first) throw (answers[0] as PromiseRejectedResult).reason
+    return [...new Set([...first, ...others.flat().filter(({ parent }) => parent)].map(({ id }) => id))]
   }
 
   /** Asks each URL about itself, and says whether any answered. */

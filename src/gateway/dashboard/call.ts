@@ -47,6 +47,9 @@ export async function callPage(visit: Visit, problem?: string): Promise<Page> {
     html`<section class="card stack"><h2>The engine's own counts</h2>${facts([
       ['Input', known(reported.input)],
       ['Cached', `${known(reported.cacheRead)}; the index predicted ${count(predicted.cacheRead)}`],
+      ['Replica', entry.replica],
+      ['Time in our queue', entry.queueMs !== undefined && `${count(entry.queueMs)} ms`],
+      ['Time to first token', entry.firstTokenMs !== undefined && `${count(entry.firstTokenMs)} ms`],
     ])}<small>Tenants do not see these.</small></section>`
   const body = html`<div class="row"><h1>Call</h1><a class="button" href="${listLink(query, { view: 'calls' })}">Back to the calls</a></div>${miss(ruled, entry)}
     <div class="pair"><section class="card stack"><h2>Details</h2>${details}</section><div class="stack">${bill(entry)}${await refund(visit, entry, problem)}${engine}</div></div>`

@@ -28,7 +28,10 @@ type Details = [
   /** Absent from receipts that were stored before it was kept. */
   cachedFrom?: CachedFrom,
   /** Left out where the receipt has none of them. */
-  rare?: Pick<StoredReceipt, 'servedModel' | 'notes'> & { other?: Amount },
+  rare?: Pick<StoredReceipt, 'servedModel' | 'notes'> & {
+    other?: Amount
+    sent?: [replica: string, queueMs?: number, firstTokenMs?: number]
+  },
 ]
 
 const MAX_INDEXED = 200
@@ -76,8 +79,9 @@ export function encodeReceipt(receipt: StoredReceipt, keyId: string | null): str
     intact && wholeTime === time ? null : { id, time, tenant, keyId, model },
     receipt.cachedFrom,
   ]
-  const { servedModel, notes } = receipt
-  if (servedModel ?? notes ?? cost?.other) details.push({ servedModel, notes, other: cost?.other })
+  const { servedModel, notes, replica } = receipt
+  const sent: NonNullable<Details[13]>['sent'] = replica ? [replica, receipt.queueMs, receipt.firstTokenMs] : undefined
+  if (sent ?? servedModel ?? notes ?? cost?.other) details.push({ servedModel, notes, other: cost?.other, sent })
   return JSON.stringify([
     names[0],
     wholeTime,
@@ -127,7 +131,8 @@ function discountOn(tokens: number, { input, cachedInput }: Rates): Amount {
 
 export function decodeReceipt(row: ReceiptRow): LedgerEntry {
   const [endpoint, labels, promptTokens, matchedTokens, cacheWriteByTtl, ...rest] = JSON.parse(row.details) as Details
-  const [predicted, reported, estimated, degraded, rates, cost, originals, cachedFrom, { other, ...rare } = {}] = rest
+  const [predicted, reported, estimated, degraded, rates, cost, originals, cachedFrom, { other, sent, ...rare } = {}] =
+    rest
   const { input, cache_read: cacheRead, cache_write: cacheWrite, output, reasoning, billed } = row
   const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output, reasoning, billed }
   return {
@@ -161,6 +166,7 @@ export function decodeReceipt(row: ReceiptRow): LedgerEntry {
     },
     usage: writeUsage(isRawEndpoint(endpoint) ? 'chat' : endpoint, tokens),
     ...rare,
+    ...(sent && { replica: sent[0], queueMs: sent[1], firstTokenMs: sent[2] }),
     ...originals,
   }
 }

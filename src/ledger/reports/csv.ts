@@ -50,6 +50,9 @@ const OPERATOR_ENTRY: Layout<LedgerEntry> = {
   reported_cache_read_tokens: ({ reported }) => reported.cacheRead,
   reported_cache_write_tokens: ({ reported }) => reported.cacheWrite,
   ...LATER,
+  replica: ({ replica }) => text(replica ?? null),
+  queue_ms: ({ queueMs }) => queueMs,
+  first_token_ms: ({ firstTokenMs }) => firstTokenMs,
 }
 
 const TOTALS: Layout<Totals> = {

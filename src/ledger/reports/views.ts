@@ -2,13 +2,17 @@ import type { ApiKey, LedgerEntry, Tenant, Totals } from '../types.ts'
 
 /**
  * Whom a report is for. An engine without a salt shares its cache among tenants, so a tenant gets none of the
- * engine's own counts, nor the index's beside the billed ones, nor a sum of the difference.
+ * engine's own counts, nor the index's beside the billed ones, nor a sum of the difference. Replicas and their load
+ * are the operator's business too.
  */
 export type Audience = 'operator' | 'tenant'
 
-export function entryForTenant(entry: LedgerEntry): Omit<LedgerEntry, 'reported' | 'predicted'> {
+export function entryForTenant(
+  entry: LedgerEntry,
+): Omit<LedgerEntry, 'reported' | 'predicted' | 'replica' | 'queueMs' | 'firstTokenMs'> {
   const { reported: _reported, predicted: _predicted, ...visible } = entry
-  return visible
+  const { replica: _replica, queueMs: _queueMs, firstTokenMs: _firstTokenMs, ...rest } = visible
+  return rest
 }
 
 export function totalsForTenant<T extends Totals>(totals: T): Omit<T, 'unconfirmed'> {

@@ -70,11 +70,11 @@ async function connectThrough(library: Library, address: RedisAddress, endpoint:
       reconnectOnError: ({ message }) => message.includes('READONLY'),
     }),
   )
-  const info = await node.info('cluster').catch((error) => {
+  const inCluster = await isInCluster(node as Redis).catch((error) => {
     node.disconnect()
     throw error
   })
-  if (!info.includes('cluster_enabled:1')) return node
+  if (!inCluster) return node
   node.disconnect()
   return ready(
     new library.Cluster([...address.nodes], {
@@ -88,6 +88,16 @@ async function connectThrough(library: Library, address: RedisAddress, endpoint:
       dnsLookup: (host, done) => done(null, host),
     }),
   )
+}
+
+/** `-@dangerous` takes INFO away from a user, and some proxies have no HELLO. */
+async function isInCluster(node: Redis): Promise<boolean> {
+  try {
+    return (await node.info('cluster')).includes('cluster_enabled:1')
+  } catch (error) {
+    if (!messageOf(error).startsWith('NOPERM')) throw error
+    return Object.values((await node.call('HELLO')) as object).includes('cluster')
+  }
 }
 
 function nodeOptions({ username, password, tls, timeoutMs }: RedisAddress, { host }: Endpoint): RedisOptions {

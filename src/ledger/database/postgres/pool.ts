@@ -17,11 +17,26 @@ export async function loadPg(): Promise<typeof Pg> {
   }
 }
 
-/** libpq's tools also take the CA from the environment, and pg only from the URL. */
-function withRootCertificate(url: string): string {
-  const { PGSSLROOTCERT: ca } = process.env
-  const named = ca && /[?&]sslmode=(?!disable)/.test(url) && !/[?&]sslrootcert=/.test(url)
-  return named ? `${url}&sslrootcert=${encodeURIComponent(ca)}` : url
+/** What libpq's tools also take from the environment. */
+const TLS_VARIABLES = { sslmode: 'PGSSLMODE', sslrootcert: 'PGSSLROOTCERT', sslcert: 'PGSSLCERT', sslkey: 'PGSSLKEY' }
+const TLS_MODES = new Set<string | null>(['prefer', 'require', 'verify-ca', 'verify-full', 'no-verify'])
+
+/** pg reads these files' names only from the URL, and takes the CA `system` for a file. */
+function withTlsSettings(url: string): string {
+  const [base = '', ...query] = url.split('?')
+  const given = new URLSearchParams(query.join('?'))
+  const settings = new URLSearchParams(given)
+  for (const [name, variable] of Object.entries(TLS_VARIABLES)) {
+    const value = process.env[variable]
+    if (value && !given.has(name)) settings.set(name, value)
+  }
+  const isOff = settings.get('sslmode') === 'disable'
+  if (isOff) for (const name of ['sslrootcert', 'sslcert', 'sslkey']) settings.delete(name)
+  else if (settings.get('sslrootcert') === 'system') {
+    settings.delete('sslrootcert')
+    if (!settings.has('sslmode')) settings.set('sslmode', 'verify-full')
+  } else if (!given.has('sslmode') && !TLS_MODES.has(settings.get('sslmode'))) return url
+  return `${base}?${settings}`
 }
 
 /** Kysely over a pool that outlives the server's restarts, and drops a connection that has stopped answering. */
@@ -29,7 +44,7 @@ export function connect(pg: typeof Pg, url: string, size: number, answerMs: numb
   const types = new pg.TypeOverrides()
   types.setTypeParser(pg.types.builtins.INT8, Number)
   const pool = new pg.Pool({
-    connectionString: withRootCertificate(url),
+    connectionString: withTlsSettings(url),
     fallback_application_name: 'cachemeter',
     max: size,
     connectionTimeoutMillis: CONNECT_MS,
