@@ -43,6 +43,8 @@ export const SHAPES = {
       api_key: passage(n).slice(0, 500),
     })),
   usage: (n) => WITHOUT_PROMPT.own(turnAt(n)),
+  /** The same, in conversations of their own. */
+  sessions: (n) => WITHOUT_PROMPT.own(turnAt(n)).map((line) => ({ ...line, session: `s${Math.floor(n / TURNS)}` })),
   misses: (n) => question(n, 'claude-sonnet-4-6', `Now: ${new Date(timeOf(n)).toISOString()}\n${RULES.slice(0, 8000)}`),
   tiny: (n) => question(n, 'claude-sonnet-4-6', 'Be brief.'),
   names: (n) => question(n, `model-${n}`, 'Be brief.'),

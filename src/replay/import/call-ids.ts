@@ -1,5 +1,5 @@
 import { native } from '../../native/index.ts'
-import { Column } from './call-table.ts'
+import { Column } from './column.ts'
 import type { ImportedCall } from './formats/format.ts'
 
 type Id = Pick<ImportedCall, 'id' | 'idCounts'>

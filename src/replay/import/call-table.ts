@@ -1,33 +1,10 @@
 import { native } from '../../native/index.ts'
 import type { ReportedCounts } from '../../prompt/counts.ts'
+import { Column } from './column.ts'
 
-const PAGE_BITS = 14
-const PAGE_ROWS = 1 << PAGE_BITS
-const MAX_COUNT = 2 ** 32 - 1
+/** Memory that is never written to is only address space. */
+const ROWS_RESERVED = 1 << 23
 const [MINUTES, HOUR] = ['5m', '1h']
-
-/** A number for each row, outside the heap. A page of zeros takes no memory, so a log pays only for what it has. */
-export class Column {
-  readonly #pages: (Uint32Array | Float64Array | undefined)[] = []
-  readonly #Page: Uint32ArrayConstructor | Float64ArrayConstructor
-
-  constructor(Page: Uint32ArrayConstructor | Float64ArrayConstructor = Uint32Array) {
-    this.#Page = Page
-  }
-
-  get(row: number): number {
-    const page = row >>> PAGE_BITS < this.#pages.length ? this.#pages[row >>> PAGE_BITS] : undefined
-    return page === undefined ? 0 : (page[row & (PAGE_ROWS - 1)] as number)
-  }
-
-  set(row: number, value: number): void {
-    const number = row >>> PAGE_BITS
-    if (value === 0 && number >= this.#pages.length) return
-    while (this.#pages.length <= number) this.#pages.push(undefined)
-    this.#pages[number] ??= new this.#Page(PAGE_ROWS)
-    this.#pages[number][row & (PAGE_ROWS - 1)] = value
-  }
-}
 
 export const Flag = {
   /** It has a time of its own. */
@@ -49,16 +26,15 @@ export const Flag = {
 
 /** Whether a row's counts and its origin say all that this usage does. */
 export function fitsInRow(reported: Readonly<ReportedCounts>): boolean {
-  const { input, cacheRead, cacheWrite, cacheWriteByTtl: split, output, reasoning, served } = reported
-  if (input === null || Math.max(input, cacheRead ?? 0, cacheWrite ?? 0, output ?? reasoning ?? 0) > MAX_COUNT)
-    return false
+  const { input, cacheWrite, cacheWriteByTtl: split, served } = reported
+  if (input === null) return false
   if (split && (split[MINUTES] ?? 0) + (split[HOUR] ?? 0) !== cacheWrite) return false
   if (!served) return true
   const { iterations, media, webSearches, statedCost, cacheUnknown, unknownCount } = served
   return !(iterations || media || webSearches || statedCost !== undefined || cacheUnknown || unknownCount)
 }
 
-/** A log's calls and problems, at some 40 bytes each, since it may have millions. */
+/** A log's calls and problems, at some 35 bytes each, since it may have millions. */
 export class CallTable {
   count = 0
   readonly flags: Column = new Column()
@@ -74,12 +50,27 @@ export class CallTable {
   readonly estimatedOutput: Column = new Column()
   /** Of a line of our own, or of what tells an imported call from another with its id. */
   readonly checksum: Column = new Column()
-  readonly replyTime: Column = new Column(Float64Array)
-  readonly loggedCost: Column = new Column(Float64Array)
-  readonly offset: Column = new Column(Float64Array)
+  readonly replyTime: Column = new Column()
+  readonly loggedCost: Column = new Column()
+  readonly offset: Column = new Column()
   readonly length: Column = new Column()
-  /** Its own time, or else one just after that of the row before. */
-  readonly at: Column = new Column(Float64Array)
+  /** Its own time, or else one just after that of the row before. It is in one piece, to be sorted without a copy. */
+  at: Float64Array = new Float64Array(ROWS_RESERVED)
+
+  /** Gives the new row. */
+  add(at: number): number {
+    if (this.count === this.at.length) {
+      const full = this.at
+      this.at = new Float64Array(2 * full.length)
+      this.at.set(full)
+    }
+    this.at[this.count] = at
+    return this.count++
+  }
+
+  timeOf(row: number): number {
+    return this.at[row] as number
+  }
 
   has(row: number, flag: number): boolean {
     return (this.flags.get(row) & flag) !== 0
@@ -117,8 +108,6 @@ export class CallTable {
 
   /** Every row, by time. Rows of one time keep their order. */
   inOrder(): Uint32Array {
-    const times = new Float64Array(this.count)
-    for (let row = 0; row < times.length; row++) times[row] = this.at.get(row)
-    return native.sortOrder(times)
+    return native.sortOrder(this.at.subarray(0, this.count))
   }
 }

@@ -72,7 +72,7 @@ export function importedCall(
   const request = call.request && wholeRequest({ ...call.request, model }, call, reported)
   if (!request && reported.input === null) return undefined
   const time = call.time == null ? undefined : readTime(call.time)
-  const replyTime = parseTime(call.replyTime)
+  const replyTime = call.replyTime == null ? undefined : parseTime(call.replyTime)
   const [project, session, agent] = [nameIn(call.project), nameIn(call.session), nameIn(call.agent)]
   const entry = { model, reported, time, replyTime, tenant: undefined, project, session, agent }
   let bytes: Buffer | undefined

@@ -125,7 +125,7 @@ export class Log {
       } else if (!table.has(row, Flag.imported)) yield item
       else {
         // The copy that was kept may be later than the call's first line.
-        const time = item.time === undefined ? undefined : table.at.get(row)
+        const time = item.time === undefined ? undefined : table.timeOf(row)
         yield extend(item, { time, loggedCost: table.loggedCost.get(row) || undefined })
       }
     }
@@ -143,7 +143,7 @@ export class Log {
     return {
       file: origin.file,
       line: table.line.get(row),
-      time: table.has(row, Flag.timed) ? table.at.get(row) : undefined,
+      time: table.has(row, Flag.timed) ? table.timeOf(row) : undefined,
       replyTime: entry?.replyTime ?? (table.replyTime.get(row) || undefined),
       origin,
       conversation: conversation || undefined,
@@ -214,9 +214,8 @@ export class Log {
 
   #addProblem(file: string, line: number, problem: string): void {
     const table = this.#table
-    const row = table.count++
+    const row = table.add(this.#at)
     table.flags.set(row, Flag.problem)
-    table.at.set(row, this.#at)
     table.line.set(row, line)
     table.origin.set(row, this.#origins.of(file, undefined).number)
     this.#problems.set(row, problem)
@@ -228,12 +227,11 @@ export class Log {
     this.#at = call.time ?? this.#at + (this.#options.spacingSeconds ?? 1) * 1000
     const row = imported && entry ? this.#rowFor(idNumber, imported, entry) : table.count
     if (row === table.count) {
-      table.count++
-      table.at.set(row, this.#at)
+      table.add(this.#at)
       this.#write(row, file, call)
     } else {
       this.context.leftOut.add('duplicate')
-      table.at.set(row, Math.min(table.at.get(row), this.#at))
+      table.at[row] = Math.min(table.timeOf(row), this.#at)
       if (this.#isBetter(call, entry as UsageEntry, row)) this.#write(row, file, call)
     }
     if (imported?.span && entry) {
@@ -258,7 +256,7 @@ export class Log {
   #isCopy({ requestId, span }: ImportedCall, { agent, reported }: UsageEntry, row: number): boolean {
     const table = this.#table
     if (table.checksum.get(row) === checksumOf(requestId)) return true
-    if (span) return Math.abs(table.at.get(row) - this.#at) < SAME_CALL_MS
+    if (span) return Math.abs(table.timeOf(row) - this.#at) < SAME_CALL_MS
     const isSideChain = (agent ?? this.#origins.conversations[table.conversation.get(row)]?.agent) !== undefined
     return isSideChain && table.input.get(row) === reported.input
   }
@@ -313,8 +311,8 @@ export class Log {
     const table = this.#table
     const order = table.inOrder()
     for (let start = 0, end = 1; start < order.length; start = end++) {
-      const at = table.at.get(order[start] as number)
-      while (end < order.length && table.at.get(order[end] as number) === at) end++
+      const at = table.timeOf(order[start] as number)
+      while (end < order.length && table.timeOf(order[end] as number) === at) end++
       if (end > start + 1) this.#sortInstant(order.subarray(start, end))
     }
     this.#order = order

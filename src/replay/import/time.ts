@@ -27,6 +27,7 @@ export function readTime(time: unknown): number {
 
 /** A time without a zone is UTC, so that a log reads alike everywhere. */
 export function parseTime(time: unknown): number | undefined {
+  if (typeof time === 'number' && time >= EPOCH_SECONDS[1] && time < YEAR_5000) return time
   let value = typeof time === 'string' && /^\d+(\.\d+)?$/.test(time) ? Number(time) : time
   if (typeof value === 'string' && USUAL_TIME.test(value)) value = Date.parse(value)
   else if (typeof value === 'string') {
