@@ -9,7 +9,7 @@ import type { FixableFinding } from '../findings/findings.ts'
 import type { LogEntry } from '../import/entry.ts'
 import type { LogPlace } from '../import/read.ts'
 import type { Report } from '../report/report.ts'
-import { applyFixes } from './apply.ts'
+import { fixerOf } from './apply.ts'
 import { EditableBody } from './editable-body.ts'
 
 /** Of a long list of parts, so many are shown at each end. Likewise of a long text, in units. */
@@ -31,7 +31,7 @@ export class Repairs {
   repair(entry: LogEntry & LogPlace, cluster: PromptCluster): Conversation {
     const sent = readRequest(entry.endpoint, entry.body)
     const fixes = this.#fixes.flatMap(({ fixes }) => fixes.get(cluster) ?? [])
-    const fixed = applyFixes(sent, this.#meter.model(sent.model), fixes, cluster.shape)
+    const fixed = fixerOf(sent, this.#meter.model(sent.model), cluster.shape)(fixes)
     if (!this.example && fixed !== sent && JSON.stringify(fixed.body.value) !== JSON.stringify(sent.body.value)) {
       this.example = { request: { file: entry.file, line: entry.line }, before: outline(sent), after: outline(fixed) }
     }

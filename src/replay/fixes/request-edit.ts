@@ -6,7 +6,7 @@ import { valueAt } from '../../misses/compare/place.ts'
 import type { Conversation, Endpoint, Part } from '../../prompt/conversation.ts'
 import { LIST_KEYS, readRequest } from '../../protocols/read.ts'
 import { EditableBody } from './editable-body.ts'
-import type { ClusterShape } from './fix.ts'
+import type { ClusterShape, Fix } from './fix.ts'
 import { type MarkerPlan, noMarkerChanges, remark } from './markers.ts'
 
 /** Where text can be moved from: the system prompt, or the user's text in the first turns. */
@@ -55,7 +55,12 @@ export class RequestEdit {
   /** How many turns text was moved from. */
   #turns = 1
 
-  constructor({ endpoint, body }: Conversation, model: Model, sentMarkers: readonly Breakpoint[]) {
+  /** The request as it was read, until a fix may have changed it. */
+  #unedited: Conversation | undefined
+
+  constructor(sent: Conversation, model: Model, sentMarkers: readonly Breakpoint[]) {
+    const { endpoint, body } = sent
+    this.#unedited = sent
     this.endpoint = endpoint
     this.model = model
     this.body = new EditableBody(body)
@@ -66,13 +71,19 @@ export class RequestEdit {
     return this.body.value
   }
 
+  apply(fix: Fix, shape: ClusterShape): void {
+    fix.apply(this, shape)
+    this.#unedited = undefined
+  }
+
   read(): Conversation {
     return readRequest(this.endpoint, RequestBody.ofSize(this.request, 0))
   }
 
   /** `rewrite` gets `textIn` the scope, and must keep its separators. It gives undefined to change nothing. */
   editText(scope: Scope, rewrite: (text: string) => string | undefined, turns = 1): void {
-    const parts = partsIn(this.read(), scope, turns)
+    const parts = partsIn(this.#unedited ?? this.read(), scope, turns)
+    this.#unedited = undefined
     const texts = rewrite(parts.map(textOf).join(SEPARATOR))?.split(SEPARATOR)
     if (texts?.length !== parts.length) return
     for (const [at, part] of parts.entries()) {

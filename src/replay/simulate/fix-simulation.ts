@@ -1,7 +1,7 @@
 import { keyRequest } from '../../meter/look-up.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
 import type { FixableFinding } from '../findings/findings.ts'
-import { applyFixes } from '../fixes/apply.ts'
+import { fixerOf } from '../fixes/apply.ts'
 import type { Fix } from '../fixes/fix.ts'
 import { SimulatedCache } from './simulated-cache.ts'
 import type { SentRequest, Variant, Variants } from './variants.ts'
@@ -24,6 +24,7 @@ export class FixSimulation {
 
   async add(request: SentRequest): Promise<void> {
     const { conversation, model, cluster } = request
+    const withFixes = fixerOf(conversation, model, cluster.shape)
     const made: Fix[] = []
     let [call, variant]: [SentRequest, Variant?] = [request]
     for (const [step, { fixes }] of this.findings.entries()) {
@@ -31,7 +32,7 @@ export class FixSimulation {
       if (fix?.waits) call = { ...request, readLimit: undefined }
       else if (fix) {
         made.push(fix)
-        variant = await this.#measure(request, applyFixes(conversation, model, made, cluster.shape), `fix ${step}`)
+        variant = await this.#measure(request, withFixes(made), `fix ${step}`)
       }
       variant ??= await this.#measure(request, conversation, 'as it is')
       this.steps[step]?.serve(call, variant)
