@@ -111,6 +111,7 @@ export class CacheMeter implements Meter {
     // Where whole requests are kept, both hold the same bodies.
     const conversations = new ConversationCache<Turn>(
       Math.min(maxMemoryBytes * CONVERSATION_SHARE, (history?.keptBytes ?? Infinity) / 2),
+      history !== undefined,
     )
     const services = {
       planner,

@@ -1,3 +1,4 @@
+import { RequestBody } from '../../json/body.ts'
 import { MAX_BODY_BYTES } from '../../json/limits.ts'
 import { isObject } from '../../json/values.ts'
 import type { Endpoint } from '../../prompt/conversation.ts'
@@ -60,12 +61,17 @@ export class ConversationCache<T extends Made> {
   /** Oldest first. */
   readonly #leaves = new Set<Leaf<Entry<T>>>()
 
-  constructor(maxBytes: number) {
+  readonly #skipsQuestions: boolean
+
+  /** `skipsQuestions` suits a caller that has parsed each body: one without tools or history is then quicker read whole. */
+  constructor(maxBytes: number, skipsQuestions = false) {
+    this.#skipsQuestions = skipsQuestions
     this.#maxBytes = maxBytes
   }
 
   /** Undefined for a body that is short, or that only a parser can make sense of. */
   find(tenant: string, endpoint: Endpoint, body: unknown): Found<T> | undefined {
+    if (this.#skipsQuestions && isQuestion(body, endpoint)) return undefined
     const bytes = bytesOf(body)
     const key = `${bytes ? 'b' : 'v'}${endpoint} ${tenant}`
     const group = this.#groups.get(key)
@@ -170,6 +176,12 @@ export class ConversationCache<T extends Made> {
     shared.holders += change
     if (shared.holders === (change === 1 ? 1 : 0)) this.bytes += change * shared.bytes
   }
+}
+
+function isQuestion(body: unknown, endpoint: Endpoint): boolean {
+  const value = body instanceof RequestBody ? body.value : undefined
+  const list = value?.[LIST_KEYS[endpoint]]
+  return Array.isArray(list) && list.length <= 2 && value?.tools == null
 }
 
 /** An entry's bytes, with its part of what it shares. */
