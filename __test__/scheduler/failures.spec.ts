@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import test from 'ava'
 import { eventually, hello, PATHS } from '../gateway/support.ts'
+import { seeded } from '../simulation/time.ts'
 import { deltaFrame, startEngine, startStream } from '../support/engine.ts'
 import { ask, handbook } from '../support/requests.ts'
 import { failWith, openFleet, startEngines } from './support.ts'
@@ -205,4 +206,27 @@ test('a fallback serves while the upstream is down, with no maxQueueSeconds', as
   await engines[0].close()
   for (const _ of [1, 2]) t.is(await status(), 200)
   t.true((await metrics()).includes(`cachemeter_routed_total{url="${other.url}",reason="fallback"} 2`))
+})
+
+test('under seeded faults, each call that is served has one receipt, and no other has any', async (t) => {
+  t.timeout(60_000)
+  const { engines, chat, receipts, metrics } = await openFleet(t, 3)
+  const random = seeded(22)
+  const answer = engines[0].script
+  const faults = [failWith(503), failWith(429), (_, response) => void response.destroy(), answer, answer, answer]
+  for (const engine of engines) engine.script = (...both) => random.pick(faults)(...both)
+  const call = async (_, index) => {
+    const reply = await chat({ ...ask(`Topic ${index % 7}`, 'Why?'), stream: index % 2 === 0 })
+    return (await reply.text()).includes('manager') ? [reply.headers.get('x-request-id')] : []
+  }
+  const served = (await Promise.all(Array.from({ length: 40 }, call))).flat()
+  // It wakes at about the time that its calls are sent elsewhere, so that both replicas answer some.
+  const wakesAt = Date.now() + 3000
+  engines[0].script = (...both) => sleep(wakesAt - Date.now() + random.between(0, 600)).then(() => answer(...both))
+  for (const engine of engines.slice(1))
+    engine.script = (...both) => sleep(random.between(0, 600)).then(() => answer(...both))
+  const late = (await Promise.all(Array.from({ length: 30 }, call))).flat()
+  t.is(late.length, 30)
+  t.deepEqual((await receipts()).map(({ id }) => id).sort(), [...served, ...late].sort())
+  t.notRegex(await metrics(), /^cachemeter_(replica_)?(open|queued)_calls\S* [^0]/m)
 })

@@ -131,3 +131,16 @@ test('bad arguments are named', async (t) => {
   await t.throwsAsync(router.route(call, { exclude: 'a' }), { message: /^exclude/ })
   await t.throwsAsync(router.route(call, { exclude: REPLICAS }), { code: 'unavailable' })
 })
+
+test('`queue` holds a call until a replica has room, and a signal or the limit takes it out', async (t) => {
+  const { meter, begin } = await setUp()
+  const router = createRouter(meter, { replicas: ['a'], maxQueueSeconds: 0.2 })
+  const queue = async (options?) => router.queue(await begin({ ...ask('Be brief.', 'Why?'), stream: true }), options)
+  const [first] = await Promise.all([0, 1, 2, 3].map(() => queue()))
+  await t.throwsAsync(queue({ signal: AbortSignal.timeout(20) }), { any: true, name: 'TimeoutError' })
+  await t.throwsAsync(queue(), { code: 'rate_limited' })
+  const waiting = queue()
+  setTimeout(first.release, 50)
+  t.true((await waiting).queueMs > 0)
+  await t.throwsAsync(queue({ weight: 0 }), { message: /^weight/ })
+})

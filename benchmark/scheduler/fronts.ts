@@ -35,6 +35,8 @@ async function startDynamo(cacheTokens: number, workers: number, flags: string[]
     DO_NOT_TRACK: '1',
     OTEL_SDK_DISABLED: 'true',
     DYN_LOG: 'error',
+    // smg adds fields of SGLang's to every call.
+    DYN_IGNORE_OPENAI_FE_UNSUPPORTED_FIELDS: 'true',
     DYN_TCP_RPC_HOST: LOOPBACK,
     DYN_TCP_RESPONSE_STREAM_HOST: LOOPBACK,
     DYN_EVENT_PLANE_HOST: LOOPBACK,

@@ -15,6 +15,10 @@ const MISS_SHARE = 0.5
 const BLIND_CUT = 0.5
 const NEAR_CUT = 0.8
 const GROWTH = 1.01
+/** How far the estimate may run ahead of the furthest hit. */
+const MAX_LEAP = 1.4
+/** Distances are rough: they are in our tokens, and include calls that the engine has not begun. */
+const ROUGHNESS = 1.25
 const CEILING_MARGIN = 0.95
 const CEILING_GROWTH = 1.001
 const CONFIRMED_DECAY = 0.9
@@ -54,8 +58,10 @@ export class Capacity {
     }
     const reach = distance + reused
     if (reused >= HIT_SHARE * own) this.#hit(reach, callsWait)
-    else if (reused >= MISS_SHARE * own) return
-    else if (distance - shared < own / 2) this.#missedAlone(now)
+    // A template may drop part of a conversation too, so a small loss counts only near the furthest hit.
+    else if (reused >= MISS_SHARE * own) {
+      if (this.#confirmed > 0 && reach > CONFIRMED_DECAY * this.#confirmed) this.#missed(reach, true)
+    } else if (distance - shared < own / 2) this.#missedAlone(now)
     else if (distance + MISS_SHARE * own < this.tokens) this.#missed(reach, reused > 0.1 * own)
     if (this.tokens < own / 2 && this.#confirmed === 0) this.#giveUp(now)
   }
@@ -63,11 +69,14 @@ export class Capacity {
   #hit(reach: number, callsWait: boolean): void {
     this.#unexplained = 0
     this.#confirmed = Math.max(this.#confirmed, reach)
-    if (reach > this.#ceiling) this.#ceiling = 2 * reach
-    this.tokens = Math.max(this.tokens, reach)
+    if (reach > ROUGHNESS * this.#ceiling) this.#ceiling = 2 * reach
+    this.tokens = Math.max(this.tokens, Math.min(reach, this.#ceiling))
     if (!callsWait || reach < this.tokens / 2 || (this.tokens >= this.#stated && this.#ceiling <= this.#stated)) return
     this.#ceiling *= CEILING_GROWTH
-    this.tokens = Math.max(this.tokens, Math.min(this.tokens * GROWTH, this.#ceiling * CEILING_MARGIN))
+    this.tokens = Math.max(
+      this.tokens,
+      Math.min(this.tokens * GROWTH, this.#ceiling * CEILING_MARGIN, this.#confirmed * MAX_LEAP),
+    )
   }
 
   /** A conversation that was cut short stood at the very edge. */
@@ -77,9 +86,9 @@ export class Capacity {
       : this.tokens === Infinity || (this.#confirmed === 0 && this.#stated === Infinity)
         ? BLIND_CUT
         : NEAR_CUT
+    if (reach < this.#confirmed) this.#confirmed = Math.max(reach, this.#confirmed * CONFIRMED_DECAY)
     this.tokens = Math.min(this.tokens, Math.max(this.#confirmed, reach * cut))
-    this.#ceiling = Math.max(reach, this.#confirmed)
-    if (reach < this.#confirmed) this.#confirmed *= CONFIRMED_DECAY
+    this.#ceiling = Math.min(this.#ceiling, Math.max(reach, this.#confirmed))
   }
 
   /** Nothing could have evicted it. */

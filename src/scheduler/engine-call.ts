@@ -69,6 +69,7 @@ export const DROPPED: ReadonlySet<string | undefined> = new Set(['UND_ERR_SOCKET
 /** A server closes an idle socket just as it is taken, and so may the next. One that read the call fails later than this. */
 const [MAX_RESENDS, STALE_SOCKET_MS] = [2, 1000]
 const BRIEF_OUTPUT_TOKENS = 64
+const UNCACHED_PATHS = new Set(['/embeddings', '/rerank'])
 const PROBES: Record<string, string> = {
   '/chat/completions': '"messages":[{"role":"user","content":"Hi"}],"max_tokens":1',
   '/completions': '"prompt":"Hi","max_tokens":1',
@@ -107,7 +108,8 @@ export class EngineCall implements Destination {
     const streams = context.conversation.body.value.stream === true
     const brief = !streams && (outputTokensAsked(context.conversation) ?? Infinity) <= BRIEF_OUTPUT_TOKENS
     const exclude = this.#upstream.lacking(this.#model)
-    return this.pool.prepare(context, { streams, brief, exclude, weight: this.#options.weight })
+    const { weight, path = '' } = this.#options
+    return this.pool.prepare(context, { streams, brief, exclude, weight, uncached: UNCACHED_PATHS.has(path) })
   }
 
   async post(replica: Replica, requester: Requester): Promise<UpstreamReply> {
@@ -197,7 +199,9 @@ export class EngineCall implements Destination {
         return await client.send(chunks, requester, target)
       } catch (error) {
         const { code, socket } = error as { code?: string; socket?: { bytesRead?: number } }
-        const isStale = DROPPED.has(code) && socket?.bytesRead !== 0 && performance.now() - sentAt < STALE_SOCKET_MS
+        // A new socket that fails is worth another try only where there is no other replica.
+        const isWorthIt = socket?.bytesRead !== 0 || (resends === 0 && this.pool.scheduler.replicas.length === 1)
+        const isStale = DROPPED.has(code) && isWorthIt && performance.now() - sentAt < STALE_SOCKET_MS
         if (!isStale || resends === MAX_RESENDS || requester.signal.aborted) throw error
       }
     }

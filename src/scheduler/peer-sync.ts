@@ -5,6 +5,7 @@ import type { FlightObserver, Scheduler } from './scheduler.ts'
 
 /** Where the gateways in front of the same replicas leave messages for each other. */
 export interface Channel {
+  readonly closed?: boolean
   /** Adds a message if there is one, and gives those that were added since the last exchange. */
   exchange(message: string | undefined): Promise<string[]>
 }
@@ -139,7 +140,7 @@ export class PeerSync implements FlightObserver {
       this.#endAll(peer)
       this.#peers.delete(node)
     }
-    if (this.#closed) return
+    if (this.#closed || this.#channel.closed) return
     const isBusy = this.#peers.size > 0 && now - this.#activeAt < BUSY_FOR_MS
     this.#schedule(!isBusy ? IDLE_MS : this.#scheduler.waiting > 0 ? URGENT_MS : BUSY_MS)
   }

@@ -7,7 +7,7 @@ import { PeerSync } from './peer-sync.ts'
 import type { Job, Ticket } from './queue.ts'
 import { RedisChannel } from './redis-channel.ts'
 import type { Outcome } from './replica.ts'
-import { findRoutingKeys, type PlannedPrompt } from './routing-keys.ts'
+import { findRoutingKeys, NO_KEYS, type PlannedPrompt } from './routing-keys.ts'
 import { Scheduler } from './scheduler.ts'
 
 /** What scheduling needs of the meter's call. */
@@ -29,6 +29,9 @@ export interface Routable {
   readonly job: Job
   readonly prompt: RoutedPrompt | undefined
 }
+
+/** An `uncached` call leaves nothing in an engine's cache, so it is placed by load alone. */
+export type Asked = Pick<Job, 'streams' | 'weight' | 'exclude' | 'brief'> & { readonly uncached?: boolean }
 
 /** The part of a receipt that the scheduler learns from. */
 export interface Billed {
@@ -59,16 +62,13 @@ export class ReplicaPool {
   }
 
   /** With one replica, or with the memory store, this takes no wait. */
-  prepare(
-    call: CallFacts,
-    asked: Omit<Job, 'tenant' | 'tokens' | 'prefixes'>,
-    retry = false,
-  ): Routable | Promise<Routable> {
+  prepare(call: CallFacts, asked: Asked, retry = false): Routable | Promise<Routable> {
     const { measured, model, tenant, at } = call
     const { replicas } = this.scheduler
     const scope = { model: model.cacheName, tenant }
     const planned = { prompt: measured.prompt, plan: measured.plan, policy: model.policy }
-    const routingKeys = findRoutingKeys(planned, scope, replicas.length > 1 ? this.#secret : undefined)
+    const hasChoice = replicas.length > 1 && !asked.uncached
+    const routingKeys = asked.uncached ? NO_KEYS : findRoutingKeys(planned, scope, hasChoice ? this.#secret : undefined)
     const { streams, weight, exclude, brief } = asked
     const jobWith = (sightings: Job['sightings']): Job => ({
       tenant: this.#digest(tenant),
@@ -80,7 +80,7 @@ export class ReplicaPool {
       brief,
       sightings,
     })
-    if (replicas.length === 1) return { job: jobWith(undefined), prompt: undefined }
+    if (!hasChoice) return { job: jobWith(undefined), prompt: undefined }
     const prompt = { scope, routingKeys, at }
     const found = this.#affinity.find(
       prompt,

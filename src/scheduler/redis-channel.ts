@@ -16,6 +16,10 @@ export class RedisChannel implements Channel {
     this.#name = `cm:{fleet}load${digest}`
   }
 
+  get closed(): boolean {
+    return this.#link.closed
+  }
+
   exchange(message: string | undefined): Promise<string[]> {
     const name = this.#name
     return this.#link.run(1, async (client) => {

@@ -71,6 +71,10 @@ const STREAM_GAIN = 1.5
 const DECODE_GAIN = 8
 /** New conversations fill the cache to the first share. Those in it may grow to the second before one must leave. */
 const [FILL, BRIM] = [0.86, 0.96]
+/** A conversation that is let in should have room to grow for this many turns, or it would soon be computed again. */
+const TURNS_OF_ROOM = 4
+const TURN_MS = 15_000
+const MAX_GROWTH = 0.1
 /**
  * Keeping room for a conversation pays while its pause is shorter than this share of the time to prefill the whole cache.
  * With longer ones the engine would idle for more time than the misses cost.
@@ -81,6 +85,7 @@ const MAX_HORIZON_MS = 30_000
 const DECODE_LOSS = 0.25
 /** A count for a shorter part says too little about the cache. */
 const MIN_OBSERVED_TOKENS = 192
+const RATIO_SAMPLES = 16
 
 /** One engine, or one of its data-parallel ranks: its load, its speed and its cache. */
 export class Replica {
@@ -107,9 +112,12 @@ export class Replica {
   answeredAt: number = -Infinity
   /** The engine's tokens for each of ours. */
   #tokenRatio = 1
+  #ratioSamples = 0
   /** Whether its replies say how much was cached. */
   #counts = false
   #openTokens = 0
+  /** By what share a conversation grows in a turn. */
+  #growth = 0
   #meanOutput = 0
   #decodeShare = 1
   #msPerOutput = Infinity
@@ -172,6 +180,8 @@ export class Replica {
     if (match && earlier?.readers === 0) {
       const own = match.tokens - earlier.start
       flight.expected = { distance: this.cache.distance(earlier), shared: earlier.start, own }
+      const grown = Math.min(3 * MAX_GROWTH, (call.tokens - promptTail(call) - match.tokens) / Math.max(1, own))
+      this.#growth = Math.min(MAX_GROWTH, this.#growth + (grown - this.#growth) / 16)
     }
     const stays = earlier !== undefined && !earlier.yields && heldTokens >= (match as PrefixMatch<Tenant>).tokens / 2
     flight.knownTokens = match?.tokens ?? 0
@@ -232,7 +242,7 @@ export class Replica {
     const sharedTokens = Math.min(shared?.end ?? 0, match?.tokens ?? 0)
     const filled = (tokens + call.tokens - sharedTokens + this.#meanOutput) / capacity
     if (tokens <= sharedTokens) return true
-    if (kept >= tokens / 4) return filled <= FILL
+    if (kept >= tokens / 4) return filled <= Math.min(FILL, this.#brim / (1 + TURNS_OF_ROOM * this.#growth))
     const window = this.windowOf(call)
     if (tight && window.isSaturated && this.shape.capacityTokens !== undefined) return filled <= 1
     return filled <= 1 || !hopeful || undecided < tokens / 2 || window.calls === 0
@@ -240,18 +250,20 @@ export class Replica {
 
   /**
    * Where conversations have outgrown the cache, each would evict the next just before its turn. So some give up their
-   * room: of the tenant that holds most for its weight, the one that has been there longest.
+   * room: of the tenant that holds most for its weight, one that has had a long turn, or else the shortest, which is the
+   * cheapest to compute again.
    */
   shed(now: number): void {
     if (this.capacity.tokens === Infinity) return
     const { tokens, kept, byTenant } = this.inUse(now)
-    let excess = tokens - BRIM * this.capacityTokens
+    let excess = tokens - this.#brim * this.capacityTokens
     if (excess <= 0 || kept < tokens / 4) return
     const leaves = [...this.#segmentsInUse(now)].filter(({ children }) => children === 0)
     for (const leaf of leaves) if (leaf.yields) excess -= leaf.tokens
     const staying = leaves.filter(({ yields }) => !yields)
     const shareOf = ({ owner }: Segment<Tenant>): number => (byTenant.get(owner) ?? 0) / owner.weight
-    staying.sort((a, b) => (a.owner !== b.owner && shareOf(b) - shareOf(a)) || a.residentSince - b.residentSince)
+    const age = ({ residentSince }: Segment<Tenant>): number => Math.floor((now - residentSince) / TURN_MS)
+    staying.sort((a, b) => (a.owner !== b.owner && shareOf(b) - shareOf(a)) || age(b) - age(a) || a.tokens - b.tokens)
     for (const leaf of staying.slice(0, -1)) {
       if (excess <= 0) break
       leaf.yields = true
@@ -292,6 +304,11 @@ export class Replica {
     return tenant.habits.holdMs(now, this.#horizonMs)
   }
 
+  /** Each conversation in the cache has a turn before the one that leaves it is gone. */
+  get #brim(): number {
+    return BRIM - this.#growth
+  }
+
   get #msPerToken(): number {
     return Math.min(this.streams.msPerToken, this.plain.msPerToken)
   }
@@ -312,7 +329,10 @@ export class Replica {
       this.#msPerOutput = Math.min(this.#msPerOutput * 1.01 + 0.001, ms)
     }
     const ratio = input && call.tokens >= MIN_OBSERVED_TOKENS ? input / call.tokens : this.#tokenRatio
-    this.#tokenRatio += (Math.min(2, Math.max(0.5, ratio)) - this.#tokenRatio) / 4
+    if (input && call.tokens >= MIN_OBSERVED_TOKENS) {
+      this.#ratioSamples = Math.min(RATIO_SAMPLES, this.#ratioSamples + 1)
+      this.#tokenRatio += (Math.min(2, Math.max(0.5, ratio)) - this.#tokenRatio) / this.#ratioSamples
+    }
     if (!call.streams) {
       const uncached = cacheRead === null ? flight.uncached : Math.max(0, call.tokens - cacheRead / ratio)
       const work = this.workOf(call, uncached, output)
@@ -323,7 +343,11 @@ export class Replica {
     }
     this.#counts = cacheRead !== null
     if (!expected || cacheRead === null || !this.#isObservable(expected.own)) return
-    const [distance, shared, own] = [expected.distance * ratio, expected.shared * ratio, expected.own * ratio]
+    const [distance, shared, own] = [
+      expected.distance * this.#tokenRatio,
+      expected.shared * ratio,
+      expected.own * ratio,
+    ]
     const reused = Math.min(own, Math.max(0, cacheRead - shared))
     this.capacity.observe({ distance, shared, own, reused }, this.refusedAt > sentAt - this.#horizonMs, now)
   }

@@ -73,6 +73,8 @@ export class RoutingKeys implements Prefixes {
   }
 }
 
+export const NO_KEYS: RoutingKeys = new RoutingKeys(NO_CUTS)
+
 /**
  * 1, 2, 3 and so on up to `most`, in steps that grow by a quarter. Prompts that share a prefix choose the same rungs in
  * it, and a million blocks need under 60.

@@ -3,6 +3,7 @@ import { type Option, optionOf, rankReplicas } from './placement.ts'
 import { COLD, FairQueue, isOverdue, type Job, type JobListener, MOSTLY_HELD, RESIDENT, Ticket } from './queue.ts'
 import { CALL_TOKENS, Flight, isReturn, type Outcome, Replica, type Work } from './replica.ts'
 import { Tenant } from './tenant.ts'
+import type { AdmissionWindow } from './window.ts'
 
 export interface SchedulerOptions {
   readonly clock: Clock
@@ -48,6 +49,8 @@ export class Scheduler {
   #virtualTime = 0
   #lastTenant: Tenant | undefined
   #contendedAt = -Infinity
+  /** Within one pass: the windows that an earlier call waits for, so that short calls cannot slip past a long one for ever. */
+  readonly #claimed: AdmissionWindow[] = []
   #tickets = 0
   #sweepAt = 64
   #ticking = false
@@ -215,7 +218,11 @@ export class Scheduler {
     const { replica, match, heldTokens } = option
     const doubtful = replica.isDoubtful(ticket.job, match)
     const uncached = ticket.job.tokens - (doubtful ? 0 : heldTokens)
-    return this.#hasWindow(ticket, replica, uncached, doubtful, now) && this.#hasCache(ticket, option, now)
+    const window = replica.windowOf(ticket.job)
+    if (this.#claimed.includes(window) || !this.#hasCache(ticket, option, now)) return false
+    if (this.#hasWindow(ticket, replica, uncached, doubtful, now)) return true
+    if (ticket.line) this.#claimed.push(window)
+    return false
   }
 
   #isTight(now: number): boolean {
@@ -285,8 +292,9 @@ export class Scheduler {
     if (this.waiting === 0 || this.#dispatching) return
     this.#dispatching = true
     try {
-      while (this.#startNext(this.#clock.monotonic()));
+      while (this.#startNext(this.#clock.monotonic())) this.#claimed.length = 0
     } finally {
+      this.#claimed.length = 0
       this.#dispatching = false
     }
     if (this.#ticking || this.waiting === 0) return
@@ -302,6 +310,7 @@ export class Scheduler {
         const isCold = ticket.line?.warmth !== RESIDENT && !isOverdue(ticket, now)
         if (isCold && coldTries >= MAX_COLD_TRIES * this.replicas.length) continue
         const offered = this.offered(ticket.job)
+        if (offered.every((replica) => this.#claimed.includes(replica.windowOf(ticket.job)))) continue
         if (!offered.some((replica) => replica.state === 'down' || this.#hasWindow(ticket, replica, 0, false, now)))
           continue
         const options = rankReplicas(offered, ticket.job, ticket.job.sightings)

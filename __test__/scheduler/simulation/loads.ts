@@ -23,7 +23,7 @@ export function agents(fleet, options: any = {}) {
     for (let turn = 0; turn < turns; turn++) {
       await fleet.send({ blocks: [...blocks], ends: [...ends.slice(0, 2), ...ends.slice(-4)], output, ...rest })
       await fleet.sleep(fleet.random.between(pauseMs / 2, 1.5 * pauseMs))
-      ends.push(blocks.push(...fleet.newBlocks(growth)))
+      ends.push(blocks.push(...fleet.newBlocks(-growth * Math.log(fleet.random.between(1, 999) / 1000))))
     }
   })
 }

@@ -48,6 +48,10 @@ export class Link {
     return this.#failure === undefined
   }
 
+  get closed(): boolean {
+    return this.#closed
+  }
+
   watch(watcher: Watcher): void {
     this.#watchers.push(watcher)
   }
