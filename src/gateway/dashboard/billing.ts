@@ -29,7 +29,7 @@ export async function whatIsLeft({ ledger, viewer }: Visit, tenant: string): Pro
   const credit = await ledger.prepaidBalance(tenant)
   const figures = [
     credit !== null &&
-      figure('Credit left', dollars(credit), 'A call is refused when this cannot cover its longest reply.'),
+      figure('Credit left', dollars(credit), 'As it runs out, replies are cut short, and then calls are refused.'),
     await budget('Budget left', (await ledger.getTenant(tenant)).limits),
     tenant === viewer.tenant && (await budget("This key's budget left", viewer.limits, viewer.keyId ?? undefined)),
   ]

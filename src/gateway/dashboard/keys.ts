@@ -65,7 +65,7 @@ export async function keysPage(visit: Visit, { secret, refusal }: KeyNews): Prom
       ),
       textColumn('Status', (key) => status(key, isLive(key))),
       admin === true && textColumn('Tenant', ({ tenant }) => tenantLink(tenant)),
-      textColumn('Name', (key) => html`${key.name && html`${name(key.name)} `}<code>…${key.hint}</code>`),
+      textColumn('Name', (key) => html`${key.name && html`${name(key.name)}<br>`}<code>…${key.hint}</code>`),
       textColumn('Role', (key) => ROLES[roleOf(key)]),
       textColumn('Created (UTC)', ({ created }) => formatTime(created).slice(0, 10)),
       textColumn('Limits', limitsOf),

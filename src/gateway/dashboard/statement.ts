@@ -21,7 +21,7 @@ export function statementBody(statement: Statement): Markup {
   const charges = table<StatementLine>(
     'Charges',
     [
-      textColumn('Item', ({ model, kind }) => [model !== null && html`${name(model)} · `, LINE_KINDS[kind]]),
+      textColumn('Item', ({ model, kind }) => [LINE_KINDS[kind], model !== null && html` · ${name(model)}`]),
       numberColumn('Tokens', ({ tokens }) => tokens !== null && count(tokens)),
       numberColumn('Per million', ({ rate }) => rate && exactDollars(rate)),
       numberColumn('Amount', ({ amount }) => exactDollars(amount)),

@@ -55,7 +55,7 @@ export async function beginRawCall(
   const settings = generates
     ? { n, max_tokens: max_tokens ?? DEFAULT_MAX_TOKENS, stream, stream_options }
     : { max_tokens: 1 }
-  const body = JSON.parse(JSON.stringify({ model: request.model, messages, user, ...settings }))
+  const body = { model: request.model, messages, user, ...settings }
   const context = await lookUp(meter.services, await meter.measure({ endpoint: 'chat', body, tenant }, at, model), {
     tenant,
     at,

@@ -45,7 +45,7 @@ const PARAMETERS = {
   max_tokens: { type: 'integer', min: 1 },
   seed: { type: 'integer' },
   stop: { type: 'array', max_items: 4 },
-  response_format: { type: 'object' },
+  response_format: { type: 'unknown' },
   tool_choice: { type: 'unknown' },
   tools: FLAG,
   structured_outputs: FLAG,
