@@ -5,8 +5,8 @@ import { handbook } from '../support/requests.ts'
 import { startLlama } from './support/llama.ts'
 
 /** The official SDK, straight to a real llama.cpp and through a gateway. */
-async function clients(t, args, settings) {
-  const llama = await startLlama({ args })
+async function clients(t, args, settings, slots = 1) {
+  const llama = await startLlama({ args, slots })
   const models = { model: { price: { input: 1, output: 4 }, ...settings } }
   const gateway = await createGateway({
     models,
@@ -70,4 +70,24 @@ test.serial('completions are billed as llama.cpp counted, and a repeat gets the 
   )
   t.like({ ...tokens, estimated }, { ...counts, estimated: false })
   t.true(tokens.cacheRead <= reported.cacheRead && tokens.cacheRead > reported.cacheRead - 2 * 64)
+})
+
+test.serial('each of several choices is billed, and has its log probabilities', async (t) => {
+  const { through, last } = await clients(t, [], { endpoints: ['completions'] }, 2)
+  const request = { model: 'model', prompt: [100, 200, 300], n: 2, max_tokens: 5, logprobs: 1, ignore_eos: true }
+  const { choices } = await through.completions.create(request)
+  t.deepEqual(
+    choices.map(({ index, logprobs }) => [index, logprobs !== null]),
+    [
+      [0, true],
+      [1, true],
+    ],
+  )
+  t.like(await last(), { tokens: { input: 3, output: 10 } })
+  const finished = []
+  for await (const { choices } of await through.completions.create({ ...request, stream: true })) {
+    if (choices[0].finish_reason) finished.push(choices[0].index)
+  }
+  t.deepEqual(finished.sort(), [0, 1])
+  t.like(await last(), { tokens: { input: 3, output: 10 } })
 })
