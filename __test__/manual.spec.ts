@@ -22,7 +22,11 @@ test("the README's code prints what its comments say", async (t) => {
 test("the README's result is what npm start prints", async (t) => {
   const args = JSON.parse(read('package.json')).scripts.start.split('main.js ')[1].split(' ')
   const [shown] = blocks('text')
-  t.is((await runCli(args)).stdout.slice(0, shown.length), shown)
+  const { stdout } = await runCli(args)
+  // A line of one ellipsis stands for the lines that are left out.
+  const [opening, ...later] = shown.split(/^…\n/m)
+  t.is(stdout.slice(0, opening.length), opening)
+  for (const part of later) t.true(stdout.includes(part), part)
 })
 
 test('every link within the manual leads to a page and a heading', (t) => {

@@ -123,12 +123,13 @@ async function run(named: string[], flags: Flags, self: Command): Promise<void> 
 
 function printText(report: Report, { by, timeZone }: ViewOptions): void {
   const dates = describeDates(report)
-  if (dates) print(`${dates}\n`)
   if (by) {
+    if (dates) print(`${dates}\n`)
     const calendar = new Calendar(timeZone)
     print(`${formatGroups(report, by, (at) => calendar.dayOf(at))}\n`)
   }
   print(formatReport(report))
+  if (dates && !by) print(`\n${dates} Add --by day, --by project or --by session for their totals.`)
 }
 
 /** A spreadsheet has no room for what the figures leave out, so that goes to standard error. */
