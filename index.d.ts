@@ -886,6 +886,11 @@ export declare interface Receipt<E extends Endpoint = Endpoint> {
     servedModel?: string;
     /** What the cost leaves out or takes for granted, in whole sentences. Left out where there is nothing to say. */
     notes?: string[];
+    /** From the gateway, for its operator: the URL that served the call, with `#` and the rank where it has several. */
+    replica?: string;
+    /** How long the call waited for that replica, and how long after its arrival the first bytes of its reply came. */
+    queueMs?: number;
+    firstTokenMs?: number;
     /** In the request's own shape. */
     usage: Usage<E>;
 }

@@ -42,6 +42,7 @@ test('a call that a replica fails goes elsewhere, and its follow-up too', async 
     response.socket.end()
   }
   for (const [index, failure] of [
+    failWith(404),
     failWith(429),
     failWith(500),
     failWith(503),

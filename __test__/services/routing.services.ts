@@ -1,7 +1,10 @@
 import test from 'ava'
 import { createGateway } from '../../src/gateway/index.ts'
+import { eventually } from '../gateway/support.ts'
+import { openFleet } from '../scheduler/support.ts'
 import { ask, handbook } from '../support/requests.ts'
 import { startLlama } from './support/llama.ts'
+import { startValkey } from './support/valkey.ts'
 
 const TURNS = 4
 /** An odd number, or round robin would keep each conversation on one replica by luck. */
@@ -47,4 +50,27 @@ test('two llama-server replicas reuse more when routed by prefix than in turn', 
   )
   t.log({ routed, roundRobin })
   t.true(routed > roundRobin * 1.25)
+})
+
+test("gateways on one store count each other's calls as load, until they end, and Redis learns no name", async (t) => {
+  const valkey = await startValkey()
+  t.teardown(() => valkey.service.stop())
+  process.env.CACHEMETER_SECRET = 'shared by every node'
+  const one = await openFleet(t, 2, { store: valkey.url })
+  const other = await openFleet(t, 0, { store: valkey.url, upstream: { urls: one.engines.map(({ url }) => url) } })
+  const isLoaded = async () => /^cachemeter_replica_unanswered_tokens\S+ [^0]/m.test(await other.metrics())
+  const [stream] = await valkey.call('KEYS', 'cm:{fleet}load*')
+  await eventually(async () => (await valkey.call('XLEN', stream)) >= 6)
+
+  const answer = one.engines[0].script
+  const leaving = new AbortController()
+  one.engines[0].script = (request) => (request.text.includes('travel') ? undefined : answer(request))
+  const key = await one.keyFor('acme')
+  one.status(ask(handbook(3000, 'travel'), 'Why?'), { key, signal: leaving.signal }).catch(() => {})
+  await eventually(isLoaded)
+  for (const topic of ['a', 'b', 'c']) await other.status(ask(topic, 'Why?'))
+  t.is(one.asked()[1], 3)
+  leaving.abort()
+  await eventually(async () => !(await isLoaded()))
+  t.notRegex(JSON.stringify(await valkey.call('XRANGE', stream, '-', '+')), /acme|127\.0\.0\.1/)
 })

@@ -31,7 +31,7 @@ const { values, positionals } = parseArgs({
 if (!positionals[0]) throw new Error('Give the folder that holds the conversations')
 const conversations: Message[][] = readLines(positionals[0], 'mini-swe-agent').map((line) => JSON.parse(line).messages)
 const text = conversations.flatMap((messages) => messages.slice(2).map(({ content }) => content)).join('\n')
-const agents = agentRequests(conversations, 64, 14, 14_000)
+const agents = agentRequests(conversations, 64, 12, 14_000)
 
 /** Half of what the agents' contexts come to on average, over four engines. */
 async function cacheTokensFor(all: readonly Message[][][]): Promise<number> {
@@ -48,46 +48,62 @@ interface Scenario {
   readonly title: string
   /** Our other set-ups that are worth a row. */
   readonly also?: readonly ('two gateways' | 'capacity untold')[]
-  /** The peers wait for a hung engine until the client gives up. */
   readonly oursOnly?: boolean
   run(load: Load, engines: readonly Engine[]): Promise<unknown>
 }
 
-const cold = { tenant: 'main', clients: 48, chars: 15_000, output: 8, pauseMs: 0, forMs: 12_000 }
+const cold = { tenant: 'main', clients: 48, chars: 15_000, output: 8, pauseMs: 0, forMs: 10_000 }
 const firstTurns = (count: number, turns: number) => agents.slice(0, count).map((requests) => requests.slice(0, turns))
 const SCENARIOS: Record<string, Scenario> = {
   agents: {
-    title: '64 agents whose contexts are twice the caches, 14 turns, pauses of 50 ms, 8 tokens of output',
+    title: '64 agents whose contexts are twice the caches, 12 turns, pauses of 50 ms, 8 tokens of output',
+    run: (load) => load.agents(agents, 50, 8),
+  },
+  setups: {
+    title: 'The same agents, under our other set-ups',
     also: ['capacity untold', 'two gateways'],
+    oursOnly: true,
     run: (load) => load.agents(agents, 50, 8),
   },
   quiet: {
-    title: 'A quiet tenant beside 48 open cold prompts. First tokens are those of the quiet one',
+    title:
+      'A quiet tenant beside 48 open cold prompts, with 1 token of output. First tokens are those of the quiet one',
     also: ['two gateways'],
     run: (load) => {
-      const quiet = { ...cold, tenant: 'quiet', clients: 1, chars: 1000, pauseMs: 100, forMs: cold.forMs - 1500 }
-      return Promise.all([load.coldPrompts(text, cold), sleep(1500).then(() => load.coldPrompts(text, quiet))])
+      const quiet = {
+        ...cold,
+        tenant: 'quiet',
+        clients: 1,
+        chars: 1000,
+        output: 1,
+        pauseMs: 100,
+        forMs: cold.forMs - 1500,
+      }
+      return Promise.all([
+        load.coldPrompts(text, { ...cold, output: 1 }),
+        sleep(1500).then(() => load.coldPrompts(text, quiet)),
+      ])
     },
   },
   light: {
     title: 'Below saturation: 16 agents, pauses of 500 ms',
-    run: (load) => load.agents(firstTurns(16, 14), 500, 16),
+    run: (load) => load.agents(firstTurns(16, 12), 500, 16),
   },
   cold: { title: '48 clients whose prompts never repeat', run: (load) => load.coldPrompts(text, cold) },
   outputs: {
-    title: 'Long outputs: 48 agents, 3 turns, 400 tokens each',
-    run: (load) => load.agents(firstTurns(48, 3), 50, 400),
+    title: 'Long outputs: 48 agents, 2 turns, 400 tokens each',
+    run: (load) => load.agents(firstTurns(48, 2), 50, 400),
   },
   pauses: {
-    title: 'Long tool pauses: 64 agents, 4 turns, pauses of 4 s',
-    run: (load) => load.agents(firstTurns(64, 4), 4000, 8),
+    title: 'Long tool pauses: 64 agents, 3 turns, pauses of 4 s',
+    run: (load) => load.agents(firstTurns(64, 3), 4000, 8),
   },
   hang: {
-    title: '16 agents, and one engine is frozen after 3 s while its frontend still answers',
+    title: '16 agents with 1 token of output, and one engine is frozen after 3 s while its frontend still answers',
     oursOnly: true,
     run: async (load, [frozen]) => {
       await Promise.all([
-        load.agents(firstTurns(16, 14), 500, 16),
+        load.agents(firstTurns(16, 12), 1200, 1),
         sleep(3000).then(() => frozen?.mocker.signal('SIGSTOP')),
       ])
       print(`${load.calls.filter(({ firstTokenMs }) => firstTokenMs > 1000).length} calls waited for over 1 s.`)

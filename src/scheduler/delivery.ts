@@ -39,8 +39,11 @@ export interface Destination {
 
 /** The engine is starting, stopping or unreachable behind its proxy. */
 const DOWN_STATUSES = new Set([502, 503])
-/** It may serve the next call, so it stays in the set: a request that crashes engines must not take them all out. */
-const BUSY_STATUSES = new Set([429, 500, 504])
+/**
+ * It may serve the next call, so it stays in the set: a request that crashes engines must not take them all out. A 404 is
+ * from a replica that has lost the model, as Dynamo's frontend does with its last worker.
+ */
+const BUSY_STATUSES = new Set([404, 429, 500, 504])
 /** On each upstream. */
 const MAX_ATTEMPTS = 3
 const MAX_RETRY_SECONDS = 60

@@ -70,6 +70,8 @@ export const DROPPED: ReadonlySet<string | undefined> = new Set(['UND_ERR_SOCKET
 const [MAX_RESENDS, STALE_SOCKET_MS] = [2, 1000]
 const BRIEF_OUTPUT_TOKENS = 64
 const UNCACHED_PATHS = new Set(['/embeddings', '/rerank'])
+/** What a frontend answers when the engine behind it is gone. */
+const NOT_SERVED = new Set([404, 502, 503, 504])
 const PROBES: Record<string, string> = {
   '/chat/completions': '"messages":[{"role":"user","content":"Hi"}],"max_tokens":1',
   '/completions': '"prompt":"Hi","max_tokens":1',
@@ -220,5 +222,6 @@ export class EngineCall implements Destination {
 
 /** Apart from the call, since a hung replica is probed long after that is over. */
 function probeOf(client: EngineClient, path: string, body: string, headers: readonly string[] | undefined) {
-  return async (signal: AbortSignal): Promise<boolean> => (await client.ask(path, body, signal, headers)).status < 500
+  return async (signal: AbortSignal): Promise<boolean> =>
+    !NOT_SERVED.has((await client.ask(path, body, signal, headers)).status)
 }
