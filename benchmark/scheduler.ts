@@ -12,13 +12,15 @@ const { quick } = benchmarkArguments()
 const { traces } = parseArgs({ allowPositionals: true, strict: false }).values
 /** About one large GPU with a mid-sized model. */
 const GPU = { blockTokens: 512, shape: { capacityTokens: 500_000, msPerToken: 0.1, stepMs: 20 } }
+const TRACE_MS = 600_000
 const longAgents =
   (pauseMs: number): Clients =>
   (fleet) =>
     agents(fleet, { context: 55_000, growth: 1000, output: 100, system: 4000, turns: 20, pauseMs })
 
 function mooncake(folder: string): Clients {
-  const requests = readLines(folder, 'mooncake-conversation').map((line) => JSON.parse(line))
+  const all = readLines(folder, 'mooncake-conversation').map((line) => JSON.parse(line))
+  const requests = all.filter(({ timestamp }) => timestamp < TRACE_MS)
   // A request's last block is partial, so the next turn shares the prefix before it.
   return (fleet) =>
     requests.map(({ timestamp, output_length: output, hash_ids: blocks }) =>
@@ -38,7 +40,8 @@ const loads: [name: string, options: object, clients: Clients][] = [
   ['  pauses of 60 s', GPU, longAgents(60_000)],
 ]
 if (typeof traces === 'string') {
-  for (const replicas of [8, 5]) loads.push([`Mooncake on ${replicas} engines`, { ...GPU, replicas }, mooncake(traces)])
+  for (const replicas of [8, 5])
+    loads.push([`10 minutes of Mooncake on ${replicas} engines`, { ...GPU, replicas }, mooncake(traces)])
 }
 
 const rows: string[][] = []

@@ -50,15 +50,16 @@ async function startDynamo(cacheTokens: number, workers: number, flags: string[]
   const model = ['--model-path', LLAMA_FOLDER, '--model-name', MODEL, '--num-workers', String(workers)]
   const blocks = String(Math.round(cacheTokens / BLOCK_TOKENS))
   const cache = ['--block-size', String(BLOCK_TOKENS), '--num-gpu-blocks-override', blocks]
-  const body = JSON.stringify({ model: MODEL, messages: [{ role: 'user', content: 'Hi' }], max_tokens: 1 })
-  const headers = { 'content-type': 'application/json' }
-  const serves = async () => (await fetch(`${origin}/v1/chat/completions`, { method: 'POST', headers, body })).ok
-  const mocker = await start('mocker', [...model, ...cache], () => true)
-  return {
-    origin,
-    mocker,
-    frontend: await start('frontend', ['--http-host', LOOPBACK, '--http-port', port, ...flags], serves),
+  const serves = async (content = 'Hi'): Promise<boolean> => {
+    const body = JSON.stringify({ model: MODEL, messages: [{ role: 'user', content }], max_tokens: 1 })
+    const headers = { 'content-type': 'application/json' }
+    return (await fetch(`${origin}/v1/chat/completions`, { method: 'POST', headers, body })).ok
   }
+  const mocker = await start('mocker', [...model, ...cache], () => true)
+  const frontend = await start('frontend', ['--http-host', LOOPBACK, '--http-port', port, ...flags], () => serves())
+  // Its first long prompts are slow, which would count against whoever is measured first.
+  for (let call = 0; call < 4; call++) await serves(`${call} ${'Warm up the tokenizer. '.repeat(600)}`)
+  return { origin, mocker, frontend }
 }
 
 /** Under another prefix, the gateway does not find the metrics that tell the size of the cache. */

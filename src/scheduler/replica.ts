@@ -32,6 +32,7 @@ export class Flight implements Unanswered {
   work = 0
   callsAhead = 0
   ourCallsAhead = 0
+  number = 0
   workAhead = 0
   /** Set where it is unknown whether the replica still holds the prompt, so that its time says nothing of speed. */
   doubtful = false

@@ -8,6 +8,8 @@ export interface Unanswered {
   callsAhead: number
   ourCallsAhead: number
   workAhead: number
+  /** Its place in the order of sending. */
+  number: number
 }
 
 /** A call that asks to go in. */
@@ -37,8 +39,11 @@ const PROMPT_FACTOR = 1.5
 const [LIMIT_ABOVE, LIMIT_BELOW] = [0.7, 0.4]
 const EVIDENCE_WEIGHT = 0.3
 const PROOF_HALF_LIFE_MS = 30_000
+const DISPROOF = 0.5
+/** Behind this many calls, less slowness counts as waiting. */
+const DEEP_CALLS = 6
 const MIN_RATE_SPAN_MS = 1000
-/** A probe idles the engine for at most two answers' time, so this bounds its cost to 2%. */
+/** A probe idles the engine for at most three answers' time, so this bounds its cost to 3%. */
 const ANSWERS_A_PROBE = 100
 const MIN_PROBE_PAUSE_MS = 5000
 /** Other gateways may refill the window for this many answers' time before this one takes a turn regardless. */
@@ -77,8 +82,12 @@ export class AdmissionWindow {
   #proven = 0
   #provenAt = 0
   #answersSinceTrial = 0
+  /** How many calls were sent, and the latest of the longer ones that has been answered. */
+  #sent = 0
+  #latestAnswered = 0
   #probeAt = Infinity
   #probeUntil = 0
+  #hasProbed = false
 
   /** Whether calls have been seen to wait in the engine, and that is not being put to the test. */
   get isSaturated(): boolean {
@@ -97,6 +106,8 @@ export class AdmissionWindow {
 
   hasRoom(entry: Entry, now: number): boolean {
     if (this.calls === 0 || !(this.#limits || (this.#presumed && entry.brief))) return true
+    // The first answers of a burst came in batches, and make a call alone look slower than it is.
+    if (entry.tight && this.#limits && !this.#hasProbed) this.#startProbe(now)
     if (now < this.#probeUntil) return false
     if (this.work + entry.work <= this.#size(entry, now)) return true
     if (!this.isSaturated) return this.calls < TRIAL_CALLS
@@ -124,6 +135,7 @@ export class AdmissionWindow {
     call.callsAhead = this.calls++
     call.ourCallsAhead = this.ourCalls
     call.workAhead = this.work
+    call.number = ++this.#sent
     this.work += call.work
     if (this.calls >= TRIAL_CALLS) this.#answersSinceTrial = 0
     if (!call.isOurs) return
@@ -144,7 +156,9 @@ export class AdmissionWindow {
     const solo = this.soloMs(work)
     const isFirst = solo === Infinity
     const wasAlone = callsAhead === 0 && this.#othersAt < call.sentAt && !isFirst
-    const isSlow = ms > Math.max(2 * TIGHT_TARGET_MS, (gain + 1) * solo)
+    const isSlow = ms > Math.max(2 * TIGHT_TARGET_MS, (gain + (callsAhead >= DEEP_CALLS ? 0.5 : 1)) * solo)
+    const wasOvertaken = this.#latestAnswered - call.number > Math.max(TRIAL_CALLS, callsAhead / 4)
+    if (work >= this.#meanWork / 2) this.#latestAnswered = Math.max(this.#latestAnswered, call.number)
     this.#answersSinceTrial++
     this.#answeredWork += work
     this.rate = this.#answeredWork / Math.max(1, this.#busyMs)
@@ -153,8 +167,13 @@ export class AdmissionWindow {
     this.#learnSolo(work, ms, wasAlone, now)
     if (callsAhead < MIN_CALLS || isFirst) return
 
-    if (isSlow) this.#weigh(1, now)
-    else if (isOurs && ourCallsAhead >= MIN_CALLS && ms <= PROMPT_FACTOR * solo && work >= this.#meanWork / 2) {
+    // Fewer calls ahead may all have been at their end.
+    const wasDeep = ourCallsAhead >= TRIAL_CALLS - 1 && workAhead >= 2 * work
+    if (isSlow) {
+      // A queue keeps its order. A call that later ones passed was slow for a reason of its own.
+      this.#weigh(wasOvertaken ? 0 : 1, now)
+      if (!wasOvertaken && this.#limits) this.#proven *= DISPROOF
+    } else if (isOurs && wasDeep && ms <= PROMPT_FACTOR * solo && work >= this.#meanWork / 2) {
       // A short call that overtakes long ones proves nothing about those.
       this.#proven = Math.max(this.#provenNow(now), 2 * Math.min(work + workAhead, work * (callsAhead + 1)))
       this.#provenAt = now
@@ -176,11 +195,13 @@ export class AdmissionWindow {
 
   /** Any answer can lower the solo time. Only a call that was alone can raise it. */
   #learnSolo(work: number, ms: number, wasAlone: boolean, now: number): void {
-    if (ms < this.soloMs(work) / 2) this.#proven = 0
+    if (ms < this.soloMs(work) / PROMPT_FACTOR) this.#proven = 0
     if (wasAlone) {
       if (work <= this.#meanWork * PROMPT_FACTOR) this.leastMs += (ms - this.leastMs) / 2
       const isLong = work >= Math.min(this.#fastestWork / 2, this.#meanWork * 4)
       if (isLong) this.msPerToken += (ms / work - this.msPerToken) / 2
+    }
+    if (wasAlone && work >= this.#meanWork / 2) {
       this.#probeUntil = 0
       this.#delayProbe(now)
     }
@@ -198,7 +219,8 @@ export class AdmissionWindow {
 
   /** With few calls open, a replica that has become slower looks like one that queues. A call alone tells them apart. */
   #startProbe(now: number): void {
-    this.#probeUntil = now + 2 * this.latencyMs
+    this.#hasProbed = true
+    this.#probeUntil = now + 3 * this.latencyMs
     this.#probeAt = now + Math.max(MIN_PROBE_PAUSE_MS, ANSWERS_A_PROBE * this.latencyMs)
   }
 
