@@ -159,3 +159,17 @@ test('under seeded loads, every call ends once, none starves, and nothing stays 
     }
   }
 })
+
+test('questions on documents that several replicas hold are all answered', async (t) => {
+  const { calls } = await simulate({ replicas: 3 }, (fleet) => {
+    const documents = [0, 1, 2, 3, 4, 5, 6, 7].map(() => fleet.newBlocks(4000))
+    const ask = async () => {
+      for (let question = 0; question < 6; question++) {
+        const document = fleet.random.pick(documents)
+        await fleet.send({ blocks: [...document, ...fleet.newBlocks(3000)], ends: [document.length], output: 1 })
+      }
+    }
+    return [...Array.from({ length: 60 }, ask), ...coldPrompts(fleet, { tenant: 'other', count: 1, forMs: 3000 })]
+  })
+  t.true(calls > 360)
+})

@@ -1,5 +1,6 @@
 // Dynamo's simulated engines, and the programs that are compared in front of them.
 import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { LLAMA_FOLDER } from '../../__test__/services/support/llama.ts'
 import { freePort, LOOPBACK, type Service, startService, tempFolder } from '../../__test__/services/support/process.ts'
@@ -137,6 +138,8 @@ export async function startGateways(
     return { url, keys, service, cached }
   }
   const targets = await Promise.all(Array.from({ length: count }, startOne))
+  // Idle gateways take a second to find each other.
+  if (valkey) await sleep(1500)
   return {
     targets,
     services: [...targets.map(({ service }) => service), ...(valkey ? [valkey.service] : [])],

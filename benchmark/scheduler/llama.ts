@@ -10,7 +10,7 @@ import { Load, type Message } from './loads.ts'
 
 const [folder, otherMain] = process.argv.slice(2)
 if (!folder) throw new Error('Give the folder that holds the conversations')
-const TURNS = 10
+const TURNS = 6
 /** A processor prefills slowly, so the task and each message are cut short. */
 const agents = readLines(folder, 'mini-swe-agent')
   .slice(0, 6)

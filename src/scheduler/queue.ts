@@ -30,6 +30,8 @@ export class Ticket {
   home: Replica | undefined
   uncached = 0
   needsMs = 0
+  /** The pass in which its line was last checked. Once in each is enough, and makes sure that a pass ends. */
+  checkedIn = 0
   /** When a later call first went before it, or it was first kept out of a cache. */
   passedOverAt: number = Infinity
   readonly job: Job

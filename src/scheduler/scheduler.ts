@@ -52,6 +52,7 @@ export class Scheduler {
   /** Within one pass: the windows that an earlier call waits for, so that short calls cannot slip past a long one for ever. */
   readonly #claimed: AdmissionWindow[] = []
   #tickets = 0
+  #pass = 0
   #sweepAt = 64
   #ticking = false
   #dispatching = false
@@ -279,7 +280,10 @@ export class Scheduler {
   /** Says whether the ticket changed its line. */
   #file(ticket: Ticket, options: readonly Option[]): boolean {
     const { job } = ticket
-    const best = options.reduce((a, b) => (b.heldTokens > a.heldTokens ? b : a))
+    // Of equals it keeps its home, since its own wait there is what makes the other look less loaded.
+    const isBetter = (a: Option, b: Option): boolean =>
+      a.heldTokens > b.heldTokens || (a.heldTokens === b.heldTokens && a.replica === ticket.home)
+    const best = options.reduce((kept, next) => (isBetter(next, kept) ? next : kept))
     const isHeld = best.heldTokens >= job.tokens / 2 && !best.match?.segment.yields
     const warmth = best.resident ? RESIDENT : isHeld ? MOSTLY_HELD : COLD
     const home = warmth !== COLD && best.pull > 0 ? best.replica : undefined
@@ -291,6 +295,7 @@ export class Scheduler {
   #dispatch(): void {
     if (this.waiting === 0 || this.#dispatching) return
     this.#dispatching = true
+    this.#pass++
     try {
       while (this.#startNext(this.#clock.monotonic())) this.#claimed.length = 0
     } finally {
@@ -315,7 +320,9 @@ export class Scheduler {
           continue
         const options = rankReplicas(offered, ticket.job, ticket.job.sightings)
         // Its prefix may have been evicted, or been sent by another call.
-        if (this.#file(ticket, options)) return true
+        const isUnchecked = ticket.checkedIn !== this.#pass
+        ticket.checkedIn = this.#pass
+        if (isUnchecked && this.#file(ticket, options)) return true
         const chosen = this.#choose(ticket, options, now)
         if (chosen) {
           this.#start(ticket, chosen, now)
