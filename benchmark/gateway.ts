@@ -1,4 +1,4 @@
-// Usage: gateway.ts [FOLDER] [--quick] [--no-peers] [--store=URL] [--ledger=URL] [--build=FOLDER]
+// Usage: gateway.ts [FOLDER] [--quick] [--no-peers] [--store=URL] [--ledger=URL] [--build=FOLDER] [--streams=1000]
 // `cachemeter serve` with its ledger on, beside two bare proxies, and beside vllm-router, smg, Portkey's gateway and
 // LiteLLM once gateway/install-peers.sh has installed them. All stand before one engine that answers at once, on loopback.
 
@@ -26,7 +26,7 @@ const WORKLOADS = [
 ] as const
 
 const options = benchmarkArguments()
-const flags = parseArgs({ allowPositionals: true, strict: false }).values as GatewayChoices & { 'no-peers'?: boolean }
+const flags = parseArgs({ allowPositionals: true, strict: false }).values as GatewayChoices & { 'no-peers'?: boolean; streams?: string }
 const rounds = options.quick ? { rounds: 1, roundMs: 200, warmUpMs: 100 } : { rounds: 5, roundMs: 1500, warmUpMs: 4000 }
 const corpus = loadConversations(options)
 const engine = new InstantEngine()
@@ -75,8 +75,8 @@ async function throughputRows(): Promise<Row[]> {
 }
 
 /** The gateway is started anew, since the peak of its memory is what is read. */
-async function memoryRow(work: string, bytes: number): Promise<Row> {
-  const conversations = growing(corpus, options.quick ? 50 : 1000, bytes, true)
+async function memoryRow(work: string, bytes: number, streams = 1000): Promise<Row> {
+  const conversations = growing(corpus, options.quick ? 50 : streams, bytes, true)
   const gateway = await startGateway(upstream, flags)
   const megabytes = await measureOpenStreams(gateway, engine, conversations, {
     atOnce: AT_ONCE,
@@ -88,5 +88,5 @@ async function memoryRow(work: string, bytes: number): Promise<Row> {
 }
 
 printRows(`The gateway: follow-up requests, ${AT_ONCE} at a time`, await throughputRows())
-const memoryRows = [await memoryRow('4 KB', 4096), ...(options.quick ? [] : [await memoryRow('100 KB', 102_400)])]
+const memoryRows = [await memoryRow('4 KB', 4096), ...(options.quick ? [] : [await memoryRow('100 KB', 102_400, Number(flags.streams ?? 1000))])]
 printRows(`The gateway: peak memory, with streams opened ${AT_ONCE} at a time`, memoryRows)

@@ -48,7 +48,7 @@ const change = fc.oneof(
       (chat) =>
         chat.messages.splice(at % chat.messages.length, 1, other),
   ),
-  fc.nat(3).map((dropped) => (chat) => chat.messages.splice(Math.max(2, chat.messages.length - dropped))),
+  fc.nat(9).map((dropped) => (chat) => chat.messages.splice(Math.max(2, chat.messages.length - dropped))),
   fc
     .subarray([tool('a', { x: {} }), tool('b', { 1: { enum: [1, null] } })])
     .map((tools) => (chat) => Object.assign(chat, { tools })),

@@ -3,8 +3,9 @@ import { exchangesOf, historyOf } from '../support/growing.ts'
 import { MODEL } from './engine.ts'
 
 const TEXT_BYTES = 120
-/** A conversation goes back to its opening when it has grown by this share, so that it keeps its size. */
-const GROWTH = 0.25
+/** After this many turns a conversation goes back to its opening, as a fork does, and so keeps its size. */
+const TURNS = 8
+const TURN_BYTES = 2 * (TEXT_BYTES + 40)
 const CLOSING = Buffer.from(']}')
 const sample = new SampleText(7)
 const TEXTS = Array.from({ length: 4096 }, () => sample.text(TEXT_BYTES).slice(0, TEXT_BYTES))
@@ -17,6 +18,7 @@ export class Growing {
   /** Where a time stands that changes on every turn, or 0. */
   readonly #timeAt: number
   #added = ''
+  #turns = 0
 
   constructor(json: string, timeAt = 0) {
     this.#timeAt = timeAt
@@ -36,7 +38,7 @@ export class Growing {
 
   /** The next request's body, in pieces. */
   next(): Buffer[] {
-    if (this.#added.length > GROWTH * this.#opening.length) this.#added = ''
+    if (this.#turns++ % TURNS === 0) this.#added = ''
     for (const role of ['assistant', 'user']) {
       asked++
       this.#added += `,${JSON.stringify({ role, content: `${asked}: ${TEXTS[asked % TEXTS.length]}` })}`
@@ -58,7 +60,7 @@ export function growing(
 ): Growing[] {
   const exchanges = exchangesOf(conversations)
   return Array.from({ length: count }, (_, index) => {
-    const { tools, messages } = historyOf(conversations, exchanges, index, bytes / (1 + GROWTH / 2))
+    const { tools, messages } = historyOf(conversations, exchanges, index, bytes - (TURNS * TURN_BYTES) / 2)
     // vllm-router refuses a tool without parameters.
     const complete = tools?.filter((tool) => JSON.stringify(tool).includes('"parameters"'))
     return new Growing(JSON.stringify({ model: MODEL, stream, tools: complete, messages }))

@@ -57,19 +57,20 @@ export class Planner {
 
   /** A later turn can go on from part `keepFrom`, or from any after it. */
   plan({ parts }: Prompt, model: PlannedModel, tenant: string, keepFrom: number = parts.length): Soon<Plan> {
-    return this.#planAfter(NO_WORDS, 0, parts, model, tenant, keepFrom) as Soon<Plan>
+    return this.#planAfter(NO_WORDS, 0, 0, parts, model, tenant, keepFrom) as Soon<Plan>
   }
 
   /**
    * Goes on from the parts that an earlier prompt of this model and tenant shares with this one. Undefined if they are
-   * fewer than `minShared`, or if the earlier plan no longer holds the tokens of the block that they leave open.
+   * fewer than `minShared`, or if the earlier plan no longer holds the tokens of the block that they leave open and
+   * the prompt, which is known to have `repeated` of its parts, may differ within that block.
    */
   resume(
     earlier: Planned,
     { parts }: Prompt,
     model: PlannedModel,
     tenant: string,
-    minShared: number,
+    { minShared, repeated }: { minShared: number; repeated: number },
     keepFrom: number,
   ): Soon<Plan> | undefined {
     const { policy, mediaTokens } = model
@@ -85,12 +86,13 @@ export class Planner {
     while (shared < most && same(before[shared] as PromptPart, parts[shared] as PromptPart)) shared++
     if (shared < minShared) return undefined
     if (shared === before.length && shared === parts.length) return earlier.plan
-    return this.#planAfter(earlier.plan.words, shared, parts, model, tenant, keepFrom)
+    return this.#planAfter(earlier.plan.words, shared, repeated, parts, model, tenant, keepFrom)
   }
 
   #planAfter(
     earlier: Uint32Array,
     shared: number,
+    repeated: number,
     parts: Prompt['parts'],
     model: PlannedModel,
     tenant: string,
@@ -114,7 +116,9 @@ export class Planner {
     }
     const plan = this.#plans.get(tokenizer.native) ?? this.#native.bindPlan(tokenizer.native)
     this.#plans.set(tokenizer.native, plan)
-    const words = callNative(() => plan(keySpace, tenant, size, texts, descriptors, earlier, shared, keepFrom))
+    const words = callNative(() =>
+      plan(keySpace, tenant, size, texts, descriptors, earlier, shared, repeated, keepFrom),
+    )
     return words && finish(words, toPlan, tenant)
   }
 

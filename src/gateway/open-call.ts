@@ -206,6 +206,7 @@ export class OpenCall implements CallOwner {
     if (this.relayed.phase === 'settled') sent.release()
     this.#sent = sent
     this.#firstTokenMs = this.#services.node.clock.now() - this.#at
+    this.#metered?.releaseRequest()
     this.#upload?.release()
     if (sent.reason) this.#services.metrics.routed(sent.replica, sent.reason)
     return sent.reply

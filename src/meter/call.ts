@@ -255,6 +255,11 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     return chunks
   }
 
+  /** Lets go of the engine's request, once it will not be sent again. A stream may stay open for minutes. */
+  releaseRequest(): void {
+    this.context.measured.enginePrompt = requestReleased
+  }
+
   engineBody(options?: EngineOptions): Uint8Array<ArrayBuffer> {
     return Buffer.concat(this.engineChunks(options))
   }
@@ -338,6 +343,10 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     if (this.#services.onReceipt) await deliver(this.#receipt, this.#services.onReceipt)
     return this.#receipt
   }
+}
+
+function requestReleased(): never {
+  throw new CachemeterError('call_closed', 'the request has been answered')
 }
 
 async function deliver(receipt: Receipt, onReceipt: (receipt: Receipt) => unknown): Promise<void> {

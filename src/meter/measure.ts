@@ -12,12 +12,12 @@ import { type Conversation, ENDPOINTS, type Endpoint } from '../prompt/conversat
 import { LIST_KEYS, readRequest } from '../protocols/read.ts'
 import type { AlreadyRead, ReadOptions } from '../protocols/reader.ts'
 import { render } from '../upstream/template/render.ts'
-import { type Checkpoint, START } from './checkpoints.ts'
+import { START } from './checkpoints.ts'
 import type { Services } from './context.ts'
 import { forModel } from './for-model.ts'
 import type { Measured } from './measured.ts'
 import type { Model, Models } from './models.ts'
-import { Turn } from './turn.ts'
+import { type Resumption, Turn } from './turn.ts'
 
 export interface MeasureRequest {
   readonly endpoint: Endpoint
@@ -37,6 +37,8 @@ interface Started {
   readonly found?: Found<Turn>
   readonly transcribe?: Abridged<Transcript>['transcribe']
 }
+
+const ANEW: Resumption = { from: START, repeated: 0 }
 
 /** Parses, normalizes, tokenizes and renders what is new in a request. A short job takes no wait. */
 export function measure(services: Services, models: Pick<Models, 'get'>, request: MeasureRequest): Soon<Measured> {
@@ -144,9 +146,9 @@ function* followUp(
   try {
     const found = services.conversations.find(request.tenant, request.endpoint, request.body)
     if (!found) return undefined
-    const from = found.earlier?.value.made.checkpointFor(found.equalItems) ?? START
-    const started = yield* readFrom(from, found, services, models, request)
-    return started || (from === START ? undefined : yield* readFrom(START, found, services, models, request))
+    const resumption = found.earlier?.value.made.resumeAt(found.equalItems) ?? ANEW
+    const started = yield* readFrom(resumption, found, services, models, request)
+    return started || (resumption.from === START ? undefined : yield* readFrom(ANEW, found, services, models, request))
   } catch (error) {
     if (error instanceof CachemeterError) return undefined
     throw error
@@ -155,7 +157,7 @@ function* followUp(
 
 /** Undefined where the checkpoint cannot be used after all, as when the tools before it have changed. */
 function* readFrom(
-  from: Checkpoint,
+  { from, repeated }: Resumption,
   found: Found<Turn>,
   services: Services,
   models: Pick<Models, 'get'>,
@@ -181,7 +183,7 @@ function* readFrom(
   if (needed > 0 && turn.firstMessagePart !== earlier?.firstMessagePart) return undefined
   const { prompt, firstOpenPart } = turn
   const resumed = sameModel
-    ? planner.resume(earlier as Planned, prompt, model, tenant, needed, firstOpenPart)
+    ? planner.resume(earlier as Planned, prompt, model, tenant, { minShared: needed, repeated }, firstOpenPart)
     : undefined
   if (!resumed && needed > 0) return undefined
   const plan = resumed ?? planner.plan(prompt, model, tenant, firstOpenPart)

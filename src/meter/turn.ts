@@ -22,6 +22,11 @@ interface SystemPrompt extends Shared {
   readonly promptParts: readonly Part[]
 }
 
+export interface Resumption {
+  readonly from: Checkpoint
+  readonly repeated: number
+}
+
 /** A client may rewrite its last messages, so a later turn can go on from this many checkpoints before the last. */
 const OPEN_CHECKPOINTS = 2
 const BYTES_PER_CHECKPOINT = 96
@@ -118,11 +123,21 @@ export class Turn implements Made {
     return this.messages.some(refers) || this.shared.openingItems.some(refers)
   }
 
-  /** Where a request that repeats `equalItems` of this one is read from. */
-  checkpointFor(equalItems: number): Checkpoint {
-    const checkpoint = latestWithin(this.last, equalItems)
-    const closed = this.elided && this.model.policy.stores === 'blocks' && checkpoint.parts < this.openFrom.parts
-    return closed ? latestWithin(checkpoint, this.openingItems) : checkpoint
+  /**
+   * Where a request that repeats `equalItems` of this one is read from, and how many of the prompt's parts it is sure to
+   * repeat. The plan keeps only its last tokens, so a fork from further back is read from a block before where it parts.
+   */
+  resumeAt(equalItems: number): Resumption {
+    const { plan, firstMessagePart, model } = this
+    let from = latestWithin(this.last, equalItems)
+    const repeated = firstMessagePart + from.promptParts
+    if (!plan || !this.elided || model.policy.stores !== 'blocks' || from.parts >= this.openFrom.parts)
+      return { from, repeated: 0 }
+    const parting = plan.end(repeated - 1)
+    const blockStart = parting - (parting % model.policy.blockTokens)
+    while (from.parts > 0 && plan.end(firstMessagePart + from.promptParts - 1) > blockStart)
+      from = from.previous as Checkpoint
+    return { from, repeated: from.parts > 0 ? repeated : 0 }
   }
 
   alreadyRead({ items, parts }: Checkpoint, sameTools: boolean): AlreadyRead {

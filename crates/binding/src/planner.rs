@@ -15,7 +15,7 @@ use crate::template::ChatTemplate;
 use crate::tokenizer::Tokenizer;
 use crate::{milliseconds, number, size, strings};
 
-type PlanArguments<'a> = (String, String, u32, Array<'a>, &'a [u32], &'a [u32], u32, u32);
+type PlanArguments<'a> = (String, String, u32, Array<'a>, &'a [u32], &'a [u32], u32, u32, u32);
 type RenderArguments<'a> = (String, String, u32, f64, u32, Bytes<'a>, Bytes<'a>, &'a [u32], Option<String>);
 
 /// Buffers that every call on the event loop uses again.
@@ -55,18 +55,18 @@ impl Planner {
     /// The function gives the plan's words if they take under a millisecond, and else the work that is left. The texts
     /// are those of the parts after the ones taken from an earlier plan. Undefined asks for the texts of those too.
     #[napi(ts_return_type = "(space: string, tenant: string, blockTokens: number, texts: readonly string[], \
-        descriptors: Uint32Array, earlierPlan: Uint32Array, earlierParts: number, keepFrom: number) => \
-        Uint32Array | PendingWords | undefined")]
+        descriptors: Uint32Array, earlierPlan: Uint32Array, earlierParts: number, repeatedParts: number, \
+        keepFrom: number) => Uint32Array | PendingWords | undefined")]
     pub fn bind_plan<'env>(&self, env: &'env Env, tokenizer: &Tokenizer) -> Result<Bound<'env>> {
         let (planner, scratch) = (Arc::clone(&self.inner), Rc::clone(&self.scratch));
         let tokenizer = Arc::clone(&tokenizer.inner);
         bind(env, "plan", move |call| {
             let (env, scratch) = (&*call.env, &mut *scratch.borrow_mut());
-            let (space, tenant, block_tokens, texts, descriptors, earlier, earlier_parts, keep_from): PlanArguments =
+            let (space, tenant, block_tokens, texts, descriptors, earlier, parts, repeated, keep_from): PlanArguments =
                 call.args()?;
             let (block_tokens, keep_from) = (block_tokens as usize, keep_from as usize);
             let draft = guard(|| {
-                let Some(start) = Plan::start_of(earlier, earlier_parts as usize, block_tokens)? else {
+                let Some(start) = Plan::start_of(earlier, parts as usize, repeated as usize, block_tokens)? else {
                     return Ok(None);
                 };
                 let mut draft = Draft::new(&planner, planner.root(&tokenizer, &space, &tenant, block_tokens), start);
@@ -99,7 +99,7 @@ impl Planner {
     ) -> Result<Option<OpenDraft>> {
         guard(|| {
             let root = self.inner.root(&tokenizer.inner, &space, &tenant, block_tokens as usize);
-            let start = Plan::start_of(earlier_plan, earlier_parts as usize, block_tokens as usize)?;
+            let start = Plan::start_of(earlier_plan, earlier_parts as usize, 0, block_tokens as usize)?;
             Ok(start
                 .map(|start| OpenDraft { open: Some((Draft::new(&self.inner, root, start), RecordBuffer::default())) }))
         })

@@ -52,6 +52,20 @@ impl Blocks {
         Some(Self { length, ..self })
     }
 
+    /// As [`Self::truncated`], for a prompt that is known to repeat this one to the end of the block that is then open.
+    /// That block keeps its key, and its remaining tokens are passed over as they are added again.
+    pub(super) fn truncated_within_block(mut self, size: usize, length: usize, salts: usize) -> Self {
+        self.keys.truncate(length.div_ceil(size));
+        self.salts.truncate(salts);
+        self.recent.clear();
+        Self { length, ..self }
+    }
+
+    /// Whether [`Self::truncated`] can go back to `length`.
+    pub(super) fn reaches_back_to(&self, length: usize) -> bool {
+        self.length.saturating_sub(length) <= self.recent.len()
+    }
+
     pub(super) fn salts_before(&self, position: usize) -> usize {
         self.salts.partition_point(|salt| salt.position as usize <= position)
     }
@@ -109,7 +123,8 @@ impl<'a> BlockHasher<'a> {
             return;
         }
         let Blocks { keys, length, salts, recent } = &mut self.blocks;
-        recent.extend_from_slice(tokens);
+        let hashed = (keys.len() * self.size).saturating_sub(*length - tokens.len());
+        recent.extend_from_slice(tokens.get(hashed..).unwrap_or_default());
         let recent_start = *length - recent.len();
         for start in (keys.len()..*length / self.size).map(|block| block * self.size) {
             let mut hasher = blake3::Hasher::new_keyed(self.secret);

@@ -1,6 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::blocks::Blocks;
+use super::draft::end_of;
 use super::words::{Reader, push_list};
 use crate::{Key, Result};
 
@@ -35,9 +36,9 @@ impl Plan {
         self.blocks.write(words);
     }
 
-    /// The first `count` parts of a plan that [`Self::write`] wrote. `None` if it has dropped tokens that the next block
-    /// needs.
-    pub fn start_of(words: &[u32], count: usize, block_tokens: usize) -> Result<Option<Self>> {
+    /// The first `count` parts of a plan that [`Self::write`] wrote, for a prompt that repeats at least `repeated` of
+    /// them. `None` if it has dropped tokens that the next block needs.
+    pub fn start_of(words: &[u32], count: usize, repeated: usize, block_tokens: usize) -> Result<Option<Self>> {
         if count == 0 {
             return Ok(Some(Self::default()));
         }
@@ -47,7 +48,14 @@ impl Plan {
         // The settings that follow the last part stand at its end too.
         let dropped_salts = parts[count..].iter().take_while(|part| part.end == last.end).count();
         let salts = blocks.salts_before(last.end as usize) - dropped_salts;
+        let (end, repeated_end) = (last.end as usize, end_of(&parts[..repeated.min(parts.len())]));
+        let open_block_repeats = end.checked_next_multiple_of(block_tokens).is_some_and(|next| next <= repeated_end);
+        let blocks = if open_block_repeats && !blocks.reaches_back_to(end) {
+            Some(blocks.truncated_within_block(block_tokens, end, salts))
+        } else {
+            blocks.truncated(block_tokens, end, salts)
+        };
         parts.truncate(count);
-        Ok(blocks.truncated(block_tokens, last.end as usize, salts).map(|blocks| Self { parts, blocks }))
+        Ok(blocks.map(|blocks| Self { parts, blocks }))
     }
 }

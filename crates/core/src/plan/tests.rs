@@ -101,7 +101,7 @@ fn going_on_from_a_part_gives_the_same_plan_or_says_that_it_cannot() {
         let mut words = Vec::new();
         whole.write(&mut words);
         for parts in 0..=texts.len() {
-            let Some(start) = Plan::start_of(&words, parts, block_tokens).unwrap() else {
+            let Some(start) = Plan::start_of(&words, parts, 0, block_tokens).unwrap() else {
                 assert!(parts < 40 && block_tokens > 0);
                 continue;
             };
