@@ -26,7 +26,10 @@ const WORKLOADS = [
 ] as const
 
 const options = benchmarkArguments()
-const flags = parseArgs({ allowPositionals: true, strict: false }).values as GatewayChoices & { 'no-peers'?: boolean; streams?: string }
+const flags = parseArgs({ allowPositionals: true, strict: false }).values as GatewayChoices & {
+  'no-peers'?: boolean
+  streams?: string
+}
 const rounds = options.quick ? { rounds: 1, roundMs: 200, warmUpMs: 100 } : { rounds: 5, roundMs: 1500, warmUpMs: 4000 }
 const corpus = loadConversations(options)
 const engine = new InstantEngine()
@@ -88,5 +91,8 @@ async function memoryRow(work: string, bytes: number, streams = 1000): Promise<R
 }
 
 printRows(`The gateway: follow-up requests, ${AT_ONCE} at a time`, await throughputRows())
-const memoryRows = [await memoryRow('4 KB', 4096), ...(options.quick ? [] : [await memoryRow('100 KB', 102_400, Number(flags.streams ?? 1000))])]
+const memoryRows = [
+  await memoryRow('4 KB', 4096),
+  ...(options.quick ? [] : [await memoryRow('100 KB', 102_400, Number(flags.streams ?? 1000))]),
+]
 printRows(`The gateway: peak memory, with streams opened ${AT_ONCE} at a time`, memoryRows)

@@ -50,6 +50,25 @@ test.serial("an agent's follow-up parses what is new, and another tenant's parse
   }
 })
 
+test.serial(
+  'a request that goes far back in a conversation parses little, and gives what a whole read does',
+  async (t) => {
+    const fork = (count) =>
+      bytes({ model: 'm', messages: [...turns(count), { role: 'user', content: 'Another way?' }] })
+    const meter = await meterWith()
+    const { send } = await openTwins({})
+    for (let count = 391; count <= 401; count += 2) {
+      await meter.begin(chat(bytes({ model: 'm', messages: turns(count) })))
+      await send(chat(bytes({ model: 'm', messages: turns(count) })))
+    }
+    for (const count of [384, 300, 122]) {
+      t.true((await parsedBy(() => meter.begin(chat(fork(count))))) < fork(count).length / 10, `${count}`)
+      const [cached, whole] = await send(chat(fork(count)))
+      t.deepEqual(cached, whole)
+    }
+  },
+)
+
 test.serial('conversations under one system prompt are each found, and hold that prompt once', async (t) => {
   const meter: any = await meterWith()
   const system = { role: 'system', content: handbook(20_000) }

@@ -219,3 +219,12 @@ test('doctor names each problem with its fix, and fails', async (t) => {
   t.like(leaking, { cache: undefined, counts: undefined })
   t.regex(leaking.isolation, /`cacheSalt`/)
 })
+
+test('where an engine answers any name with its one model, another name costs what the priced one does', async (t) => {
+  const models = { model: { price: { input: 3, output: 15 } }, '*': {} }
+  const { json, receipts } = await openGateway(t, { models, engine: { routes: sglang({}) } })
+  for (const model of ['model', 'anything']) await json(PATHS.chat, { ...ask('Count.', 'Go'), model })
+  const [one, other] = (await receipts()).map(({ cost }) => cost?.total)
+  t.true(Number(one) > 0)
+  t.is(other, one)
+})

@@ -1,4 +1,5 @@
 import { findModelKey, isPattern } from '../meter/model-patterns.ts'
+import type { Description } from '../upstream/discovery/engines.ts'
 import type { UpstreamOptions } from './settings.ts'
 
 /**
@@ -6,7 +7,6 @@ import type { UpstreamOptions } from './settings.ts'
  * it, so that adding a replica keeps the cache. A pattern has none where each name that it matches is a model of its own.
  */
 export function cacheNames(upstreams: ReadonlyMap<string, UpstreamOptions>): Map<string, string> {
-  const engineOf = ({ urls }: UpstreamOptions): string => JSON.stringify([...new Set(urls)].sort())
   const byServed = new Map<string, string>()
   const names = new Map<string, string>()
   for (const [name, upstream] of upstreams) {
@@ -20,4 +20,20 @@ export function cacheNames(upstreams: ReadonlyMap<string, UpstreamOptions>): Map
     byServed.set(served, names.get(name) as string)
   }
   return names
+}
+
+/** The same for every entry whose engine has one model and, as llama.cpp and SGLang do, answers any name with it. */
+export function onlyModel(
+  upstream: UpstreamOptions,
+  descriptions: readonly (Description | undefined)[],
+): string | undefined {
+  const answersAnyName = descriptions.some(
+    (description) =>
+      (description?.kind === 'llama.cpp' || description?.kind === 'sglang') && description.models.size <= 1,
+  )
+  return answersAnyName ? engineOf(upstream) : undefined
+}
+
+function engineOf({ urls }: UpstreamOptions): string {
+  return JSON.stringify([...new Set(urls)].sort())
 }

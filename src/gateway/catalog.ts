@@ -9,7 +9,7 @@ import { type LoadedTokenizer, loadTokenizer, type TokenizerSource } from '../to
 import { EngineDown } from '../upstream/discovery/describe.ts'
 import { agreed, learnEngine } from '../upstream/discovery/learn.ts'
 import type { ServingEngine } from '../upstream/profile.ts'
-import { cacheNames } from './cache-names.ts'
+import { cacheNames, onlyModel } from './cache-names.ts'
 import { type ServedModels, servedModelsEntries, type UpstreamOptions, withoutUpstreams } from './settings.ts'
 
 export type Upstream = Engine
@@ -132,7 +132,13 @@ export class Catalog {
       const coldSince = (asked: string): number => engine.coldSince(engine.options.model ?? asked)
       // vLLM does not say what a model reads, until it refuses an image.
       const modalities = learned.modalities ?? (engine.isBlind(engine.options.model ?? name) ? ['audio'] : undefined)
-      this.serving.set(name, { ...learned, modalities, cacheName: names.get(name), coldSince })
+      this.serving.set(name, {
+        ...learned,
+        modalities,
+        cacheName: names.get(name),
+        onlyModel: onlyModel(engine.options, engine.descriptions),
+        coldSince,
+      })
     })
     await Promise.all([...learning, ...answered.values()])
     for (const [engine, before] of failures) {

@@ -167,7 +167,11 @@ export class Models {
   /** Another name for a priced model must not be a way to call it for nothing. */
   #withPriceBehind(model: Model): Model {
     if (model.tariff.rates || model.tariffFor) return model
-    const same = this.#priced.filter((other) => other.model.cacheName === model.cacheName)
+    const { onlyModel } = model.engine
+    const same = this.#priced.filter(
+      ({ model: other }) =>
+        other.cacheName === model.cacheName || (onlyModel !== undefined && other.engine.onlyModel === onlyModel),
+    )
     const behind = same.find((other) => other.model.name === model.cacheName) ?? same[0]
     if (!behind) return model
     const priceList = priceListOf(behind.price, model.policy)

@@ -29,6 +29,8 @@ export interface EngineProfile {
 export interface ServingEngine extends EngineProfile {
   /** The name under which prefixes are kept, where several names share one cache. */
   readonly cacheName?: string | undefined
+  /** The same for all names of an engine whose one model answers to any name. */
+  readonly onlyModel?: string | undefined
   /** The engine's own, once they have been checked against its counts. Settings override both. */
   readonly tokenizer?: LoadedTokenizer | undefined
   readonly templates?: TemplateSources | undefined

@@ -62,7 +62,9 @@ export class Variants {
     const last = this.#last.get(variant)
     const keepFrom = Math.max(0, prompt.parts.length - REWRITTEN_PARTS)
     const resumed =
-      last?.model === model && last.tenant === tenant && planner.resume(last, prompt, model, tenant, { minShared: 1, repeated: 0 }, keepFrom)
+      last?.model === model &&
+      last.tenant === tenant &&
+      planner.resume(last, prompt, model, tenant, { minShared: 1, repeated: 0 }, keepFrom)
     const plan = await (resumed || planner.plan(prompt, model, tenant, keepFrom))
     const measured = { conversation, model, prompt, plan, rendering: undefined, tenant }
     this.#last.set(variant, measured)
