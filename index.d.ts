@@ -73,7 +73,7 @@ export declare interface CallDetails {
     assumed: Assumption | null;
 }
 
-declare type CallEndpoint = Endpoint | RawEndpoint;
+export declare type CallEndpoint = Endpoint | RawEndpoint;
 
 export declare interface CallRequest<E extends Endpoint = Endpoint> {
     endpoint: E;
@@ -194,7 +194,89 @@ declare interface DatedPrice extends Price {
 
 export declare type Endpoint = (typeof ENDPOINTS)[number];
 
+declare interface EndpointReceipt<E extends CallEndpoint> {
+    id: string;
+    /** When the request began, in epoch milliseconds. */
+    time: number;
+    tenant: string;
+    model: string;
+    endpoint: E;
+    status: CallStatus;
+    labels: Record<string, string>;
+    /** The prompt's length in our own tokens, and how much of it the index held. */
+    promptTokens: number;
+    matchedTokens: number;
+    /** What is billed. `billed` is the input charge in tokens at the input rate, plus the output. */
+    tokens: TokenCounts & {
+        billed: number;
+    };
+    /** The index's cache counts, whichever were billed. */
+    predicted: {
+        cacheRead: number;
+        cacheWrite: number;
+    };
+    /** The engine's counts. Null is unknown. */
+    reported: {
+        input: number | null;
+        cacheRead: number | null;
+        cacheWrite: number | null;
+    };
+    /** Whose cache count was billed: ours alone, the engine's, or ours as `confirmed` by the engine's. */
+    cachedFrom: CachedFrom;
+    /** Whether a count is neither the engine's nor from the model's own tokenizer and template. */
+    estimated: boolean;
+    /** Whether the shared store was out of reach, so that this node's own index served. */
+    degraded: boolean;
+    missReason: MissReason;
+    /** Where and why the call missed, with no prompt text. Left out where nothing was missed. */
+    miss?: {
+        cause: Exclude<MissReason, 'none'>;
+        path: string | null;
+        offset: number | null;
+        lostTokens: number;
+    };
+    /** Null for a model without a price, as `cost` is unless a router stated it. */
+    rates: Rates | null;
+    cost: Cost | null;
+    /** The model that a provider's reply named, where that is not the one that was asked for. */
+    servedModel?: string;
+    /** What the cost leaves out or takes for granted, in whole sentences. Left out where there is nothing to say. */
+    notes?: string[];
+    /** From the gateway, for its operator: the URL that served the call, with `#` and the rank where it has several. */
+    replica?: string;
+    /** How long the call waited for that replica, and how long after its arrival the first bytes of its reply came. */
+    queueMs?: number;
+    firstTokenMs?: number;
+    /** In the request's own shape. */
+    usage: Usage<E extends Endpoint ? E : 'chat'>;
+}
+
 declare const ENDPOINTS: readonly ['chat', 'responses', 'messages'];
+
+/** The kinds that OpenAI's SDK knows. Any other that the caller sent, such as `video_url`, passes too. */
+declare type EngineContent = {
+    type: 'text';
+    text: string;
+} | {
+    type: 'image_url';
+    image_url: {
+        url: string;
+        detail?: 'auto' | 'low' | 'high';
+    };
+} | {
+    type: 'input_audio';
+    input_audio: {
+        data: string;
+        format: 'wav' | 'mp3';
+    };
+} | {
+    type: 'file';
+    file: {
+        file_data?: string;
+        file_id?: string;
+        filename?: string;
+    };
+};
 
 export declare interface EngineOptions {
     /** The engine's name for the model. Left out: the caller's. */
@@ -209,15 +291,51 @@ export declare interface EngineOptions {
 /** An engine's HTTP reply, from `fetch` or from undici's `request`. */
 export declare type EngineReply = Response | RawEngineReply;
 
-/** A Chat Completions request. */
+/** A Chat Completions request, which OpenAI's SDK takes as it is. */
 export declare interface EngineRequest {
     model: string;
-    messages: Record<string, unknown>[];
-    tools?: Record<string, unknown>[];
+    messages: EngineRequestMessage[];
+    tools?: EngineTool[];
     stream?: true;
     cache_salt?: string;
     [field: string]: unknown;
 }
+
+declare type EngineRequestMessage = Record<string, unknown> & ({
+    role: 'system';
+    content: string;
+} | {
+    role: 'user';
+    content: string | EngineContent[];
+} | {
+    role: 'assistant';
+    content: string;
+    reasoning_content?: string;
+    tool_calls?: EngineToolCall[];
+} | {
+    role: 'tool';
+    content: string;
+    tool_call_id: string;
+});
+
+declare type EngineTool = {
+    type: 'function';
+    function: {
+        name: string;
+        description?: string;
+        parameters: Record<string, unknown>;
+        strict?: boolean;
+    };
+};
+
+declare type EngineToolCall = {
+    id: string;
+    type: 'function';
+    function: {
+        name: string;
+        arguments: string;
+    };
+};
 
 export declare type ErrorCode = keyof typeof STATUS_BY_CODE;
 
@@ -556,7 +674,7 @@ export declare interface MeterOptions extends ModelSettings {
     /** How many threads may share the tokenizing of one long prompt. Left out: the cores, up to 4. */
     maxThreads?: number | undefined;
     /** Sees each receipt once. `settle` waits for a promise that it returns. */
-    onReceipt?: ((receipt: Receipt) => unknown) | undefined;
+    onReceipt?: ((receipt: Receipt<Endpoint>) => unknown) | undefined;
 }
 
 /** One reason why a request read less from the cache than it could have. */
@@ -837,63 +955,10 @@ declare interface RawEngineReply {
     });
 }
 
-/** One call's bill, as plain JSON. */
-export declare interface Receipt<E extends Endpoint = Endpoint> {
-    id: string;
-    /** When the request began, in epoch milliseconds. */
-    time: number;
-    tenant: string;
-    model: string;
-    endpoint: E;
-    status: CallStatus;
-    labels: Record<string, string>;
-    /** The prompt's length in our own tokens, and how much of it the index held. */
-    promptTokens: number;
-    matchedTokens: number;
-    /** What is billed. `billed` is the input charge in tokens at the input rate, plus the output. */
-    tokens: TokenCounts & {
-        billed: number;
-    };
-    /** The index's cache counts, whichever were billed. */
-    predicted: {
-        cacheRead: number;
-        cacheWrite: number;
-    };
-    /** The engine's counts. Null is unknown. */
-    reported: {
-        input: number | null;
-        cacheRead: number | null;
-        cacheWrite: number | null;
-    };
-    /** Whose cache count was billed: ours alone, the engine's, or ours as `confirmed` by the engine's. */
-    cachedFrom: CachedFrom;
-    /** Whether a count is neither the engine's nor from the model's own tokenizer and template. */
-    estimated: boolean;
-    /** Whether the shared store was out of reach, so that this node's own index served. */
-    degraded: boolean;
-    missReason: MissReason;
-    /** Where and why the call missed, with no prompt text. Left out where nothing was missed. */
-    miss?: {
-        cause: Exclude<MissReason, 'none'>;
-        path: string | null;
-        offset: number | null;
-        lostTokens: number;
-    };
-    /** Null for a model without a price, as `cost` is unless a router stated it. */
-    rates: Rates | null;
-    cost: Cost | null;
-    /** The model that a provider's reply named, where that is not the one that was asked for. */
-    servedModel?: string;
-    /** What the cost leaves out or takes for granted, in whole sentences. Left out where there is nothing to say. */
-    notes?: string[];
-    /** From the gateway, for its operator: the URL that served the call, with `#` and the rank where it has several. */
-    replica?: string;
-    /** How long the call waited for that replica, and how long after its arrival the first bytes of its reply came. */
-    queueMs?: number;
-    firstTokenMs?: number;
-    /** In the request's own shape. */
-    usage: Usage<E>;
-}
+/** One call's bill, as plain JSON. A test of its `endpoint` tells the shape of its `usage`. */
+export declare type Receipt<E extends CallEndpoint = CallEndpoint> = {
+    [Each in E]: EndpointReceipt<Each>;
+}[E];
 
 export declare interface RecordRequest<E extends Endpoint = Endpoint> extends CallRequest<E> {
     /** The engine's or provider's usage in its own shape, or the whole reply that holds it. */

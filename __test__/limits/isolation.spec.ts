@@ -70,8 +70,9 @@ test('a client that does not read its reply is dropped, plain or streamed', asyn
   for (const stream of [false, true]) post(t, { ...opened, url }, JSON.stringify(hello('chat', { stream }))).pause()
   let dropped = 0
   server.on('connection', (socket) => socket.on('close', () => dropped++))
+  t.timeout(120_000, 'a client that reads nothing still holds its connection')
   await eventually(async () => dropped === 2 && (await opened.receipts()).length === 2)
-  t.pass()
+  t.deepEqual((await opened.receipts()).map(({ status }) => status).sort(), ['cancelled', 'completed'])
 })
 
 test('a compressed body is read, within the limit on its full size', async (t) => {

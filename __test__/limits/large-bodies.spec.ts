@@ -1,5 +1,6 @@
 import { connect } from 'node:net'
 import { text as textOf } from 'node:stream/consumers'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import test from 'ava'
 import fc from 'fast-check'
 import { createMeter } from '../../index.ts'
@@ -141,6 +142,18 @@ test("another tenant's call is answered while a large body is being read", async
   const large = send(PATHS.chat, body, { key: loud }).then(({ status }) => order.push(status))
   await Promise.all([large, call(quiet).then(({ status }) => order.push(status))])
   t.deepEqual(order, [200, 400])
+
+  // Above, the upload alone gives the other call its turn. Here the bytes have arrived, so only a pause in parsing can.
+  const meter = await createMeter()
+  const ended = []
+  const parsing = meter
+    .begin({ endpoint: 'chat', tenant: 'loud', body: Buffer.from(body) })
+    .catch(({ code }) => ended.push(code))
+  await nextTurn()
+  await meter.begin({ endpoint: 'responses', tenant: 'quiet', body: { model: 'm', input: 'Hi' } })
+  ended.push('answered')
+  await parsing
+  t.deepEqual(ended, ['answered', 'invalid_json'])
 })
 
 test('the gateway takes 4,096 images in a request and no more, however many it has seen before', async (t) => {

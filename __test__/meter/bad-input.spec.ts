@@ -1,3 +1,4 @@
+import { Readable } from 'node:stream'
 import test from 'ava'
 import { createMeter } from '../../index.ts'
 import { chat, exactMeter, refusal } from '../support/meters.ts'
@@ -97,8 +98,38 @@ test('a model that is not configured is not found', async (t) => {
   }
 })
 
+test('a body that is not yet JSON is named for what it is', async (t) => {
+  const json = JSON.stringify(good)
+  const bodies: [object, RegExp][] = [
+    [Promise.resolve(good), /^body is a promise: await it/],
+    [new Request('http://gateway.test', { method: 'POST', body: json }), /^body is a Request: pass await request\./],
+    [new Blob([json]), /^body is a Blob: pass await blob\./],
+    [new Blob([json]).stream(), /^body is a stream/],
+    [Readable.from([json]), /^body is a stream/],
+    [new Map(Object.entries(good)), /got Map/],
+    [new DataView(new ArrayBuffer(8)), /got DataView/],
+  ]
+  for (const [body, message] of bodies) {
+    for (const endpoint of ['chat', 'responses', 'messages'] as const) {
+      await t.throwsAsync(meter.begin({ endpoint, body, tenant: 'acme' }), { message })
+      await t.throwsAsync(meter.countTokens({ endpoint, body }), { message })
+    }
+  }
+  await t.notThrowsAsync(meter.begin(chat(Object.assign(new (class Question {})(), good))))
+})
+
+const priced = (rates) => ({ price: { input: 1, output: 1, ...rates } })
 const SETTINGS: [message: string, model: object][] = [
   ['models.m.prices is not a known setting', { prices: {} }],
+  ['models.m.price.cacheRead is not a known setting: did you mean cachedInput?', priced({ cacheRead: 1 })],
+  ['models.m.price.cached_input is not a known setting: did you mean cachedInput?', priced({ cached_input: 1 })],
+  ['models.m.price.cacheCreation is not a known setting: did you mean cacheWrite?', priced({ cacheCreation: 1 })],
+  ['models.m.price.prompt is not a known setting: did you mean input?', { price: { prompt: 1, completion: 1 } }],
+  [
+    'models.m.price[0].completion is not a known setting: did you mean output?',
+    { price: [{ input: 1, completion: 1 }] },
+  ],
+  ['models.m.price.cacheWrite must be an object of rates by lifetime', priced({ cacheWrite: 1 })],
   ['models.m.price.output is required', { price: { input: 1 } }],
   ['models.m.price.input must be dollars per million tokens', { price: { input: '3,83', output: 1 } }],
   ['models.m.price.input must be dollars per million tokens', { price: { input: -1, output: 1 } }],

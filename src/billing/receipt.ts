@@ -22,8 +22,10 @@ export function isRawEndpoint(endpoint: CallEndpoint): endpoint is RawEndpoint {
   return endpoint === 'completions' || endpoint === 'embeddings' || endpoint === 'rerank'
 }
 
-/** One call's bill, as plain JSON. */
-export interface Receipt<E extends Endpoint = Endpoint> {
+/** One call's bill, as plain JSON. A test of its `endpoint` tells the shape of its `usage`. */
+export type Receipt<E extends CallEndpoint = CallEndpoint> = { [Each in E]: EndpointReceipt<Each> }[E]
+
+export interface EndpointReceipt<E extends CallEndpoint> {
   id: string
   /** When the request began, in epoch milliseconds. */
   time: number
@@ -63,5 +65,5 @@ export interface Receipt<E extends Endpoint = Endpoint> {
   queueMs?: number
   firstTokenMs?: number
   /** In the request's own shape. */
-  usage: Usage<E>
+  usage: Usage<E extends Endpoint ? E : 'chat'>
 }

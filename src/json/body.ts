@@ -67,6 +67,19 @@ function invalidJson(cause: unknown): CachemeterError {
   return new CachemeterError('invalid_json', `body is not valid JSON: ${messageOf(cause)}`, { param: 'body', cause })
 }
 
+/** A promise, a request or a stream has no keys of a body, so it would pass for one that lacks its messages. */
+function checkParsed(body: JsonObject): void {
+  if (typeof body.then === 'function') throw invalid(['body'], 'is a promise: await it first')
+  const kind = Object.prototype.toString.call(body).slice('[object '.length, -1)
+  if (typeof body.arrayBuffer === 'function') {
+    const name = kind === 'Object' ? 'Request' : kind
+    throw invalid(['body'], `is a ${name}: pass await ${name.toLowerCase()}.arrayBuffer()`)
+  }
+  if (Symbol.asyncIterator in body) throw invalid(['body'], 'is a stream: read it to its end, and pass its bytes')
+  if (kind !== 'Object' && kind !== 'Module')
+    throw invalid(['body'], `must be a JSON object, its text or its bytes (got ${kind})`)
+}
+
 export function isLarge(input: unknown): input is Uint8Array {
   return input instanceof Uint8Array && input.length > LARGE_BODY_BYTES
 }
@@ -91,6 +104,7 @@ export class RequestBody {
     if (typeof input === 'string') return RequestBody.#parse(input, Buffer.byteLength(input))
     if (input instanceof Uint8Array || input instanceof ArrayBuffer) return RequestBody.#parse(input, input.byteLength)
     if (!isObject(input)) throw invalid(['body'], 'must be a JSON object, its text or its bytes')
+    checkParsed(input)
     return RequestBody.ofSize(input, checkLimits(input).size)
   }
 

@@ -1,5 +1,5 @@
 import { providerCounts } from '../billing/counts.ts'
-import type { Receipt } from '../billing/receipt.ts'
+import type { EndpointReceipt, Receipt } from '../billing/receipt.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import type { ReportedCounts } from '../prompt/counts.ts'
 import { invalidUsage } from '../protocols/usage/fields.ts'
@@ -42,5 +42,5 @@ export function billUsage(model: Model, { id, at, tenant, endpoint, reported, es
     missReason: 'none',
     ...priced,
     usage: writeUsage(endpoint, tokens),
-  }
+  } satisfies EndpointReceipt<Endpoint> as Receipt
 }

@@ -6,10 +6,11 @@ import {
   providerCounts,
   reusedBlocks,
 } from '../billing/counts.ts'
-import type { CallStatus, Receipt } from '../billing/receipt.ts'
+import type { CallStatus, EndpointReceipt, Receipt } from '../billing/receipt.ts'
 import { aroundMedia, proportional, type Scale } from '../billing/scale.ts'
 import { CachemeterError } from '../errors.ts'
 import { missedUpstream } from '../misses/classify/cache-faults.ts'
+import type { Endpoint } from '../prompt/conversation.ts'
 import type { ReportedCounts } from '../prompt/counts.ts'
 import { asksForPromptLogprobs } from '../protocols/chat/engine-fields.ts'
 import { writeUsage } from '../protocols/usage/write.ts'
@@ -116,5 +117,5 @@ export function bill(context: CallContext, services: Services, settlement: Settl
     }),
     ...priced,
     usage: writeUsage(conversation.endpoint, tokens),
-  }
+  } satisfies EndpointReceipt<Endpoint> as Receipt
 }

@@ -101,7 +101,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   usage(): Usage<E> {
-    if (this.#receipt) return structuredClone(this.#receipt.usage)
+    if (this.#receipt) return structuredClone(this.#receipt.usage) as Usage<E>
     return writeUsage(this.context.conversation.endpoint as E, this.#predict(this.promptTokens, true))
   }
 
@@ -154,14 +154,10 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   /** `settle` for counts that we read ourselves. `guessed` says that the output is our own count. */
-  settleWith(
-    reported: Readonly<ReportedCounts>,
-    guessed: boolean,
-    status: CallStatus = 'completed',
-  ): Promise<Receipt<E>> {
+  settleWith(reported: Readonly<ReportedCounts>, guessed: boolean, status: CallStatus = 'completed'): Promise<Receipt> {
     this.#refuseIfAborted()
     this.#settling = this.#settle(this.#withoutTag(reported), { status, guessed })
-    return this.#settling
+    return this.#settling as Promise<Receipt>
   }
 
   finalCacheRead({ input, cacheRead }: Readonly<ReportedCounts>): number | null {
@@ -269,7 +265,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   }
 
   relay(reply: EngineReply | PromiseLike<EngineReply>, options?: RelayOptions): Promise<Response> {
-    return relay(this, reply, options)
+    return relay(this as MeteredCall, reply, options)
   }
 
   #refuseIfAborted(): void {
@@ -340,7 +336,7 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     }
     const final = this.cap?.final(billed, this.#rebill(settlement)) ?? billed
     this.#receipt = (final instanceof Promise ? await final : final) as Receipt<E>
-    if (this.#services.onReceipt) await deliver(this.#receipt, this.#services.onReceipt)
+    if (this.#services.onReceipt) await deliver(this.#receipt as Receipt<Endpoint>, this.#services.onReceipt)
     return this.#receipt
   }
 }
@@ -349,7 +345,7 @@ function requestReleased(): never {
   throw new CachemeterError('call_closed', 'the request has been answered')
 }
 
-async function deliver(receipt: Receipt, onReceipt: (receipt: Receipt) => unknown): Promise<void> {
+async function deliver(receipt: Receipt<Endpoint>, onReceipt: (receipt: Receipt<Endpoint>) => unknown): Promise<void> {
   try {
     await onReceipt(receipt)
   } catch (cause) {

@@ -3,7 +3,7 @@ import type { DatedPrice, Price } from '../billing/rates.ts'
 import type { CallEndpoint, Receipt } from '../billing/receipt.ts'
 import type { PricedCall } from '../billing/tariff.ts'
 import type { Lifetime, PresetName } from '../cache/policy.ts'
-import type { MediaKind } from '../prompt/conversation.ts'
+import type { Endpoint, MediaKind } from '../prompt/conversation.ts'
 import type { LaterSystem } from '../prompt/messages.ts'
 import type { Section } from '../prompt/prompt.ts'
 import type { TokenizerSource } from '../tokenizer/index.ts'
@@ -79,5 +79,5 @@ export interface MeterOptions extends ModelSettings {
   /** How many threads may share the tokenizing of one long prompt. Left out: the cores, up to 4. */
   maxThreads?: number | undefined
   /** Sees each receipt once. `settle` waits for a promise that it returns. */
-  onReceipt?: ((receipt: Receipt) => unknown) | undefined
+  onReceipt?: ((receipt: Receipt<Endpoint>) => unknown) | undefined
 }

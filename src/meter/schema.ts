@@ -170,6 +170,30 @@ function describe(issue: v.BaseIssue<unknown>, base: Path): CachemeterError {
   const inner = issue.issues?.find((candidate) => candidate.path)
   if (inner) return describe(inner, path)
   if (issue.type !== 'strict_object' && issue.type !== 'record') return invalidConfig(path, issue.message)
-  if (issue.expected === 'Object') return invalidConfig(path, 'must be an object')
+  if (issue.expected === 'Object') {
+    const example = path.at(-1) === 'cacheWrite' ? ' of rates by lifetime, such as { "5m": 3.75 }' : ''
+    return invalidConfig(path, `must be an object${example}`)
+  }
+  const misnamed = misnamedRate(path.slice(0, -1), issue.path?.at(-1)?.input)
+  if (misnamed) return misnamed
   return invalidConfig(path, issue.expected === 'never' ? 'is not a known setting' : 'is required')
+}
+
+/** How other price lists spell our rates. The first that matches is meant. */
+const RATE_SPELLINGS = Object.entries({
+  cacheWrite: /writ|creat/i,
+  cachedInput: /cache|read|hit/i,
+  input: /^in$|input|prompt/i,
+  output: /^out$|output|completion/i,
+  webSearches: /search/i,
+})
+
+/** Looked for before a missing rate is named, since `prompt` is the cause of a missing `input`. */
+function misnamedRate(path: Path, price: unknown): CachemeterError | undefined {
+  if (path.findLast((step) => typeof step === 'string') !== 'price' && !path.includes('prices')) return undefined
+  for (const key of Object.keys(Object(price)).filter((key) => !(key in priceEntries))) {
+    const [meant] = RATE_SPELLINGS.find(([, spelling]) => spelling.test(key)) ?? []
+    if (meant) return invalidConfig([...path, key], `is not a known setting: did you mean ${meant}?`)
+  }
+  return undefined
 }

@@ -24,11 +24,33 @@ export interface EngineOptions {
   cacheSalt?: boolean | undefined
 }
 
-/** A Chat Completions request. */
+/** The kinds that OpenAI's SDK knows. Any other that the caller sent, such as `video_url`, passes too. */
+export type EngineContent =
+  | { type: 'text'; text: string }
+  | { type: 'image_url'; image_url: { url: string; detail?: 'auto' | 'low' | 'high' } }
+  | { type: 'input_audio'; input_audio: { data: string; format: 'wav' | 'mp3' } }
+  | { type: 'file'; file: { file_data?: string; file_id?: string; filename?: string } }
+
+export type EngineToolCall = { id: string; type: 'function'; function: { name: string; arguments: string } }
+
+export type EngineRequestMessage = Record<string, unknown> &
+  (
+    | { role: 'system'; content: string }
+    | { role: 'user'; content: string | EngineContent[] }
+    | { role: 'assistant'; content: string; reasoning_content?: string; tool_calls?: EngineToolCall[] }
+    | { role: 'tool'; content: string; tool_call_id: string }
+  )
+
+export type EngineTool = {
+  type: 'function'
+  function: { name: string; description?: string; parameters: Record<string, unknown>; strict?: boolean }
+}
+
+/** A Chat Completions request, which OpenAI's SDK takes as it is. */
 export interface EngineRequest {
   model: string
-  messages: Record<string, unknown>[]
-  tools?: Record<string, unknown>[]
+  messages: EngineRequestMessage[]
+  tools?: EngineTool[]
   stream?: true
   cache_salt?: string
   [field: string]: unknown
