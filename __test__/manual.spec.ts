@@ -37,7 +37,7 @@ test('every link within the manual leads to a page and a heading', (t) => {
         .replace(/[^\w -]/g, '')
         .replaceAll(' ', '-'),
     )
-  const pages = ['', 'docs/', 'examples/'].flatMap((folder) =>
+  const pages = ['', 'docs/guides/', 'docs/reference/', 'examples/'].flatMap((folder) =>
     readdirSync(new URL(folder, ROOT))
       .filter((name) => name.endsWith('.md'))
       .map((name) => folder + name),
