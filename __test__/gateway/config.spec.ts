@@ -17,7 +17,7 @@ test('config.schema.json is what scripts/config-schema.ts prints', async (t) => 
 })
 
 test('the manual names every setting', (t) => {
-  const spans = readFileSync('docs/configuration.md', 'utf8').match(/`[^`\n]+`/g)
+  const spans = readFileSync('docs/reference/configuration.md', 'utf8').match(/`[^`\n]+`/g)
   const named = new Set(spans.flatMap((span) => span.slice(1, -1).split('.')))
   const names = new Set<string>()
   JSON.stringify(SCHEMA, (key, value) => {

@@ -1,4 +1,4 @@
-# Two gateways that bill as one. docs/operations.md says how to start and run them.
+# Two gateways that bill as one. docs/reference/operations.md says how to start and run them.
 name: cachemeter
 
 x-gateway: &gateway

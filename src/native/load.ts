@@ -5,7 +5,7 @@ import { CachemeterError, messageOf } from '../errors.ts'
 // A bundle in CommonJS has no import.meta.
 const require = createRequire(import.meta.url ?? __filename)
 const FROM_SOURCE =
-  'install cachemeter from its git repository, which builds one and needs Rust (docs/install.md there)'
+  'install cachemeter from its git repository, which builds one and needs Rust (docs/reference/install.md there)'
 
 /**
  * Without a binary, the first use of the binding throws and the import does not. A program can then catch the error,

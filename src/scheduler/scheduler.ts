@@ -36,7 +36,7 @@ const FORGET_TENANT_MS = 600_000
 
 /**
  * Decides when each call goes to which replica. It does no I/O and reads only the clock that it is given.
- * docs/scheduler.md explains the rules.
+ * docs/reference/scheduler.md explains the rules.
  */
 export class Scheduler {
   replicas: readonly Replica[] = []

@@ -53,7 +53,7 @@ export class Project {
     return this.node(NPM, '--no-audit', '--no-fund', '--no-update-notifier', '--prefer-offline', ...args)
   }
 
-  /** The two commands of docs/install.md. */
+  /** The two commands of docs/reference/install.md. */
   async installTarballs(...flags: string[]): Promise<this> {
     await this.npm('install', '--ignore-scripts', '--save-optional', ...flags, ...BINARY_TARBALLS)
     await this.npm('install', '--ignore-scripts', ...flags, MAIN_TARBALL)
