@@ -1,7 +1,6 @@
 // What forwarding costs in the process, beside what a bare proxy does to the same bytes.
 import type { MeteredCall } from '../src/meter/call.ts'
 import { CacheMeter } from '../src/meter/meter.ts'
-import { relayRaw } from '../src/relay/index.ts'
 import { benchmarkArguments, loadConversations, requestsOf } from './support/corpus.ts'
 import { printRows, type Row } from './support/table.ts'
 
@@ -69,7 +68,7 @@ const chunks = [
 const events = [...chunks, '[DONE]'].map((data) => Buffer.from(`data: ${data}\n\n`))
 const message = { role: 'assistant', content: 'A short answer of a line or two. '.repeat(5) }
 const whole = JSON.stringify({ ...envelope, choices: [{ index: 0, message, finish_reason: 'stop' }], usage })
-const wholeReply = { statusCode: 200, headers: { 'content-type': 'application/json' }, body: Buffer.from(whole) }
+const EVENT_STREAM = { 'content-type': 'text/event-stream' }
 const roundTrip = (json: string): string => JSON.stringify(JSON.parse(json))
 
 async function* oneByOne(): AsyncGenerator<Buffer> {
@@ -77,10 +76,9 @@ async function* oneByOne(): AsyncGenerator<Buffer> {
 }
 
 async function relayStream(call: MeteredCall): Promise<void> {
-  const engine = Object.assign(oneByOne(), { destroy() {} })
-  const { body } = await relayRaw(call, { statusCode: 200, headers: {}, body: engine })
-  if (typeof body === 'string') throw new Error(body)
-  while ((await body.read()) !== undefined);
+  const response = await call.relay(new Response(ReadableStream.from(oneByOne()), { headers: EVENT_STREAM }))
+  if (!response.ok) throw new Error(await response.text())
+  await response.arrayBuffer()
 }
 
 for (const endpoint of ['chat', 'responses', 'messages'] as const) {
@@ -89,7 +87,7 @@ for (const endpoint of ['chat', 'responses', 'messages'] as const) {
     await compare(
       `relay and settle a plain reply, ${endpoint}`,
       () => begin(endpoint, body),
-      (call) => relayRaw(call, wholeReply),
+      (call) => call.relay(new Response(whole, { headers: { 'content-type': 'application/json' } })),
       ['parse and stringify', () => roundTrip(whole)],
     ),
     await compare(
