@@ -8,7 +8,7 @@ import { invalid } from '../json/path.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import type { ReportedCounts, TokenCounts } from '../prompt/counts.ts'
 import { NOTHING_REPORTED, type Usage, writeUsage } from '../protocols/usage/write.ts'
-import { type EngineReply, type RelayOptions, relay } from '../relay/index.ts'
+import type { EngineReply, RelayOptions } from '../relay/index.ts'
 import { bodyChunks, type EngineOptions, type EngineRequest } from '../upstream/request/body.ts'
 import { checkForwardable } from '../upstream/request/forwardable.ts'
 import { type AddedTokens, addedTokens, withoutTag } from '../upstream/request/tenant-tag.ts'
@@ -61,6 +61,9 @@ export interface BudgetCap {
 const SETTLE_STATUSES: readonly unknown[] = ['completed', 'cancelled', 'failed']
 /** A key, a count and their place in the map. */
 const BYTES_PER_MEDIA_COUNT = 160
+
+/** Only a program that relays loads it. */
+let relayModule: typeof import('../relay/index.ts') | undefined
 
 export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
   readonly promptTokens: number
@@ -264,8 +267,14 @@ export class MeteredCall<E extends Endpoint = Endpoint> implements Call<E> {
     return JSON.parse(Buffer.concat(this.engineChunks(options)).toString())
   }
 
-  relay(reply: EngineReply | PromiseLike<EngineReply>, options?: RelayOptions): Promise<Response> {
-    return relay(this as MeteredCall, reply, options)
+  async relay(reply: EngineReply | PromiseLike<EngineReply>, options: RelayOptions = {}): Promise<Response> {
+    // A request made with a signal that is aborted already never reaches the engine.
+    const sent = !options.signal?.aborted
+    const replying = Promise.resolve(reply)
+    // It may fail while the relay loads, before anything waits for it.
+    replying.catch(() => {})
+    relayModule ??= await import('../relay/index.ts')
+    return relayModule.relay(this as MeteredCall, replying, options, sent)
   }
 
   #refuseIfAborted(): void {

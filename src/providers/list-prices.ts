@@ -2,9 +2,7 @@ import { LRUCache } from 'lru-cache'
 import type { Price } from '../billing/rates.ts'
 import type { PresetName } from '../cache/policy.ts'
 import type { OfferedTerms } from '../meter/options.ts'
-import { ListedModel } from './prices/listed-model.ts'
-
-export { presetOf } from './prices/entries.ts'
+import type { ListedModel } from './prices/listed-model.ts'
 
 /** What was taken for granted about one model, for want of settings. */
 export interface Assumption {
@@ -41,10 +39,10 @@ const MAX_MODELS = 256
  * ```
  */
 export async function loadListPrices(): Promise<ListPrices> {
-  const list = await import('@pydantic/genai-prices')
+  const [list, listedModel] = await Promise.all([import('@pydantic/genai-prices'), import('./prices/listed-model.ts')])
   const models = new LRUCache<string, ListedModel>({ max: MAX_MODELS })
   const listed = (model: string, url?: string): ListedModel => {
-    const known = models.get(model) ?? new ListedModel(list, model, url)
+    const known = models.get(model) ?? new listedModel.ListedModel(list, model, url)
     models.set(model, known)
     return known
   }

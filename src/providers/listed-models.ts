@@ -5,7 +5,8 @@ import type { MeterOptions, ModelOptions } from '../meter/options.ts'
 import { checkSettings, optionsSchema } from '../meter/schema.ts'
 import { resolveTerms, type Terms } from '../meter/terms.ts'
 import { formatSeconds } from '../misses/advice.ts'
-import { type ListPrices, loadListPrices, presetOf } from './list-prices.ts'
+import { type ListPrices, loadListPrices } from './list-prices.ts'
+import { presetOf } from './prices/entries.ts'
 
 /** All that billing a call from its usage needs of a model. */
 export type PricedModel = Terms & { readonly name: string }

@@ -27,8 +27,9 @@ export interface RelayOptions extends ReplyOptions {
  */
 export function relay(
   metered: ForwardedCall,
-  reply: EngineReply | PromiseLike<EngineReply>,
-  options: RelayOptions = {},
+  reply: Promise<EngineReply>,
+  options: RelayOptions,
+  sent: boolean,
 ): Promise<Response> {
   const { signal, onEnd } = options
   const client = new WebDownstream({ signal: signal && 'addEventListener' in signal ? signal : undefined })
@@ -37,13 +38,8 @@ export function relay(
   // A signal without events is looked at whenever the engine is heard from.
   const checkClient = (): void => void (signal?.aborted && call.leave())
   call.admit(metered, options)
-  call.forward(() =>
-    Promise.resolve(reply)
-      .finally(checkClient)
-      .then((given) => toUpstreamReply(given, checkClient)),
-  )
-  // A request made with a signal that is aborted already never reaches the engine.
-  if (!signal?.aborted) call.sent()
+  call.forward(() => reply.finally(checkClient).then((given) => toUpstreamReply(given, checkClient)))
+  if (sent) call.sent()
   client.watch(call)
   return client.response
 }

@@ -6,7 +6,7 @@ import { stringify } from '../../json/values.ts'
 import type { MeteredCall } from '../../meter/call.ts'
 import { checkTenant } from '../../meter/request.ts'
 import { type CallRoute, callRoute, polledId } from '../routes.ts'
-import { CallMeter } from './call-meter.ts'
+import type { CallMeter } from './call-meter.ts'
 import { credentialsIn, withoutCredentials } from './credentials.ts'
 import { Allowance, Exchange, type Steps } from './exchange.ts'
 import { appendPrivately, logLine } from './log-file.ts'
@@ -60,7 +60,8 @@ class Queue {
 export class Recorder {
   readonly #options: MeterFetchOptions
   readonly #allowance: Allowance
-  readonly #meter: CallMeter
+  readonly #meterBytes: number
+  #meter: CallMeter | undefined
   readonly #metering = new Queue((error) => this.report(error))
   readonly #logging = new Queue((error) => this.report(error))
   readonly #deliveries = new Set<Promise<unknown>>()
@@ -80,7 +81,13 @@ export class Recorder {
       sizeCalculation: ({ request = '' }) => 2 * request.length + 1,
       dispose: (_passing, id, reason) => reason === 'evict' && this.#reportUnfinished(id),
     })
-    this.#meter = new CallMeter(options, maxMemoryBytes * (1 - SHARE_IN_PROGRESS))
+    this.#meterBytes = maxMemoryBytes * (1 - SHARE_IN_PROGRESS)
+  }
+
+  /** Loaded behind the first call. Only tasks of the metering queue ask for it, so one at a time. */
+  async #loadMeter(): Promise<CallMeter> {
+    this.#meter ??= new (await import('./call-meter.ts')).CallMeter(this.#options, this.#meterBytes)
+    return this.#meter
   }
 
   /** Undefined for a request that is no call to a model. */
@@ -148,7 +155,7 @@ export class Recorder {
     passing.request = request
     passing.asked = body.value.model ?? passing.model
     if (!this.#options.onReceipt || this.#closed) return
-    passing.call = await this.#meter.begin({ ...passing, request })
+    passing.call = await (await this.#loadMeter()).begin({ ...passing, request })
     passing.metered = true
   }
 
@@ -172,8 +179,8 @@ export class Recorder {
       }
       if (!passing.metered) return
       const { receipt, details } = call
-        ? await this.#meter.settle(call, passing.url, reply, (error) => this.report(error))
-        : await this.#meter.settleUsage({ ...passing, request }, reply)
+        ? await (await this.#loadMeter()).settle(call, passing.url, reply, (error) => this.report(error))
+        : await (await this.#loadMeter()).settleUsage({ ...passing, request }, reply)
       owed.push(this.#deliver(() => onReceipt?.(receipt, details)))
     } finally {
       // Until then it counts, so that a slow disk or callback cannot pile calls up without bound.
@@ -222,7 +229,7 @@ export class Recorder {
     this.#closed = true
     for (const id of this.#pending.keys()) this.#reportUnfinished(id)
     this.#pending.clear()
-    await this.#metering.add(() => this.#meter.close())
+    await this.#metering.add(() => this.#meter?.close())
   }
 }
 
