@@ -19,8 +19,9 @@ RUN npm run build:native
 COPY tsconfig.json index.ts ./
 COPY src src
 RUN npm run build:ts && chmod +x dist/src/cli/main.js
-# A fleet needs the two optional peers. They stay at their locked versions.
-RUN npm pkg set 'dependencies.ioredis=*' 'dependencies.pg=*' \
+# The image has the optional peers, for a fleet and for tracing. They stay at their locked versions.
+RUN node -p 'Object.keys(require("./package.json").peerDependencies).map((name) => `dependencies[${name}]=*`).join("\n")' \
+    | xargs npm pkg set \
   && npm pkg delete devDependencies peerDependencies peerDependenciesMeta \
   && npm prune --ignore-scripts
 

@@ -36,7 +36,11 @@ async function startHub(t) {
         oid: hash('sha1', `blob ${Buffer.byteLength(text)}\0${text}`),
         lfs: path === 'tokenizer.json' ? { oid: hash('sha256', text) } : undefined,
       })
-      return json(Object.entries(files).map(entry))
+      // One file on each page.
+      const page = Number(request.url.split('?cursor=')[1] ?? 0)
+      const entries = Object.entries(files).map(entry).reverse()
+      if (page + 1 < entries.length) response.setHeader('link', `<${url}${path}?cursor=${page + 1}>; rel="next"`)
+      return json([entries[page]])
     }
     const name = path.replace(`/acme/tiny/resolve/${hub.commit}/`, '')
     if (!(name in files)) return response.writeHead(404).end()

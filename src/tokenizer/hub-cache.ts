@@ -15,8 +15,6 @@ export function hubHome(): string {
 /**
  * One model in the cache that Python's `huggingface_hub` uses: `blobs/HASH`, `snapshots/COMMIT/FILE` and
  * `refs/REVISION`. Every write is atomic, so several processes may fill it at once.
- *
- * `@huggingface/hub` has a cache writer, but it checks no hash, writes no refs and prints to standard output.
  */
 export class HubCache {
   readonly folder: string

@@ -1,6 +1,5 @@
 import { dirname, join } from 'node:path'
-import { HubApiError, type ListFileEntry, listFiles, modelInfo } from '@huggingface/hub'
-import { EnvHttpProxyAgent, fetch as undiciFetch } from 'undici'
+import { EnvHttpProxyAgent, type Response, fetch as undiciFetch } from 'undici'
 import { messageOf } from '../errors.ts'
 import { expandHome, FILES, readText } from './files.ts'
 import { COMMIT, HubCache, hubHome } from './hub-cache.ts'
@@ -10,7 +9,23 @@ const MAX_TIMER_MS = 2 ** 31 - 1
 
 interface Hub {
   hubUrl: string
-  fetch: typeof fetch
+  /** Rejects with a `HubError` unless the status is a success. */
+  get(url: string): Promise<Response>
+}
+
+interface HubFile {
+  path: string
+  oid?: string
+  lfs?: { oid: string }
+}
+
+class HubError extends Error {
+  readonly status: number
+
+  constructor(status: number) {
+    super(`HTTP ${status}`)
+    this.status = status
+  }
 }
 
 /** Brings a model's tokenizer files into the Hugging Face cache and returns their folder. */
@@ -27,12 +42,15 @@ export async function fetchSnapshot(id: string, revision: string): Promise<strin
   const token = (env.HF_TOKEN || (await readText(expandHome(env.HF_TOKEN_PATH || join(hubHome(), 'token')))))?.trim()
   const timeout = Math.min((Number(env.HF_HUB_DOWNLOAD_TIMEOUT) || DEFAULT_TIMEOUT_SECONDS) * 1000, MAX_TIMER_MS)
   const dispatcher = new EnvHttpProxyAgent({ headersTimeout: timeout, bodyTimeout: timeout })
-  const fetchFromHub = (url: string): Promise<unknown> => {
+  const get = async (url: string): Promise<Response> => {
     const authorized = token && new URL(url).origin === new URL(hubUrl).origin
-    return undiciFetch(url, { dispatcher, headers: authorized ? { authorization: `Bearer ${token}` } : {} })
+    const headers = authorized ? { authorization: `Bearer ${token}` } : {}
+    const response = await undiciFetch(url, { dispatcher, headers })
+    if (!response.ok) throw new HubError(response.status)
+    return response
   }
   try {
-    return await download({ hubUrl, fetch: fetchFromHub as typeof fetch }, cache, id, revision)
+    return await download({ hubUrl, get }, cache, id, revision)
   } catch (cause) {
     const reason = explain(cause, Boolean(token))
     const cached = await cache.find(revision)
@@ -45,14 +63,12 @@ export async function fetchSnapshot(id: string, revision: string): Promise<strin
 }
 
 async function download(hub: Hub, cache: HubCache, id: string, revision: string): Promise<string> {
-  const { sha: commit } = await modelInfo({ ...hub, name: id, revision, additionalFields: ['sha'] })
+  const api = `${hub.hubUrl}/api/models/${id}`
+  const info = await hub.get(`${api}/revision/${encodeURIComponent(revision)}?expand=sha`)
+  const { sha: commit } = (await info.json()) as { sha: string }
   if (!COMMIT.test(commit)) throw new Error('its answer names no commit')
 
-  const list = async (path?: string): Promise<ListFileEntry[]> => {
-    const entries = []
-    for await (const entry of listFiles({ ...hub, repo: id, revision: commit, path })) entries.push(entry)
-    return entries
-  }
+  const list = (folder = ''): Promise<HubFile[]> => listFiles(hub, `${api}/tree/${commit}${folder && `/${folder}`}`)
   const entries = await list()
   const templates = dirname(FILES.toolTemplate)
   if (entries.some((entry) => entry.path === templates)) entries.push(...(await list(templates)))
@@ -60,10 +76,9 @@ async function download(hub: Hub, cache: HubCache, id: string, revision: string)
   const files = new Map(entries.map((entry) => [entry.path, entry]))
   const vocabulary = files.get(FILES.tokenizer) ?? files.get(FILES.ranks)
   if (!vocabulary) throw new Error(`the model has neither ${FILES.tokenizer} nor ${FILES.ranks}`)
-  const add = (entry: ListFileEntry): Promise<void> =>
+  const add = (entry: HubFile): Promise<void> =>
     cache.add(commit, entry.path, entry.lfs?.oid ?? entry.oid ?? '', async () => {
-      const response = await hub.fetch(`${hub.hubUrl}/${id}/resolve/${commit}/${entry.path}`)
-      if (!response.ok) throw new HubApiError(response.url, response.status, undefined, `HTTP ${response.status}`)
+      const response = await hub.get(`${hub.hubUrl}/${id}/resolve/${commit}/${entry.path}`)
       return new Uint8Array(await response.arrayBuffer())
     })
   const { tokenizer: _, ranks: __, ...settings } = FILES
@@ -78,8 +93,16 @@ async function download(hub: Hub, cache: HubCache, id: string, revision: string)
   return cache.snapshot(commit)
 }
 
+/** A long list comes in pages, each of which links to the next. */
+async function listFiles(hub: Hub, url: string): Promise<HubFile[]> {
+  const response = await hub.get(url)
+  const files = (await response.json()) as HubFile[]
+  const next = /<([^>]+)>;\s*rel="next"/.exec(response.headers.get('link') ?? '')?.[1]
+  return next ? [...files, ...(await listFiles(hub, next))] : files
+}
+
 function explain(error: unknown, hasToken: boolean): string {
-  const status = error instanceof HubApiError ? error.statusCode : undefined
+  const status = error instanceof HubError ? error.status : undefined
   if (status === 401 || status === 403) {
     const remedy = hasToken ? 'check that your token has been given access' : 'set HF_TOKEN if it exists'
     return `the hub refused the model (HTTP ${status}): it is gated, private or misspelled; ${remedy}`

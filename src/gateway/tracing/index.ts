@@ -28,6 +28,16 @@ export interface Tracing {
   close(): Promise<void>
 }
 
+/** Optional peers, since they take 25 MB. */
+const PACKAGES = [
+  'api',
+  'core',
+  'resources',
+  'sdk-trace-base',
+  'exporter-trace-otlp-http',
+  'exporter-trace-otlp-proto',
+].map((name) => `@opentelemetry/${name}`)
+
 /** Undefined unless the standard variables name an OTLP endpoint or exporter. Only then is OpenTelemetry's SDK loaded. */
 export async function openTracing(log: GatewayLog): Promise<Tracing | undefined> {
   const read = (name: string): string | undefined => process.env[`OTEL_${name}`]?.trim().toLowerCase() || undefined
@@ -36,7 +46,11 @@ export async function openTracing(log: GatewayLog): Promise<Tracing | undefined>
   if (read('SDK_DISABLED') === 'true' || exporters.includes('none')) return undefined
   const protocol = read('EXPORTER_OTLP_TRACES_PROTOCOL') ?? read('EXPORTER_OTLP_PROTOCOL') ?? 'http/protobuf'
   if (exporters.includes('otlp') && (protocol === 'http/protobuf' || protocol === 'http/json')) {
-    return (await import('./spans.ts')).exportSpans(protocol, log)
+    return (await import('./spans.ts')).exportSpans(protocol, log).catch((error) => {
+      if (error.code !== 'ERR_MODULE_NOT_FOUND') throw error
+      log.warn({}, `no spans are sent without OpenTelemetry's packages: npm install ${PACKAGES.join(' ')}`)
+      return undefined
+    })
   }
   // A cluster may set these variables for every program, so they do not stop the start.
   log.warn({ exporters, protocol }, 'no spans are sent: use the otlp exporter, with http/protobuf or http/json')

@@ -1,9 +1,5 @@
-import { type Attributes, defaultTextMapGetter, ROOT_CONTEXT, SpanKind, SpanStatusCode } from '@opentelemetry/api'
-import { W3CTraceContextPropagator } from '@opentelemetry/core'
-import { OTLPTraceExporter as JsonExporter } from '@opentelemetry/exporter-trace-otlp-http'
-import { OTLPTraceExporter as ProtobufExporter } from '@opentelemetry/exporter-trace-otlp-proto'
-import { defaultResource, detectResources, envDetector, resourceFromAttributes } from '@opentelemetry/resources'
-import { BasicTracerProvider, BatchSpanProcessor, type SpanExporter } from '@opentelemetry/sdk-trace-base'
+import type { Attributes } from '@opentelemetry/api'
+import type { SpanExporter } from '@opentelemetry/sdk-trace-base'
 import { messageOf } from '../../errors.ts'
 import type { GatewayLog } from '../options.ts'
 import type { TracedCall, Tracing } from './index.ts'
@@ -16,8 +12,20 @@ const OPERATIONS: Record<string, string> = {
 }
 
 /** A provider of its own, so that a program's global one is left as it is. */
-export function exportSpans(protocol: 'http/protobuf' | 'http/json', log: GatewayLog): Tracing {
-  const exporter = protocol === 'http/json' ? new JsonExporter() : new ProtobufExporter()
+export async function exportSpans(protocol: 'http/protobuf' | 'http/json', log: GatewayLog): Promise<Tracing> {
+  const [api, { W3CTraceContextPropagator }, resources, sdk, { OTLPTraceExporter }] = await Promise.all([
+    import(/* webpackIgnore: true */ /* turbopackIgnore: true */ '@opentelemetry/api'),
+    import(/* webpackIgnore: true */ /* turbopackIgnore: true */ '@opentelemetry/core'),
+    import(/* webpackIgnore: true */ /* turbopackIgnore: true */ '@opentelemetry/resources'),
+    import(/* webpackIgnore: true */ /* turbopackIgnore: true */ '@opentelemetry/sdk-trace-base'),
+    protocol === 'http/json'
+      ? import(/* webpackIgnore: true */ /* turbopackIgnore: true */ '@opentelemetry/exporter-trace-otlp-http')
+      : import(/* webpackIgnore: true */ /* turbopackIgnore: true */ '@opentelemetry/exporter-trace-otlp-proto'),
+  ])
+  const { defaultTextMapGetter, ROOT_CONTEXT, SpanKind, SpanStatusCode } = api
+  const { defaultResource, detectResources, envDetector, resourceFromAttributes } = resources
+  const { BasicTracerProvider, BatchSpanProcessor } = sdk
+  const exporter = new OTLPTraceExporter()
   const provider = new BasicTracerProvider({
     resource: defaultResource()
       .merge(resourceFromAttributes({ 'service.name': NAME }))
