@@ -3,7 +3,7 @@
 import { mkdtempSync, rmSync, statSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { print } from '../src/cli/output.ts'
+import { print } from '../src/cli/print/output.ts'
 import { dashboardRoutes } from '../src/gateway/dashboard/index.ts'
 import { type Ledger, openLedger } from '../src/ledger/index.ts'
 import { entriesCsv } from '../src/ledger/reports/csv.ts'

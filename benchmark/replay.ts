@@ -13,7 +13,7 @@ import { fileURLToPath } from 'node:url'
 import { parseArgs } from 'node:util'
 import { createGzip } from 'node:zlib'
 import { replay } from '../dist/src/replay/replay.js'
-import { print } from '../src/cli/output.ts'
+import { print } from '../src/cli/print/output.ts'
 import {
   benchmarkArguments,
   loadConversations,

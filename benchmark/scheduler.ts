@@ -3,7 +3,7 @@
 import { parseArgs } from 'node:util'
 import { Fleet } from '../__test__/scheduler/simulation/fleet.ts'
 import { agents, coldPrompts, quietBesideNoisy, summary } from '../__test__/scheduler/simulation/loads.ts'
-import { formatTable, print } from '../src/cli/output.ts'
+import { formatTable, print } from '../src/cli/print/output.ts'
 import { benchmarkArguments, readLines } from './support/corpus.ts'
 
 type Clients = (fleet: Fleet) => Promise<unknown>[]

@@ -3,7 +3,7 @@
 // FOLDER holds mooncake-conversation.jsonl.gz and mooncake-synthetic.jsonl.gz. STORE is 'memory' or a Redis URL.
 
 import { openStore } from '../src/cache/stores/open-store.ts'
-import { formatTable, print } from '../src/cli/output.ts'
+import { formatTable, print } from '../src/cli/print/output.ts'
 import { simulateRouting } from './mooncake/routing.ts'
 import { readTrace, TraceCache, type TraceRequest } from './mooncake/trace.ts'
 

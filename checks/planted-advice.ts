@@ -3,7 +3,7 @@
 // Usage: checks/planted-advice.ts FOLDER [CONVERSATIONS], where FOLDER holds .jsonl.gz files with one Chat Completions body a line.
 import { type SampleConversation as Request, readLines, requestsOf, SampleText } from '../benchmark/support/corpus.ts'
 import { createMeter, explain, replay } from '../index.ts'
-import { formatTable, print } from '../src/cli/output.ts'
+import { formatTable, print } from '../src/cli/print/output.ts'
 
 /** Gives the place that it breaks, and the edit of the request of each turn. */
 type Breaker = (first: Request, random: SampleText) => [path: RegExp, edit: (request: Request, turn: number) => void]

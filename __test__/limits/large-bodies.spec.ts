@@ -5,7 +5,7 @@ import test from 'ava'
 import fc from 'fast-check'
 import { createMeter } from '../../index.ts'
 import { parseInSlices } from '../../src/json/sliced-json.ts'
-import { atOnce, SLICE_LENGTH } from '../../src/native/time-slices.ts'
+import { runSync, SLICE_LENGTH } from '../../src/native/time-slices.ts'
 import { PATHS } from '../gateway/support.ts'
 import { openLimited, times } from './support.ts'
 
@@ -40,7 +40,7 @@ test('JSON that is parsed in slices is taken and refused as by JSON.parse', (t) 
       const json = characters.join('')
       if (json.startsWith('\ufeff')) return
       t.is(
-        outcome(() => atOnce(parseInSlices(Buffer.from(json), size))),
+        outcome(() => runSync(parseInSlices(Buffer.from(json), size))),
         outcome(() => JSON.parse(json)),
         json,
       )
@@ -61,7 +61,7 @@ test('JSON that is parsed in slices is taken and refused as by JSON.parse', (t) 
   ]) {
     for (const size of [1, 3, 99])
       t.is(
-        outcome(() => atOnce(parseInSlices(Buffer.from(json), size))),
+        outcome(() => runSync(parseInSlices(Buffer.from(json), size))),
         outcome(() => JSON.parse(json)),
         json,
       )

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import test from 'ava'
-import { Calendar } from '../../src/replay/bill/calendar.ts'
+import { Calendar } from '../../src/billing/calendar.ts'
 import { agentFolders } from '../../src/replay/import/paths.ts'
 import { replay } from '../../src/replay/replay.ts'
 import { runCli } from '../support/cli.ts'

@@ -1,9 +1,9 @@
 // The gateway's own calls, limits and ledger, between a simulated client and a simulated engine.
 import { Auth } from '../../src/gateway/auth.ts'
 import { Calls } from '../../src/gateway/calls.ts'
+import { Uploads } from '../../src/gateway/http/uploads.ts'
 import { MediaGuard } from '../../src/gateway/media-urls.ts'
-import { Metrics } from '../../src/gateway/metrics.ts'
-import { Uploads } from '../../src/gateway/uploads.ts'
+import { Metrics } from '../../src/gateway/telemetry/metrics.ts'
 import { SqliteDatabase } from '../../src/ledger/database/sqlite/database.ts'
 import { SqlLedger } from '../../src/ledger/ledger.ts'
 import { Spool } from '../../src/ledger/receipts/spool.ts'

@@ -1,5 +1,5 @@
 import { randomFillSync, randomInt } from 'node:crypto'
-import { MemoryStore } from '../../dist/src/cache/memory-store.js'
+import { MemoryStore } from '../../dist/src/cache/stores/memory-store.js'
 import { KEY_BYTES } from '../../src/cache/stores/store.ts'
 import { median } from '../support/table.ts'
 

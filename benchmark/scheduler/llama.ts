@@ -3,7 +3,7 @@
 // FOLDER holds mini-swe-agent*.jsonl.gz. With MAIN, another build's dist/src/cli/main.js stands in for "straight".
 import { loadavg } from 'node:os'
 import { startLlama } from '../../__test__/services/support/llama.ts'
-import { formatTable, print } from '../../src/cli/output.ts'
+import { formatTable, print } from '../../src/cli/print/output.ts'
 import { readLines } from '../support/corpus.ts'
 import { type Front, startGateways } from './fronts.ts'
 import { Load, type Message } from './loads.ts'

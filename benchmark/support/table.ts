@@ -1,5 +1,5 @@
 import { percentile } from '../../src/cli/bench/statistics.ts'
-import { formatTable, print } from '../../src/cli/output.ts'
+import { formatTable, print } from '../../src/cli/print/output.ts'
 
 /** One side of a comparison, measured several times. */
 export interface Measured {

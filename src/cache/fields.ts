@@ -1,5 +1,5 @@
 import { createHash, hash } from 'node:crypto'
-import { atOnce, SLICE_LENGTH, type Sliced, slicesOf } from '../native/time-slices.ts'
+import { runSync, SLICE_LENGTH, type Sliced, slicesOf } from '../native/time-slices.ts'
 import type { MediaKind, MediaSource, Role } from '../prompt/conversation.ts'
 import type { PromptPart, PromptRules } from '../prompt/prompt.ts'
 
@@ -93,7 +93,7 @@ const digests = new WeakMap<MediaSource, string>()
 
 /** Megabytes of media are hashed here, so that they never enter the store of tokenized text. */
 function identify(source: MediaSource): string {
-  if (source.data.length > SLICE_LENGTH) return atOnce(identifyLong(source))
+  if (source.data.length > SLICE_LENGTH) return runSync(identifyLong(source))
   return `${source.type} ${hash('sha256', significant(source.type, source.data))}`
 }
 

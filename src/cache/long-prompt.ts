@@ -2,7 +2,7 @@
 import type { LongBytes, OpenDraft } from '#binding'
 import { LARGE_BODY_BYTES } from '../json/limits.ts'
 import { callNative, native } from '../native/index.ts'
-import type { Soon } from '../native/thread-pool.ts'
+import type { MaybePromise } from '../native/thread-pool.ts'
 import { byteSlicesOf, inSlices, SLICE_LENGTH, type Sliced, slicesOf } from '../native/time-slices.ts'
 import { isMedia } from '../prompt/conversation.ts'
 import { charactersOf } from '../prompt/elide.ts'
@@ -52,7 +52,7 @@ export function* addParts(
 }
 
 /** Joins a template's request. */
-export function joinChunks(chunks: readonly Uint8Array[]): Soon<Uint8Array | LongBytes> {
+export function joinChunks(chunks: readonly Uint8Array[]): MaybePromise<Uint8Array | LongBytes> {
   const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0)
   return length > LARGE_BODY_BYTES ? inSlices(joinLong(chunks, length)) : Buffer.concat(chunks, length)
 }

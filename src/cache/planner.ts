@@ -1,6 +1,6 @@
 import type { ChatTemplate, Planner as NativePlanner, PendingWords, Tokenizer } from '#binding'
 import { callNative, native } from '../native/index.ts'
-import { andThen, onThreadPool, type Soon } from '../native/thread-pool.ts'
+import { andThen, type MaybePromise, onThreadPool } from '../native/thread-pool.ts'
 import { inSlices } from '../native/time-slices.ts'
 import type { Prompt, PromptPart } from '../prompt/prompt.ts'
 import { LABEL_DESCRIPTOR, type MediaTokens, sameFields, toFields } from './fields.ts'
@@ -56,8 +56,8 @@ export class Planner {
   }
 
   /** A later turn can go on from part `keepFrom`, or from any after it. */
-  plan({ parts }: Prompt, model: PlannedModel, tenant: string, keepFrom: number = parts.length): Soon<Plan> {
-    return this.#planAfter(NO_WORDS, 0, 0, parts, model, tenant, keepFrom) as Soon<Plan>
+  plan({ parts }: Prompt, model: PlannedModel, tenant: string, keepFrom: number = parts.length): MaybePromise<Plan> {
+    return this.#planAfter(NO_WORDS, 0, 0, parts, model, tenant, keepFrom) as MaybePromise<Plan>
   }
 
   /**
@@ -72,7 +72,7 @@ export class Planner {
     tenant: string,
     { minShared, repeated }: { minShared: number; repeated: number },
     keepFrom: number,
-  ): Soon<Plan> | undefined {
+  ): MaybePromise<Plan> | undefined {
     const { policy, mediaTokens } = model
     const same = (one: PromptPart, other: PromptPart): boolean =>
       one === other ||
@@ -97,7 +97,7 @@ export class Planner {
     model: PlannedModel,
     tenant: string,
     keepFrom: number,
-  ): Soon<Plan> | undefined {
+  ): MaybePromise<Plan> | undefined {
     const { policy, tokenizer, keySpace, mediaTokens } = model
     const size = blockTokensOf(policy)
     if (isLong(parts, shared)) {
@@ -131,8 +131,15 @@ export class Planner {
     model: PlannedModel,
     tenant: string,
     choice?: { readonly json: string; readonly withoutTools: Chunks },
-  ): Soon<Rendering> {
-    return this.#render(request, model, tenant, choice?.withoutTools ?? [], NO_WORDS, choice?.json) as Soon<Rendering>
+  ): MaybePromise<Rendering> {
+    return this.#render(
+      request,
+      model,
+      tenant,
+      choice?.withoutTools ?? [],
+      NO_WORDS,
+      choice?.json,
+    ) as MaybePromise<Rendering>
   }
 
   /** Renders only a window, given that of the earlier request too. Undefined if the two do not join. */
@@ -141,7 +148,7 @@ export class Planner {
     model: PlannedModel,
     tenant: string,
     earlier: { readonly rendering: Rendering; readonly json: Chunks },
-  ): Soon<Rendering | undefined> {
+  ): MaybePromise<Rendering | undefined> {
     return this.#render(request, model, tenant, earlier.json, earlier.rendering.words, undefined)
   }
 
@@ -152,7 +159,7 @@ export class Planner {
     otherJson: Chunks,
     earlier: Uint32Array,
     setting: string | undefined,
-  ): Soon<Rendering | undefined> {
+  ): MaybePromise<Rendering | undefined> {
     const render = this.#renders.get(template) ?? this.#native.bindRender(tokenizer.native, template)
     this.#renders.set(template, render)
     // No policy's signature opens with a line break, so no list of parts has these keys.
@@ -180,6 +187,6 @@ const blockTokensOf = (policy: Policy): number => (policy.stores === 'blocks' ? 
 const toPlan = (words: Uint32Array): Plan => new Plan(words)
 const toRendering = (words: Uint32Array): Rendering | undefined => (words.length > 0 ? new Rendering(words) : undefined)
 
-function finish<T>(work: Uint32Array | PendingWords, wrap: (words: Uint32Array) => T, tenant: string): Soon<T> {
+function finish<T>(work: Uint32Array | PendingWords, wrap: (words: Uint32Array) => T, tenant: string): MaybePromise<T> {
   return ArrayBuffer.isView(work) ? wrap(work) : onThreadPool(() => work.finish(), tenant).then(wrap)
 }

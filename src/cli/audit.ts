@@ -1,7 +1,7 @@
 import { Command } from 'commander'
 import { formatTime } from '../ledger/reports/views.ts'
-import { type LedgerFlags, usingLedger, withLedgerFlags } from './ledger-flags.ts'
-import { formatTable, print, printJson } from './output.ts'
+import { type LedgerFlags, usingLedger, withLedgerFlags } from './flags/ledger.ts'
+import { formatTable, print, printJson } from './print/output.ts'
 
 interface Flags extends LedgerFlags {
   tenant?: string

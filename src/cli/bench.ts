@@ -6,8 +6,8 @@ import { formatPlace, type LoggedRequest, type LogPlace, type LogProblem, readLo
 import { turnsOf } from '../replay/import/turns.ts'
 import { Bench, type Timed, type Timing } from './bench/measure.ts'
 import { requestsOf, sampleConversations } from './bench/sample.ts'
-import { addTokenizerFlags, type ModelFlags, meterOptionsFrom, parseCount } from './model-flags.ts'
-import { EXIT_BAD_INPUT, formatTable, print, printError, printJson } from './output.ts'
+import { addTokenizerFlags, type ModelFlags, meterOptionsFrom, parseCount } from './flags/model.ts'
+import { EXIT_BAD_INPUT, formatTable, print, printError, printJson } from './print/output.ts'
 
 interface Flags extends ModelFlags {
   turns?: boolean

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import * as v from 'valibot'
 import { CachemeterError, messageOf } from '../errors.ts'
-import type { TlsFiles } from '../gateway/server.ts'
+import type { TlsFiles } from '../gateway/http/server.ts'
 import {
   type GatewaySettings,
   gatewayEntries,

@@ -5,8 +5,8 @@ import { checkSettings } from '../meter/schema.ts'
 import type { Config } from './config.ts'
 import { AGENTS, type AgentName, KEY_VARIABLE } from './connect/agents.ts'
 import { chooseModel } from './connect/model.ts'
-import { addEngineFlags, type EngineFlags, readEngineSettings } from './engine-flags.ts'
-import { print, printable, printError } from './output.ts'
+import { addEngineFlags, type EngineFlags, readEngineSettings } from './flags/engine.ts'
+import { print, printable, printError } from './print/output.ts'
 
 interface Flags extends EngineFlags {
   model?: string

@@ -6,8 +6,8 @@ import { ANY_MODEL } from '../meter/models.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import { LogFile, STANDARD_INPUT } from '../replay/import/file.ts'
 import { readRequests } from '../replay/import/read.ts'
-import { addTokenizerFlags, endpointOption, type ModelFlags, meterOptionsFrom } from './model-flags.ts'
-import { print, printError, printJson } from './output.ts'
+import { addTokenizerFlags, endpointOption, type ModelFlags, meterOptionsFrom } from './flags/model.ts'
+import { print, printError, printJson } from './print/output.ts'
 
 interface Flags extends ModelFlags {
   text?: string

@@ -2,9 +2,9 @@ import { Command } from 'commander'
 import { typedNumber } from '../ledger/keys/limits.ts'
 import { DEFAULT_PAGE } from '../ledger/reports/list.ts'
 import { formatTime } from '../ledger/reports/views.ts'
-import { requireTenant, usingLedger, withLedgerFlags } from './ledger-flags.ts'
-import { BY_CLI } from './limit-flags.ts'
-import { formatTable, print, printable, printJson } from './output.ts'
+import { requireTenant, usingLedger, withLedgerFlags } from './flags/ledger.ts'
+import { BY_CLI } from './flags/limit.ts'
+import { formatTable, print, printable, printJson } from './print/output.ts'
 
 const EXAMPLES = `
 Each credits command takes --config, --ledger and --json.

@@ -1,8 +1,8 @@
 import { Command } from 'commander'
 import type { Check } from '../gateway/diagnosis.ts'
 import type { EngineReport } from '../gateway/doctor.ts'
-import { addEngineFlags, type EngineFlags, readEngineSettings } from './engine-flags.ts'
-import { EXIT_FAILED_CHECK, print, printable, printError, printJson } from './output.ts'
+import { addEngineFlags, type EngineFlags, readEngineSettings } from './flags/engine.ts'
+import { EXIT_FAILED_CHECK, print, printable, printError, printJson } from './print/output.ts'
 
 /** For a check that passes, and for one that fails. */
 const TITLES: Record<Check['name'], readonly [string, string]> = {

@@ -6,8 +6,8 @@ import { formatCount, formatDollars, formatShare } from '../html/format.ts'
 import { loadListPrices } from '../providers/list-prices.ts'
 import { type Estimate, estimate, type Workload } from '../replay/estimate.ts'
 import { ARRIVALS } from '../replay/estimate-workload.ts'
-import { parseRate } from './model-flags.ts'
-import { formatTable, print, printable, printJson } from './output.ts'
+import { parseRate } from './flags/model.ts'
+import { formatTable, print, printable, printJson } from './print/output.ts'
 
 interface Flags extends Pick<Workload, 'model' | 'turns' | 'prefixes' | 'activeHours' | 'arrivals'> {
   fixed: number

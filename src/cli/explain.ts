@@ -9,9 +9,9 @@ import type { LogEntry } from '../replay/import/entry.ts'
 import { LogFile } from '../replay/import/file.ts'
 import { formatPlace, readRequests } from '../replay/import/read.ts'
 import { atPlace, describeLoss, titleOf } from '../replay/report/wording.ts'
-import { assumptionLines, detail, excerptLines, styled } from './miss-text.ts'
-import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './model-flags.ts'
-import { print, printJson } from './output.ts'
+import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './flags/model.ts'
+import { assumptionLines, detail, excerptLines, styled } from './print/miss-text.ts'
+import { print, printJson } from './print/output.ts'
 
 interface Flags extends ModelFlags {
   endpoint?: Endpoint

@@ -2,9 +2,9 @@ import { Command } from 'commander'
 import type { ApiKey, KeyChanges, KeyRequest, Tenant } from '../ledger/index.ts'
 import { describeLimits } from '../ledger/keys/limits.ts'
 import { expiryOf, formatTime, roleOf } from '../ledger/reports/views.ts'
-import { type LedgerFlags, usingLedger, withLedgerFlags } from './ledger-flags.ts'
-import { BY_CLI, changesOf, describeBalance, type LimitFlags, withLimitFlags } from './limit-flags.ts'
-import { formatTable, print, printable, printJson } from './output.ts'
+import { type LedgerFlags, usingLedger, withLedgerFlags } from './flags/ledger.ts'
+import { BY_CLI, changesOf, describeBalance, type LimitFlags, withLimitFlags } from './flags/limit.ts'
+import { formatTable, print, printable, printJson } from './print/output.ts'
 
 const EXAMPLES = `
 Each keys command takes --config, --ledger and --json.

@@ -2,7 +2,7 @@
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
 import { CachemeterError } from '../errors.ts'
-import { EXIT_BAD_INPUT, printError } from './output.ts'
+import { EXIT_BAD_INPUT, printError } from './print/output.ts'
 
 /** Each command is loaded only to run it or to list it, so that `count` does not wait for a server's code. */
 const COMMANDS: Record<string, () => Promise<{ command: () => Command }>> = {

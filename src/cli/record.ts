@@ -7,8 +7,8 @@ import { appendPrivately } from '../providers/fetch/log-file.ts'
 import type { CallDetails } from '../providers/fetch/options.ts'
 import { parseUpstream, startProxy } from '../providers/fetch/proxy.ts'
 import { Recorder } from '../providers/fetch/recorder.ts'
-import { addModelFlags, type ModelFlags, meterOptionsFrom } from './model-flags.ts'
-import { print, printable, printError } from './output.ts'
+import { addModelFlags, type ModelFlags, meterOptionsFrom } from './flags/model.ts'
+import { print, printable, printError } from './print/output.ts'
 
 interface Flags extends ModelFlags {
   upstream: string

@@ -1,7 +1,7 @@
 import { Command } from 'commander'
-import { type LedgerFlags, usingLedger, withLedgerFlags } from './ledger-flags.ts'
-import { BY_CLI } from './limit-flags.ts'
-import { print, printable, printJson } from './output.ts'
+import { type LedgerFlags, usingLedger, withLedgerFlags } from './flags/ledger.ts'
+import { BY_CLI } from './flags/limit.ts'
+import { print, printable, printJson } from './print/output.ts'
 
 export function command(): Command {
   return withLedgerFlags(new Command('refund'))

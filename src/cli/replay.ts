@@ -3,11 +3,11 @@ import { dirname, resolve } from 'node:path'
 import { setFlagsFromString } from 'node:v8'
 import type { SingleBar } from 'cli-progress'
 import { Command, InvalidArgumentError, Option } from 'commander'
+import { Calendar } from '../billing/calendar.ts'
 import { CachemeterError } from '../errors.ts'
 import { formatShare } from '../html/format.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 import type { ViewOptions } from '../replay/bill/bill.ts'
-import { Calendar } from '../replay/bill/calendar.ts'
 import { STANDARD_INPUT } from '../replay/import/file.ts'
 import { agentFolders } from '../replay/import/paths.ts'
 import { formatPlace, type LogProblem } from '../replay/import/read.ts'
@@ -15,13 +15,13 @@ import { type ReplayOptions, replay } from '../replay/replay.ts'
 import type { Report } from '../replay/report/report.ts'
 import { counted } from '../replay/report/wording.ts'
 import { cachedShare } from '../replay/tally.ts'
-import { formatOption } from './format-flag.ts'
-import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './model-flags.ts'
-import { EXIT_BAD_INPUT, EXIT_FAILED_CHECK, print, printError, printJson } from './output.ts'
-import { formatReport } from './replay-text.ts'
-import { addViewFlags, type ViewFlags, viewOptionsFrom } from './view-flags.ts'
-import { describeDates, formatGroups } from './views-text.ts'
-import { checkWritable, isAmong, unwritable, writeWholeFile } from './whole-file.ts'
+import { formatOption } from './flags/format.ts'
+import { addModelFlags, endpointOption, type ModelFlags, meterOptionsFrom, parseSeconds } from './flags/model.ts'
+import { addViewFlags, type ViewFlags, viewOptionsFrom } from './flags/view.ts'
+import { EXIT_BAD_INPUT, EXIT_FAILED_CHECK, print, printError, printJson } from './print/output.ts'
+import { formatReport } from './print/replay-text.ts'
+import { describeDates, formatGroups } from './print/views-text.ts'
+import { checkWritable, isAmong, unwritable, writeWholeFile } from './print/whole-file.ts'
 
 interface Flags extends ModelFlags, ViewFlags {
   turns?: boolean
@@ -134,7 +134,7 @@ function printText(report: Report, { by, timeZone }: ViewOptions): void {
 
 /** A spreadsheet has no room for what the figures leave out, so that goes to standard error. */
 async function printCsv({ groups, leftOut }: Report, { by = [] }: ViewOptions): Promise<void> {
-  const { groupsCsv } = await import('./views-csv.ts')
+  const { groupsCsv } = await import('./print/views-csv.ts')
   process.stdout.write(groupsCsv(groups, by))
   if (leftOut.length > 0) printError(`left out: ${leftOut.map(({ description }) => description).join('; ')}`)
 }

@@ -7,7 +7,7 @@ import { DEFAULT_DRAIN_SECONDS, LOG_LEVELS, type LogLevel } from '../gateway/set
 import { chooseLedger } from '../ledger/database/location.ts'
 import { checkSettings, nonEmptyText, wholeNumber } from '../meter/schema.ts'
 import { type Config, DEFAULT_HOST, DEFAULT_PORT, workersSchema } from './config.ts'
-import { addEngineFlags, type EngineFlags, readEngineSettings } from './engine-flags.ts'
+import { addEngineFlags, type EngineFlags, readEngineSettings } from './flags/engine.ts'
 
 interface Flags extends EngineFlags {
   host?: string
@@ -43,7 +43,7 @@ async function serve(flags: Flags): Promise<void> {
 async function run(flags: Flags): Promise<void> {
   const read = (): Promise<Config> => readSettings(flags)
   const config = await read()
-  const log = (await import('../gateway/log.ts')).createLog(config.logLevel ?? 'info', STANDARD_OUTPUT)
+  const log = (await import('../gateway/telemetry/log.ts')).createLog(config.logLevel ?? 'info', STANDARD_OUTPUT)
   const workers = workerCount(config)
   if (workers > 1 && cluster.isPrimary) return supervise(workers, config, log)
 

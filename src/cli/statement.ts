@@ -4,8 +4,8 @@ import { formatCount } from '../html/format.ts'
 import type { Statement } from '../ledger/index.ts'
 import { statementCsv } from '../ledger/reports/csv.ts'
 import { LINE_KINDS } from '../ledger/reports/statement.ts'
-import { type LedgerFlags, printExport, requireTenant, usingLedger, withLedgerFlags } from './ledger-flags.ts'
-import { formatTable, print, printable, printJson } from './output.ts'
+import { type LedgerFlags, printExport, requireTenant, usingLedger, withLedgerFlags } from './flags/ledger.ts'
+import { formatTable, print, printable, printJson } from './print/output.ts'
 
 export function command(): Command {
   return withLedgerFlags(new Command('statement'))

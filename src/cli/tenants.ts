@@ -4,9 +4,9 @@ import { describeTerms, typedTerms } from '../ledger/accounts/terms.ts'
 import type { Ledger, Tenant, TenantChanges } from '../ledger/index.ts'
 import { describeLimits } from '../ledger/keys/limits.ts'
 import { formatTime } from '../ledger/reports/views.ts'
-import { type LedgerFlags, requireTenant, usingLedger, withLedgerFlags } from './ledger-flags.ts'
-import { BY_CLI, changesOf, type LimitFlags, withLimitFlags } from './limit-flags.ts'
-import { formatTable, print, printable, printJson } from './output.ts'
+import { type LedgerFlags, requireTenant, usingLedger, withLedgerFlags } from './flags/ledger.ts'
+import { BY_CLI, changesOf, type LimitFlags, withLimitFlags } from './flags/limit.ts'
+import { formatTable, print, printable, printJson } from './print/output.ts'
 
 const EXAMPLES = `
 Each tenants command takes --config, --ledger and --json.

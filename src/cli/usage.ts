@@ -7,8 +7,8 @@ import { isPeriod, wallClock } from '../ledger/reports/periods.ts'
 import { type FilterText, parseFilter, parseGroupings } from '../ledger/reports/query.ts'
 import { combineTotals } from '../ledger/reports/totals.ts'
 import { hitRate } from '../ledger/reports/views.ts'
-import { type LedgerFlags, ledgerLocation, printExport, usingLedger, withLedgerFlags } from './ledger-flags.ts'
-import { formatTable, print, printable, printJson } from './output.ts'
+import { type LedgerFlags, ledgerLocation, printExport, usingLedger, withLedgerFlags } from './flags/ledger.ts'
+import { formatTable, print, printable, printJson } from './print/output.ts'
 
 interface UsageFlags extends LedgerFlags, FilterText {
   by?: string

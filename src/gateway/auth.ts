@@ -5,7 +5,7 @@ import { parseLimits } from '../ledger/keys/limits.ts'
 import type { SqlLedger } from '../ledger/ledger.ts'
 import type { Limits, Tenant } from '../ledger/types.ts'
 import { checkTenant } from '../meter/request.ts'
-import type { HasHeaders } from './client.ts'
+import type { HasHeaders } from './http/client.ts'
 import type { Authenticate, Caller } from './options.ts'
 
 const BEARER = /^bearer +(\S+)$/i

@@ -1,7 +1,7 @@
 import type { CallEndpoint, Receipt } from '../billing/receipt.ts'
 import { Repeater, sleep } from '../clock.ts'
 import { type Downstream, WebDownstream } from '../relay/downstream.ts'
-import type { Client, FetchClient } from './client.ts'
+import type { Client, FetchClient } from './http/client.ts'
 import { OpenCall, shuttingDown } from './open-call.ts'
 import type { CallServices } from './services.ts'
 

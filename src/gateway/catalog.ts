@@ -131,7 +131,7 @@ export class Catalog {
         }))
       const coldSince = (asked: string): number => engine.coldSince(engine.options.model ?? asked)
       // vLLM does not say what a model reads, until it refuses an image.
-      const modalities = learned.modalities ?? (engine.isBlind(engine.options.model ?? name) ? ['audio'] : undefined)
+      const modalities = learned.modalities ?? (engine.isTextOnly(engine.options.model ?? name) ? ['audio'] : undefined)
       this.serving.set(name, {
         ...learned,
         modalities,

@@ -5,11 +5,11 @@ import type { CacheMeter } from '../meter/meter.ts'
 import type { Auth } from './auth.ts'
 import type { Engines } from './engines.ts'
 import type { History } from './history/history.ts'
+import type { Uploads } from './http/uploads.ts'
 import type { MediaGuard } from './media-urls.ts'
-import type { Metrics } from './metrics.ts'
 import type { GatewayLog, GatewayOptions } from './options.ts'
+import type { Metrics } from './telemetry/metrics.ts'
 import type { Tracing } from './tracing/index.ts'
-import type { Uploads } from './uploads.ts'
 
 /** What all calls of a gateway share. */
 export interface CallServices {

@@ -1,7 +1,7 @@
 import type { JsonSource } from '#binding'
 import { CachemeterError, messageOf } from '../errors.ts'
 import { callNative, native } from '../native/index.ts'
-import { atOnce, SLICE_LENGTH, type Sliced } from '../native/time-slices.ts'
+import { runSync, SLICE_LENGTH, type Sliced } from '../native/time-slices.ts'
 import { checkLimits } from './check-limits.ts'
 import { childrenOf } from './json-spans.ts'
 import {
@@ -30,11 +30,11 @@ const utf8 = new TextDecoder('utf-8', { fatal: true })
 export function* checkStructure(json: Uint8Array): Sliced<void> {
   if (json.length > MAX_BODY_BYTES) throw bodyTooLarge()
   if (json.length <= SCAN_FIRST_LENGTH) return
-  const census = new native.JsonCensus()
+  const stats = new native.JsonCensus()
   for (let ended = false; !ended; yield) {
-    ended = census.advance(json, SLICE_LENGTH)
-    if (census.maxDepth > MAX_DEPTH) throw tooDeep('body')
-    if (census.values >= MAX_VALUES) throw tooManyValues()
+    ended = stats.advance(json, SLICE_LENGTH)
+    if (stats.maxDepth > MAX_DEPTH) throw tooDeep('body')
+    if (stats.values >= MAX_VALUES) throw tooManyValues()
   }
 }
 
@@ -130,7 +130,7 @@ export class RequestBody {
   }
 
   /** A body whose list `listKey` lacks its first `skipped` items. Paths still count them. */
-  static *abridged(json: Uint8Array, listKey: string, skipped: number): Sliced<RequestBody> {
+  static *partial(json: Uint8Array, listKey: string, skipped: number): Sliced<RequestBody> {
     const body = yield* RequestBody.read(json)
     body.#listKey = listKey
     body.skipped = skipped
@@ -141,7 +141,7 @@ export class RequestBody {
     if (bytes > MAX_BODY_BYTES) throw bodyTooLarge()
     if (bytes > SCAN_FIRST_LENGTH) {
       const encoded = typeof input === 'string' ? Buffer.from(input) : input
-      atOnce(checkStructure(encoded instanceof Uint8Array ? encoded : new Uint8Array(encoded)))
+      runSync(checkStructure(encoded instanceof Uint8Array ? encoded : new Uint8Array(encoded)))
     }
     let text: string
     let value: unknown

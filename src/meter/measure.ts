@@ -1,13 +1,13 @@
 import type { Found } from '../cache/conversations/conversation-cache.ts'
-import type { ByteTranscript } from '../cache/conversations/incoming-bytes.ts'
-import type { Abridged, Transcript } from '../cache/conversations/transcript.ts'
+import type { ByteSnapshot } from '../cache/conversations/incoming-bytes.ts'
+import type { PartialParse, RequestSnapshot } from '../cache/conversations/snapshot.ts'
 import type { Plan } from '../cache/plan.ts'
 import type { Planned } from '../cache/planner.ts'
 import { CachemeterError } from '../errors.ts'
 import { isLarge, RequestBody } from '../json/body.ts'
 import type { JsonObject } from '../json/values.ts'
-import { andThen, type Soon } from '../native/thread-pool.ts'
-import { atOnce, inSlices, type Sliced } from '../native/time-slices.ts'
+import { andThen, type MaybePromise } from '../native/thread-pool.ts'
+import { inSlices, runSync, type Sliced } from '../native/time-slices.ts'
 import { type Conversation, ENDPOINTS, type Endpoint } from '../prompt/conversation.ts'
 import { LIST_KEYS, readRequest } from '../protocols/read.ts'
 import type { AlreadyRead, ReadOptions } from '../protocols/reader.ts'
@@ -32,21 +32,29 @@ export interface MeasureRequest {
 interface Started {
   readonly conversation: Conversation
   readonly turn: Turn
-  readonly plan: Soon<Plan>
+  readonly plan: MaybePromise<Plan>
   readonly earlier?: Turn | undefined
   readonly found?: Found<Turn>
-  readonly transcribe?: Abridged<Transcript>['transcribe']
+  readonly takeSnapshot?: PartialParse<RequestSnapshot>['takeSnapshot']
 }
 
 const ANEW: Resumption = { from: START, repeated: 0 }
 
 /** Parses, normalizes, tokenizes and renders what is new in a request. A short job takes no wait. */
-export function measure(services: Services, models: Pick<Models, 'get'>, request: MeasureRequest): Soon<Measured> {
+export function measure(
+  services: Services,
+  models: Pick<Models, 'get'>,
+  request: MeasureRequest,
+): MaybePromise<Measured> {
   const work = measuring(services, models, request)
-  return isLarge(request.body) ? inSlices(work) : atOnce(work)
+  return isLarge(request.body) ? inSlices(work) : runSync(work)
 }
 
-function* measuring(services: Services, models: Pick<Models, 'get'>, request: MeasureRequest): Sliced<Soon<Measured>> {
+function* measuring(
+  services: Services,
+  models: Pick<Models, 'get'>,
+  request: MeasureRequest,
+): Sliced<MaybePromise<Measured>> {
   const started = (yield* followUp(services, models, request)) ?? (yield* readWhole(services, models, request))
   // It may fail during a pause, before anything waits for it.
   if (started.plan instanceof Promise) started.plan.catch(() => {})
@@ -66,7 +74,7 @@ function* measuring(services: Services, models: Pick<Models, 'get'>, request: Me
   yield
   // What is kept of a body is its bytes twice over, as it was sent and as the engine gets it.
   const tooLarge = isLarge(request.body) && !conversations.takes(2 * request.body.length)
-  const transcript = tooLarge && !model.tariffFor ? undefined : started.transcribe?.(turn.openingItems)
+  const snapshot = tooLarge && !model.tariffFor ? undefined : started.takeSnapshot?.(turn.openingItems)
   yield
   if (fromBytes) conversation.body.value[LIST_KEYS[conversation.endpoint]] = undefined
   const { tenant, at } = request
@@ -84,11 +92,11 @@ function* measuring(services: Services, models: Pick<Models, 'get'>, request: Me
     const refused = rendered instanceof CachemeterError
     turn.plan = plan
     turn.rendered = refused ? undefined : rendered
-    if (found && transcript && request.keeps && !services.closed) {
+    if (found && snapshot && request.keeps && !services.closed) {
       turn.weigh(conversation, fromBytes)
-      turn.watchGrowth(conversations.keep(found, transcript, turn))
+      turn.watchGrowth(conversations.keep(found, snapshot, turn))
     }
-    const sent = fromBytes && model.tariffFor ? (transcript as ByteTranscript) : undefined
+    const sent = fromBytes && model.tariffFor ? (snapshot as ByteSnapshot) : undefined
     return measuredOf(conversation, turn, refused ? rendered : rendered?.rendering, sent, source)
   }
   if (!(rendering instanceof Promise)) return andThen(started.plan, (plan) => finish(plan, rendering))
@@ -100,7 +108,7 @@ function measuredOf(
   conversation: Conversation,
   turn: Turn,
   rendering: Measured['rendering'],
-  sent: ByteTranscript | undefined,
+  sent: ByteSnapshot | undefined,
   source: Measured['source'],
 ): Measured {
   const { endpoint, body } = conversation
@@ -146,7 +154,7 @@ function* followUp(
   try {
     const found = services.conversations.find(request.tenant, request.endpoint, request.body)
     if (!found) return undefined
-    const resumption = found.earlier?.value.made.resumeAt(found.equalItems) ?? ANEW
+    const resumption = found.earlier?.value.cached.resumeAt(found.equalItems) ?? ANEW
     const started = yield* readFrom(resumption, found, services, models, request)
     return started || (resumption.from === START ? undefined : yield* readFrom(ANEW, found, services, models, request))
   } catch (error) {
@@ -165,12 +173,12 @@ function* readFrom(
 ): Sliced<Started | undefined> {
   const { planner } = services
   const { endpoint, tenant } = request
-  const { made: earlier, transcript: sent } = found.earlier?.value ?? {}
-  const abridged = yield* found.incoming.abridge(sent, from.items)
+  const { cached: earlier, snapshot: sent } = found.earlier?.value ?? {}
+  const partial = yield* found.incoming.parseRest(sent, from.items)
   yield
-  if (!abridged || (!abridged.sameTools && from !== START && earlier?.refersToTools)) return undefined
-  const known = earlier?.alreadyRead(from, abridged.sameTools)
-  const read = readRequest(endpoint, abridged.body, readOptions(services, request, known))
+  if (!partial || (!partial.sameTools && from !== START && earlier?.refersToTools)) return undefined
+  const known = earlier?.alreadyRead(from, partial.sameTools)
+  const read = readRequest(endpoint, partial.body, readOptions(services, request, known))
   const model: Model = models.get(read.model)
   const conversation = forModel(read, model)
   const sameModel = earlier?.model === model
@@ -187,5 +195,5 @@ function* readFrom(
     : undefined
   if (!resumed && needed > 0) return undefined
   const plan = resumed ?? planner.plan(prompt, model, tenant, firstOpenPart)
-  return { conversation, turn, plan, earlier, found, transcribe: abridged.transcribe }
+  return { conversation, turn, plan, earlier, found, takeSnapshot: partial.takeSnapshot }
 }

@@ -36,7 +36,7 @@ export interface TextSource {
   readonly added: Prompt['parts'] | undefined
   /** The request that this one was read against. */
   readonly earlier:
-    | { readonly transcript: unknown; readonly made: { readonly prompt: Prompt; readonly plan: Plan | undefined } }
+    | { readonly snapshot: unknown; readonly cached: { readonly prompt: Prompt; readonly plan: Plan | undefined } }
     | undefined
 }
 

@@ -1,4 +1,4 @@
-import type { ByteTranscript } from '../cache/conversations/incoming-bytes.ts'
+import type { ByteSnapshot } from '../cache/conversations/incoming-bytes.ts'
 import { CachemeterError } from '../errors.ts'
 import type { Path } from '../json/path.ts'
 import { isObject } from '../json/values.ts'
@@ -40,20 +40,20 @@ export class MeasuredText implements RequestText {
 
   earlierPart(digest: number): PromptPart | undefined {
     const earlier = this.#source?.earlier
-    const { plan, prompt } = earlier?.made ?? {}
+    const { plan, prompt } = earlier?.cached ?? {}
     if (!earlier || !plan || !prompt) return undefined
     const index = prompt.parts.findIndex((_, at) => plan.digestWord(at) === digest)
     const part = prompt.parts[index]
     if (!part || !('elided' in part)) return part
     // Its settings are not kept, so its parts are counted from the end.
-    this.#earlierParts ??= this.#readEarlier(earlier.transcript as ByteTranscript)
+    this.#earlierParts ??= this.#readEarlier(earlier.snapshot as ByteSnapshot)
     return this.#earlierParts.at(index - prompt.parts.length)
   }
 
-  #readEarlier(transcript: ByteTranscript): readonly PromptPart[] {
+  #readEarlier(snapshot: ByteSnapshot): readonly PromptPart[] {
     const { model, endpoint } = this.#measured.conversation
     try {
-      return this.#read({ model, ...transcript.parse(LIST_KEYS[endpoint]) }).parts
+      return this.#read({ model, ...snapshot.parse(LIST_KEYS[endpoint]) }).parts
     } catch (error) {
       // It is only part of a request, and no call may fail for the sake of an explanation.
       if (error instanceof CachemeterError) return []

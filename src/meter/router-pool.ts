@@ -1,6 +1,6 @@
 import { CachemeterError } from '../errors.ts'
 import { invalid } from '../json/path.ts'
-import { queueFull } from '../scheduler/delivery.ts'
+import { queueFull } from '../scheduler/failover.ts'
 import { reasonFor } from '../scheduler/placement.ts'
 import { ReplicaPool, type Routable } from '../scheduler/pool.ts'
 import type { Ticket } from '../scheduler/queue.ts'

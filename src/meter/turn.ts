@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util'
-import type { Made } from '../cache/conversations/conversation-cache.ts'
-import type { Shared } from '../cache/conversations/transcript.ts'
+import type { CacheValue } from '../cache/conversations/conversation-cache.ts'
+import type { Shared } from '../cache/conversations/snapshot.ts'
 import type { Plan } from '../cache/plan.ts'
-import { atOnce, type Sliced } from '../native/time-slices.ts'
+import { runSync, type Sliced } from '../native/time-slices.ts'
 import type { Conversation, Part, Setting, SettingName } from '../prompt/conversation.ts'
 import { bytesOfParts, elide } from '../prompt/elide.ts'
 import { engineParts } from '../prompt/engine-parts.ts'
@@ -36,7 +36,7 @@ const ITEM_SETTINGS = ['images', 'citations'] as const
 const NO_PARTS: readonly Part[] = []
 
 /** A request, normalized from a checkpoint of the turn before it on. It is what the conversation cache keeps. */
-export class Turn implements Made {
+export class Turn implements CacheValue {
   readonly model: Model
   readonly shared: SystemPrompt
   readonly tools: Conversation['tools']
@@ -158,7 +158,7 @@ export class Turn implements Made {
   }
 
   enginePrompt(): EnginePrompt {
-    return this.#written ?? atOnce(this.write())
+    return this.#written ?? runSync(this.write())
   }
 
   *write(): Sliced<EnginePrompt> {
@@ -195,7 +195,7 @@ export class Turn implements Made {
     this.elidedBefore = to
   }
 
-  /** Counts what `bytes` cannot see. A parsed body's strings are counted with its transcript. */
+  /** Counts what `bytes` cannot see. A parsed body's strings are counted with its snapshot. */
   weigh({ settings, history }: Conversation, ownsText: boolean): void {
     let bytes = bytesOfParts(history) + BYTES_PER_CHECKPOINT * this.#messageCount + 8 * this.prompt.parts.length
     for (const name in settings) bytes += 2 * (settings[name as SettingName] as Setting).json.length

@@ -12,9 +12,9 @@ export function onThreadPool<T>(start: () => Promise<T>, tenant = ''): Promise<T
 }
 
 /** The result of a job that runs inline when it is short, and on the thread pool when it is long. */
-export type Soon<T> = T | Promise<T>
+export type MaybePromise<T> = T | Promise<T>
 
 /** `then`, without a turn of the microtask queue for a result that is there already. */
-export function andThen<T, U>(result: Soon<T>, next: (value: T) => Soon<U>): Soon<U> {
+export function andThen<T, U>(result: MaybePromise<T>, next: (value: T) => MaybePromise<U>): MaybePromise<U> {
   return result instanceof Promise ? result.then(next) : next(result)
 }

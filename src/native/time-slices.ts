@@ -1,6 +1,6 @@
 // Time slicing, so that one large request does not hold up the event loop for all others.
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Soon } from './thread-pool.ts'
+import type { MaybePromise } from './thread-pool.ts'
 
 /** Work that yields wherever it may be paused. */
 export type Sliced<T> = Generator<void, T, void>
@@ -10,7 +10,7 @@ export const SLICE_LENGTH: number = 256 * 1024
 
 const SLICE_MS = 2
 
-export function atOnce<T>(work: Sliced<T>): T {
+export function runSync<T>(work: Sliced<T>): T {
   for (;;) {
     const step = work.next()
     if (step.done) return step.value
@@ -21,12 +21,12 @@ export function atOnce<T>(work: Sliced<T>): T {
 let paused: Promise<unknown> = Promise.resolve()
 
 /** Takes at most half of the event loop's time, with all other such work. What is done in one slice takes no wait. */
-export function inSlices<T>(work: Sliced<Soon<T>>): Soon<T> {
+export function inSlices<T>(work: Sliced<MaybePromise<T>>): MaybePromise<T> {
   const first = runSlice(work)
   return first.done ? first.value : resume(work, first.ms)
 }
 
-async function resume<T>(work: Sliced<Soon<T>>, firstMs: number): Promise<T> {
+async function resume<T>(work: Sliced<MaybePromise<T>>, firstMs: number): Promise<T> {
   // One turn of the event loop would not do: a call that has waited needs several to finish.
   paused = paused.then(() => sleep(firstMs))
   for (;;) {

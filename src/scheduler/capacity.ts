@@ -12,7 +12,7 @@ export interface Reuse {
 const HIT_SHARE = 0.8
 const MISS_SHARE = 0.5
 /** Before any hit, a miss only says that the cache is smaller, perhaps by far. Other misses come from near its edge. */
-const BLIND_CUT = 0.5
+const TEXT_ONLY_CUT = 0.5
 const NEAR_CUT = 0.8
 const GROWTH = 1.01
 /** How far the estimate may run ahead of the furthest hit. */
@@ -84,7 +84,7 @@ export class Capacity {
     const cut = inPart
       ? 1
       : this.tokens === Infinity || (this.#confirmed === 0 && this.#stated === Infinity)
-        ? BLIND_CUT
+        ? TEXT_ONLY_CUT
         : NEAR_CUT
     if (reach < this.#confirmed) this.#confirmed = Math.max(reach, this.#confirmed * CONFIRMED_DECAY)
     this.tokens = Math.min(this.tokens, Math.max(this.#confirmed, reach * cut))

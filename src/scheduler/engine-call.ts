@@ -11,7 +11,7 @@ import type { Requester } from '../upstream/reply-handler.ts'
 import type { EngineOptions } from '../upstream/request/body.ts'
 import { outputTokensAsked } from '../upstream/request/output-tokens.ts'
 import { refusedExtras, repair, withoutExtras } from '../upstream/request/repair.ts'
-import type { Destination } from './delivery.ts'
+import type { Destination } from './failover.ts'
 import type { HangWatch } from './hangs.ts'
 import type { Host } from './host.ts'
 import type { CallFacts, ReplicaPool, Routable } from './pool.ts'
@@ -56,7 +56,7 @@ export interface CallUpstream {
   addressOf(replica: Replica): Address
   /** The replicas that lack this adapter, where others have it. */
   lacking(model: string): readonly string[] | undefined
-  noteBlind(model: string): void
+  noteTextOnly(model: string): void
   suspect(host: Host): void
 }
 
@@ -134,7 +134,7 @@ export class EngineCall implements Destination {
       reply = await this.#send(host.client, chunks, requester, target)
       if (reply.statusCode !== 200) continue
       for (const field of unknown) this.#upstream.refusedExtras.add(field)
-      if ('blind' in repaired && repaired.blind) this.#upstream.noteBlind(this.#model)
+      if ('textOnly' in repaired && repaired.textOnly) this.#upstream.noteTextOnly(this.#model)
     }
     if (host.description?.kind === 'ollama' && reply.statusCode === 200 && !path) await this.#refuseIfTruncated(host)
     return reply

@@ -7,8 +7,8 @@ import { listModels } from '../upstream/discovery/describe.ts'
 import type { Description } from '../upstream/discovery/engines.ts'
 import type { GatewayLog } from '../upstream/log.ts'
 import type { Requester } from '../upstream/reply-handler.ts'
-import { Delivery, type Sent } from './delivery.ts'
 import { type Address, type CallUpstream, DROPPED, EngineCall, type SendOptions, type SentCall } from './engine-call.ts'
+import { Failover, type Sent } from './failover.ts'
 import { HangWatch, type Liveness } from './hangs.ts'
 import { Health, type HealthState } from './health.ts'
 import { Host } from './host.ts'
@@ -48,7 +48,7 @@ export interface EngineServices extends PoolServices {
 }
 
 const DEFAULT_TIMEOUT_SECONDS = 600
-const MAX_BLIND_MODELS = 256
+const MAX_TEXT_ONLY_MODELS = 256
 /** A hosted API's list of models can be megabytes. */
 const FALLBACK_CHECK_MS = 15_000
 const LEAST_SILENCE_MS = 1000
@@ -72,7 +72,7 @@ export class Engine implements CallUpstream {
   /** For each adapter that only some replicas list, the others. */
   #lacking = new Map<string, string[]>()
   /** The models that have refused images, by the engine's names for them. */
-  readonly #blind = new Set<string>()
+  readonly #textOnly = new Set<string>()
   readonly #unloadedAt = new Map<string, number>()
   #stoppedAt = 0
 
@@ -128,7 +128,7 @@ export class Engine implements CallUpstream {
     if (!options.path || options.write) {
       for (const fallback of this.fallbacks) destinations.push(new EngineCall(fallback, call, options, own))
     }
-    return new Promise((resolve, reject) => new Delivery(destinations, requester, resolve, reject))
+    return new Promise((resolve, reject) => new Failover(destinations, requester, resolve, reject))
   }
 
   /** Whether a replica answers both its health checks and its calls. */
@@ -149,13 +149,13 @@ export class Engine implements CallUpstream {
   }
 
   /** Whether this model has refused images since a replica last stopped. */
-  isBlind(model: string): boolean {
-    return this.#blind.has(model)
+  isTextOnly(model: string): boolean {
+    return this.#textOnly.has(model)
   }
 
-  noteBlind(model: string): void {
-    if (this.#blind.has(model) || this.#blind.size >= MAX_BLIND_MODELS) return
-    this.#blind.add(model)
+  noteTextOnly(model: string): void {
+    if (this.#textOnly.has(model) || this.#textOnly.size >= MAX_TEXT_ONLY_MODELS) return
+    this.#textOnly.add(model)
     this.#services.onChange()
   }
 
@@ -245,7 +245,7 @@ export class Engine implements CallUpstream {
     else log.warn({ url }, 'replica is down')
     if (state === 'down') {
       this.#stoppedAt = Date.now()
-      this.#blind.clear()
+      this.#textOnly.clear()
       host.stopped()
     }
     for (const replica of this.replicas.filter((one) => this.addressOf(one).host === host)) {

@@ -3,13 +3,13 @@ import { MAX_BODY_BYTES } from '../../json/limits.ts'
 import { isObject } from '../../json/values.ts'
 import type { Endpoint } from '../../prompt/conversation.ts'
 import { LIST_KEYS } from '../../protocols/read.ts'
-import { type ByteTranscript, IncomingBytes } from './incoming-bytes.ts'
+import { type ByteSnapshot, IncomingBytes } from './incoming-bytes.ts'
 import { IncomingValue } from './incoming-value.ts'
 import { Leaf, RadixTree } from './radix-tree.ts'
-import { type Comparison, type Incoming, MIN_KEPT_BYTES, type Shared, type Transcript } from './transcript.ts'
+import { type Comparison, type Incoming, MIN_KEPT_BYTES, type RequestSnapshot, type Shared } from './snapshot.ts'
 
 /** What was made of a request. */
-export interface Made {
+export interface CacheValue {
   readonly bytes: number
   readonly shared: Shared
   /** How many of its items are the opening system messages. */
@@ -17,9 +17,9 @@ export interface Made {
 }
 
 /** A conversation's latest request. */
-export interface Entry<T extends Made> {
-  readonly transcript: Transcript
-  readonly made: T
+export interface Entry<T extends CacheValue> {
+  readonly snapshot: RequestSnapshot
+  readonly cached: T
   readonly group: Group<T>
   /** What it was counted as. */
   bytes: number
@@ -28,7 +28,7 @@ export interface Entry<T extends Made> {
 }
 
 /** One tenant's conversations on one endpoint, in bytes or parsed. */
-interface Group<T extends Made> {
+interface Group<T extends CacheValue> {
   readonly key: string
   readonly tenant: string
   readonly tree: RadixTree<Entry<T>>
@@ -36,7 +36,7 @@ interface Group<T extends Made> {
 }
 
 /** A request, with the earlier one that has the most in common with it. */
-export interface Found<T extends Made> extends Comparison {
+export interface Found<T extends CacheValue> extends Comparison {
   readonly incoming: Incoming
   readonly earlier: Leaf<Entry<T>> | undefined
   readonly key: string
@@ -54,7 +54,7 @@ const KEPT_SHARE = 15 / 16
 const IDLE_MS = 600_000
 
 /** Each conversation's latest request, by tenant and within a number of bytes. Forgetting one costs only time. */
-export class ConversationCache<T extends Made> {
+export class ConversationCache<T extends CacheValue> {
   bytes = 0
   readonly #maxBytes: number
   readonly #groups = new Map<string, Group<T>>()
@@ -77,11 +77,11 @@ export class ConversationCache<T extends Made> {
     const group = this.#groups.get(key)
     const listKey = LIST_KEYS[endpoint]
     let incoming: Incoming | undefined
-    if (bytes) incoming = IncomingBytes.open(bytes, listKey, group?.latest?.value.transcript as ByteTranscript)
+    if (bytes) incoming = IncomingBytes.open(bytes, listKey, group?.latest?.value.snapshot as ByteSnapshot)
     else if (isObject(body)) incoming = IncomingValue.open(body, listKey)
     if (!incoming) return undefined
     const earlier = group?.tree.nearest(incoming)
-    const { position, equalItems } = earlier ? incoming.compare(earlier.value.transcript) : NOTHING_EQUAL
+    const { position, equalItems } = earlier ? incoming.compare(earlier.value.snapshot) : NOTHING_EQUAL
     return { incoming, earlier, position, equalItems, key, tenant }
   }
 
@@ -91,24 +91,24 @@ export class ConversationCache<T extends Made> {
   }
 
   /** Keeps a request, in place of the one that it follows up. The function that it gives counts the entry again. */
-  keep(found: Found<T>, transcript: Transcript, made: T): (() => void) | undefined {
+  keep(found: Found<T>, snapshot: RequestSnapshot, cached: T): (() => void) | undefined {
     const { key, tenant, incoming } = found
-    const bytes = BYTES_PER_ENTRY + 2 * key.length + transcript.bytes + made.bytes
-    const shared = transcript.shared.reduce((sum, { bytes }) => sum + bytes, made.shared.bytes)
+    const bytes = BYTES_PER_ENTRY + 2 * key.length + snapshot.bytes + cached.bytes
+    const shared = snapshot.shared.reduce((sum, { bytes }) => sum + bytes, cached.shared.bytes)
     if (!this.takes(bytes + shared)) return undefined
 
     const group = this.#groups.get(key) ?? { key, tenant, tree: new RadixTree(), latest: undefined }
-    const nearest = group.tree.nearest(transcript)
+    const nearest = group.tree.nearest(snapshot)
     // Other requests may have been kept while this one was tokenized.
     const { position, equalItems } =
-      nearest && nearest !== found.earlier ? incoming.compare(nearest.value.transcript) : found
+      nearest && nearest !== found.earlier ? incoming.compare(nearest.value.snapshot) : found
     const leaf = new Leaf<Entry<T>>({
-      transcript,
-      made,
+      snapshot,
+      cached,
       group,
       bytes,
       keptAt: Date.now(),
-      symbolAt: transcript.symbolAt.bind(transcript),
+      symbolAt: snapshot.symbolAt.bind(snapshot),
     })
     group.tree.insert(leaf, nearest, position)
     group.latest = leaf
@@ -116,12 +116,12 @@ export class ConversationCache<T extends Made> {
     this.#leaves.add(leaf)
     this.#count(leaf.value, 1)
 
-    const dropped = (nearest?.value.transcript.items ?? Infinity) - equalItems
-    if (nearest && dropped <= Math.min(MAX_REWRITTEN_ITEMS, Math.max(0, equalItems - made.openingItems)))
+    const dropped = (nearest?.value.snapshot.items ?? Infinity) - equalItems
+    if (nearest && dropped <= Math.min(MAX_REWRITTEN_ITEMS, Math.max(0, equalItems - cached.openingItems)))
       this.#delete(nearest)
     this.#makeRoom()
-    const counted = made.bytes
-    return () => this.#grow(leaf, made.bytes - counted)
+    const counted = cached.bytes
+    return () => this.#grow(leaf, cached.bytes - counted)
   }
 
   /** Drops a tenant's conversations, or everyone's. */
@@ -166,10 +166,10 @@ export class ConversationCache<T extends Made> {
     this.#count(leaf.value, -1)
   }
 
-  #count({ transcript, made, bytes }: Entry<T>, change: 1 | -1): void {
+  #count({ snapshot, cached, bytes }: Entry<T>, change: 1 | -1): void {
     this.bytes += change * bytes
-    this.#hold(made.shared, change)
-    for (const shared of transcript.shared) this.#hold(shared, change)
+    this.#hold(cached.shared, change)
+    for (const shared of snapshot.shared) this.#hold(shared, change)
   }
 
   #hold(shared: Shared, change: 1 | -1): void {
@@ -185,8 +185,8 @@ function isQuestion(body: unknown, endpoint: Endpoint): boolean {
 }
 
 /** An entry's bytes, with its part of what it shares. */
-function weightOf({ bytes, transcript, made }: Entry<Made>): number {
-  return [made.shared, ...transcript.shared].reduce((sum, shared) => sum + shared.bytes / shared.holders, bytes)
+function weightOf({ bytes, snapshot, cached }: Entry<CacheValue>): number {
+  return [cached.shared, ...snapshot.shared].reduce((sum, shared) => sum + shared.bytes / shared.holders, bytes)
 }
 
 /** The level to which the largest holdings must be cut to free `excess`. */

@@ -7,13 +7,13 @@ import { native } from '../../native/index.ts'
 import type { Sliced } from '../../native/time-slices.ts'
 import { copyOf, Rope } from './rope.ts'
 import {
-  type Abridged,
   type Comparison,
   type Incoming,
   MIN_KEPT_BYTES,
+  type PartialParse,
+  type RequestSnapshot,
   type Shared,
-  type Transcript,
-} from './transcript.ts'
+} from './snapshot.ts'
 
 /** A long member of the body that every turn repeats. */
 interface Field extends Shared {
@@ -40,7 +40,7 @@ const OPEN_ITEMS = 1
 const NO_OPENING: Opening = { json: Buffer.alloc(0), bytes: 0, holders: 0 }
 
 /** A request's list from just after its `[` to the end of its last item, and its long fields. */
-export class ByteTranscript implements Transcript {
+export class ByteSnapshot implements RequestSnapshot {
   readonly opening: Opening
   readonly rest: Rope
   /** The offset after each item. */
@@ -81,7 +81,7 @@ export class ByteTranscript implements Transcript {
 }
 
 /** A request's bytes, which are compared span by span with those of an earlier one. */
-export class IncomingBytes implements Incoming<ByteTranscript> {
+export class IncomingBytes implements Incoming<ByteSnapshot> {
   readonly parsed = false
   readonly #json: Buffer
   readonly #listKey: string
@@ -97,7 +97,7 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
   }
 
   /** `likely` is a request whose fields this one may repeat, which are then compared and not scanned. */
-  static open(json: Buffer, listKey: string, likely: ByteTranscript | undefined): IncomingBytes | undefined {
+  static open(json: Buffer, listKey: string, likely: ByteSnapshot | undefined): IncomingBytes | undefined {
     if (json.length < MIN_KEPT_BYTES || json.length > MAX_BODY_BYTES) return undefined
     const spans: Span[] = []
     const list = scanMembers(json, 0, listKey, likely, spans)
@@ -108,7 +108,7 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
     return this.#json[this.#listStart + position]
   }
 
-  compare({ chunks, ends }: ByteTranscript): Comparison {
+  compare({ chunks, ends }: ByteSnapshot): Comparison {
     let position = 0
     for (const chunk of chunks) {
       const equal = chunk.length && native.commonPrefix(this.#json, this.#listStart + position, chunk, chunk.length)
@@ -119,7 +119,7 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
   }
 
   /** What is left out was valid JSON before, so the parser accepts the rest if and only if it would accept the whole. */
-  *abridge(earlier: ByteTranscript | undefined, kept: number): Sliced<Abridged<ByteTranscript> | undefined> {
+  *parseRest(earlier: ByteSnapshot | undefined, kept: number): Sliced<PartialParse<ByteSnapshot> | undefined> {
     const json = this.#json
     const listKey = this.#listKey
     const listStart = this.#listStart
@@ -143,24 +143,24 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
       pieces.push(json.subarray(from, start), PLACEHOLDER)
       from = end
     }
-    const abridged = from === 0 ? json : Buffer.concat([...pieces, json.subarray(from)])
-    const body = yield* RequestBody.abridged(abridged, listKey, Math.max(0, kept - 1))
+    const partial = from === 0 ? json : Buffer.concat([...pieces, json.subarray(from)])
+    const body = yield* RequestBody.partial(partial, listKey, Math.max(0, kept - 1))
     for (const [key, { value }] of fields) body.value[key] = value
 
-    const transcribe = (openingItems: number): ByteTranscript => {
+    const takeSnapshot = (openingItems: number): ByteSnapshot => {
       for (const span of spans) if (span.key !== listKey && !fields.has(span.key)) keepField(json, span, body, fields)
-      return this.#transcribe(earlier, keptBytes, ends, ends[openingItems - 1] ?? 0, fields)
+      return this.#takeSnapshot(earlier, keptBytes, ends, ends[openingItems - 1] ?? 0, fields)
     }
-    return { body, sameTools: fields.has('tools'), transcribe }
+    return { body, sameTools: fields.has('tools'), takeSnapshot }
   }
 
-  #transcribe(
-    earlier: ByteTranscript | undefined,
+  #takeSnapshot(
+    earlier: ByteSnapshot | undefined,
     keptBytes: number,
     ends: readonly number[],
     openingBytes: number,
     fields: ReadonlyMap<string, Field>,
-  ): ByteTranscript {
+  ): ByteSnapshot {
     const view = (start: number, end: number): Buffer =>
       this.#json.subarray(this.#listStart + start, this.#listStart + end)
     const before = earlier?.opening.json.length === openingBytes && keptBytes >= openingBytes ? earlier : undefined
@@ -170,7 +170,7 @@ export class IncomingBytes implements Incoming<ByteTranscript> {
     const from = before ? keptBytes : openingBytes
     const openFrom = (ends.at(-1 - OPEN_ITEMS) ?? 0) - openingBytes
     const rest = (before?.rest ?? Rope.EMPTY).replace(from - openingBytes, view(from, ends.at(-1) ?? 0), openFrom)
-    return new ByteTranscript(opening, rest, ends, fields)
+    return new ByteSnapshot(opening, rest, ends, fields)
   }
 }
 
@@ -183,7 +183,7 @@ function scanMembers(
   json: Buffer,
   after: number,
   listKey: string,
-  likely: ByteTranscript | undefined,
+  likely: ByteSnapshot | undefined,
   spans: Span[],
 ): Member | null | undefined {
   let member = nextMember(json, after)

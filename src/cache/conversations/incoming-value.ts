@@ -4,13 +4,13 @@ import type { JsonObject } from '../../json/values.ts'
 import type { Sliced } from '../../native/time-slices.ts'
 import { follow, MISMATCH, trace } from './outline.ts'
 import {
-  type Abridged,
   type Comparison,
   type Incoming,
   MIN_KEPT_BYTES,
+  type PartialParse,
+  type RequestSnapshot,
   type Shared,
-  type Transcript,
-} from './transcript.ts'
+} from './snapshot.ts'
 
 type Outline = readonly unknown[]
 
@@ -35,7 +35,7 @@ function symbolIn(outline: Outline | undefined, position: number): unknown {
 const itemAt = (position: number): number => Math.floor(position / (PLACES * OFFSETS))
 
 /** The outline of each item in a parsed request's list, and that of its tools. */
-export class ValueTranscript implements Transcript {
+export class ValueSnapshot implements RequestSnapshot {
   readonly outlines: readonly Outline[]
   /** The size of the list up to the end of each item, as `checkLimits` counts it. */
   readonly sizes: readonly number[]
@@ -62,7 +62,7 @@ export class ValueTranscript implements Transcript {
 }
 
 /** A parsed request, whose items are compared by value with those of an earlier one. */
-export class IncomingValue implements Incoming<ValueTranscript> {
+export class IncomingValue implements Incoming<ValueSnapshot> {
   readonly parsed = true
   readonly #value: JsonObject
   readonly #listKey: string
@@ -98,7 +98,7 @@ export class IncomingValue implements Incoming<ValueTranscript> {
     return this.#traced.outline
   }
 
-  compare({ outlines }: ValueTranscript): Comparison {
+  compare({ outlines }: ValueSnapshot): Comparison {
     const list = this.#list
     const most = Math.min(list.length, outlines.length)
     let item = 0
@@ -107,7 +107,7 @@ export class IncomingValue implements Incoming<ValueTranscript> {
     return { position: item * PLACES * OFFSETS + within, equalItems: item }
   }
 
-  *abridge(earlier: ValueTranscript | undefined, kept: number): Sliced<Abridged<ValueTranscript>> {
+  *parseRest(earlier: ValueSnapshot | undefined, kept: number): Sliced<PartialParse<ValueSnapshot>> {
     const value = this.#value
     const list = this.#list
     const knownTools =
@@ -126,7 +126,7 @@ export class IncomingValue implements Incoming<ValueTranscript> {
     }
     const size = walk.size + toolsSize
 
-    const transcribe = (openingItems: number): ValueTranscript | undefined => {
+    const takeSnapshot = (openingItems: number): ValueSnapshot | undefined => {
       if (size < MIN_KEPT_BYTES) return undefined
       const outlines = earlier?.outlines.slice(0, kept) ?? []
       for (let item = kept; item < list.length; item++) {
@@ -135,9 +135,9 @@ export class IncomingValue implements Incoming<ValueTranscript> {
         outlines.push(outline)
       }
       const sharedSize = kept >= openingItems ? (sizes[openingItems - 1] ?? 0) : 0
-      return new ValueTranscript(outlines, sizes, knownTools ?? traceTools(value.tools, toolsSize), sharedSize)
+      return new ValueSnapshot(outlines, sizes, knownTools ?? traceTools(value.tools, toolsSize), sharedSize)
     }
-    return { body: this.#checked ?? RequestBody.ofSize(value, size), sameTools: knownTools !== undefined, transcribe }
+    return { body: this.#checked ?? RequestBody.ofSize(value, size), sameTools: knownTools !== undefined, takeSnapshot }
   }
 }
 

@@ -1,5 +1,5 @@
 import { AggregatorRegistry } from 'prom-client'
-import type { MetricSnapshot } from '../../gateway/metrics.ts'
+import type { MetricSnapshot } from '../../gateway/telemetry/metrics.ts'
 
 /** The metrics of all workers as one. What a worker counted stays in the sums after it has gone, so no counter falls. */
 export class FleetMetrics {

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util'
 import { messageOf } from '../../errors.ts'
 import { type OpenGateway, openGateway } from '../../gateway/gateway.ts'
-import type { createLog } from '../../gateway/log.ts'
-import { HttpServer } from '../../gateway/server.ts'
+import { HttpServer } from '../../gateway/http/server.ts'
+import type { createLog } from '../../gateway/telemetry/log.ts'
 import { type Config, DEFAULT_HOST, DEFAULT_PORT } from '../config.ts'
 
 type Log = ReturnType<typeof createLog>

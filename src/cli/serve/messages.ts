@@ -1,4 +1,4 @@
-import type { MetricSnapshot } from '../../gateway/metrics.ts'
+import type { MetricSnapshot } from '../../gateway/telemetry/metrics.ts'
 
 /** What the primary tells a worker. A second `stop` cuts the calls that are still open. */
 export type ToWorker =

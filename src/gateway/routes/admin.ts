@@ -13,8 +13,8 @@ import type {
   TenantChanges,
 } from '../../ledger/types.ts'
 import type { Auth } from '../auth.ts'
-import { headersOf } from '../client.ts'
-import type { Uploads } from '../uploads.ts'
+import { headersOf } from '../http/client.ts'
+import type { Uploads } from '../http/uploads.ts'
 import { balanceReply, statementReply } from './account.ts'
 import { fieldsOf, parametersOf } from './input.ts'
 import { PRIVATE, usageRoutes } from './usage.ts'

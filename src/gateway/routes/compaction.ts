@@ -3,8 +3,8 @@ import { isObject, stringify } from '../../json/values.ts'
 import { inSlices } from '../../native/time-slices.ts'
 import { TRIGGER } from '../../protocols/responses/compaction.ts'
 import type { Calls } from '../calls.ts'
-import { FetchClient } from '../client.ts'
 import { inputOf, withInput } from '../history/history.ts'
+import { FetchClient } from '../http/client.ts'
 
 /** The newest user messages stay beside the summary, up to this much JSON. */
 const MAX_KEPT_CHARACTERS = 16_000

@@ -1,7 +1,7 @@
 import { RequestBody } from '../../json/body.ts'
 import { invalidField } from '../../ledger/keys/limits.ts'
-import { FetchClient } from '../client.ts'
-import type { Uploads } from '../uploads.ts'
+import { FetchClient } from '../http/client.ts'
+import type { Uploads } from '../http/uploads.ts'
 
 const MAX_BODY_BYTES = 1024 * 1024
 

@@ -3,7 +3,7 @@ import type { Ledger, Limits } from '../../ledger/types.ts'
 import { Bucket } from '../../limits/bucket.ts'
 import type { Leases } from '../../limits/leases.ts'
 import type { Auth } from '../auth.ts'
-import { headersOf } from '../client.ts'
+import { headersOf } from '../http/client.ts'
 import { PRIVATE } from './usage.ts'
 
 /** `GET /v1/limits`: the caller's own limits and its tenant's, with what is left of each. */

@@ -4,8 +4,8 @@ import type { CacheMeter } from '../../meter/meter.ts'
 import type { Model } from '../../meter/models.ts'
 import { tariffOf } from '../../meter/tariffs.ts'
 import type { Auth, Identity } from '../auth.ts'
-import { headersOf } from '../client.ts'
 import type { Engines } from '../engines.ts'
+import { headersOf } from '../http/client.ts'
 
 export interface ModelRouteOptions {
   readonly meter: CacheMeter

@@ -1,6 +1,6 @@
 import type { Receipt } from '../../billing/receipt.ts'
 import type { CachemeterError } from '../../errors.ts'
-import type { Sent } from '../../scheduler/delivery.ts'
+import type { Sent } from '../../scheduler/failover.ts'
 import type { GatewayLog } from '../options.ts'
 
 /** A call that has ended, however it did. */

@@ -69,7 +69,7 @@ export class LedgerNode {
   withLeases<T>(work: (transaction: Db) => Promise<T>): Promise<T> {
     return this.database.db.transaction().execute(async (transaction) => {
       await this.database.lockLeases(transaction)
-      await this.#beat(transaction)
+      await this.#sendHeartbeat(transaction)
       const nodes = await sql<{ count: number }>`select count(*) as count from cachemeter_nodes`.execute(transaction)
       this.living = Number(nodes.rows[0]?.count)
       return work(transaction)
@@ -78,7 +78,7 @@ export class LedgerNode {
 
   async tick(): Promise<void> {
     if (this.queue.outage !== null) return
-    await this.#beat(this.database.db)
+    await this.#sendHeartbeat(this.database.db)
     await this.#tidy()
     await this.#readUnpaid()
     this.living = await this.#recovery.run()
@@ -102,7 +102,7 @@ export class LedgerNode {
     return this.queue.addProvisional(row)
   }
 
-  async #beat(db: Db): Promise<void> {
+  async #sendHeartbeat(db: Db): Promise<void> {
     const started = this.clock.now()
     const { beat } = await db
       .insertInto('cachemeter_nodes')

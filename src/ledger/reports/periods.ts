@@ -1,6 +1,7 @@
 // Days and months in a time zone.
+
+import { Calendar } from '../../billing/calendar.ts'
 import { CachemeterError } from '../../errors.ts'
-import { Calendar } from '../../replay/bill/calendar.ts'
 
 /** The periods that have stored totals, longest first, in milliseconds. */
 export const SPANS = { day: 86_400_000, hour: 3_600_000, minute: 60_000 } as const

@@ -1,7 +1,7 @@
+import { weekOf } from '../../billing/calendar.ts'
 import { type Amount, decimalsOf, formatUnits, toUnits } from '../../billing/money.ts'
 import type { Totals } from '../report/report.ts'
 import { entryOf } from '../tally.ts'
-import { weekOf } from './calendar.ts'
 import type { Group, GroupKey, GroupName } from './group.ts'
 
 /** One call, or several that belong to the same rows. */

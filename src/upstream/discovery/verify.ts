@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util'
 import { DEFAULT_MEDIA_TOKENS } from '../../cache/fields.ts'
 import { stringify } from '../../json/values.ts'
-import { atOnce } from '../../native/time-slices.ts'
+import { runSync } from '../../native/time-slices.ts'
 import { engineMessages } from '../../prompt/messages.ts'
 import { readRequest } from '../../protocols/read.ts'
 import type { LoadedTokenizer, TemplateSources } from '../../tokenizer/index.ts'
@@ -63,7 +63,7 @@ export class Verifier {
     const samples = await Promise.all(
       SAMPLES.map(async (sample) => {
         const conversation = readRequest('chat', { model: this.#model, ...sample })
-        const prompt = atOnce(
+        const prompt = runSync(
           writePrompt(conversation, engineMessages(conversation.messages, { laterSystem: 'system' })),
         )
         const messages = [prompt.system, ...prompt.messages.from(0)]

@@ -5,7 +5,7 @@ import { NOTICES } from '../../prompt/unreadable.ts'
 export interface Repair {
   readonly chunks: Buffer[]
   /** Set where the refusal shows that the model reads no images, whatever the request held. */
-  readonly blind?: boolean
+  readonly textOnly?: boolean
 }
 
 /** How the last piece of a request opens: see `bodyChunks`. */
@@ -29,7 +29,7 @@ const ROOM: readonly (readonly [RegExp, (...counts: number[]) => number])[] = [
 const NO_ROOM = /you requested \d+ output tokens|tokens=\d+ cannot be greater than/
 const NO_EFFORT = /reasoning[_ ]effort|does not support thinking|invalid (?:think|reasoning) value/i
 /** vLLM's and llama.cpp's own words, with nothing before them that a request could have put there. */
-const BLIND = /^(?:\S+ is not a multimodal model|At most 0 image\(s\) may be provided|image input is not supported)/
+const TEXT_ONLY = /^(?:\S+ is not a multimodal model|At most 0 image\(s\) may be provided|image input is not supported)/
 const NO_IMAGES = /not (?:a )?multimodal|not support (?:\w+ )?(?:image|vision|multimodal)|unknown variant `image_url`/i
 /** As `mediaJson` writes it. Within a string, its quotes would be escaped. */
 const IMAGE = /\{"type":"image_url","image_url":\{"url":"[^"\\]*(?:\\.[^"\\]*)*"(?:,"detail":"\w+")?\}\}/g
@@ -52,11 +52,11 @@ export function repair(chunks: readonly Buffer[], message: string, keepsImages: 
   }
   if (effort && NO_EFFORT.test(message)) return withMembers(asked, '')
 
-  const blind = BLIND.test(message)
-  if (keepsImages || !(blind || NO_IMAGES.test(message))) return undefined
+  const textOnly = TEXT_ONLY.test(message)
+  if (keepsImages || !(textOnly || NO_IMAGES.test(message))) return undefined
   const sent = Buffer.concat(chunks.slice(0, -1)).toString()
   const mended = sent.replace(IMAGE, `{"type":"text","text":"${NOTICES.image}"}`)
-  return mended === sent ? undefined : { chunks: [Buffer.from(mended), chunks.at(-1) as Buffer], blind }
+  return mended === sent ? undefined : { chunks: [Buffer.from(mended), chunks.at(-1) as Buffer], textOnly }
 }
 
 /** The fields that we add and a call can do without, as `bodyChunks` writes them at a request's end. */

@@ -1,5 +1,5 @@
 // Small requests of our own, with which a template or an engine's counting route is tried out.
-import { atOnce } from '../../native/time-slices.ts'
+import { runSync } from '../../native/time-slices.ts'
 import { engineMessages } from '../../prompt/messages.ts'
 import { readRequest } from '../../protocols/read.ts'
 import { type EnginePrompt, writePrompt } from './engine-prompt.ts'
@@ -25,5 +25,5 @@ export function sampleCall(name: string, number: number): { id: string } & Recor
 /** Chat Completions messages and tools, as the engine would get them. */
 export function samplePrompt(messages: readonly object[], tools?: readonly object[]): EnginePrompt {
   const conversation = readRequest('chat', { model: 'sample', messages, tools })
-  return atOnce(writePrompt(conversation, engineMessages(conversation.messages, { laterSystem: 'system' })))
+  return runSync(writePrompt(conversation, engineMessages(conversation.messages, { laterSystem: 'system' })))
 }

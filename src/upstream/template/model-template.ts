@@ -3,7 +3,7 @@ import type { ChatTemplate } from '#binding'
 import type { MediaTokens } from '../../cache/fields.ts'
 import { jsonObject, stringify } from '../../json/values.ts'
 import { callNative, native } from '../../native/index.ts'
-import { onThreadPool, type Soon } from '../../native/thread-pool.ts'
+import { type MaybePromise, onThreadPool } from '../../native/thread-pool.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
 import { isPrefill, type LaterSystem } from '../../prompt/messages.ts'
 import type { LoadedTokenizer, TemplateSources } from '../../tokenizer/index.ts'
@@ -50,7 +50,7 @@ export class ModelTemplate {
   readonly #usual: string
   readonly #markup: readonly Buffer[]
   readonly #countsFar: boolean
-  readonly #takesWindows = new LRUCache<string, Soon<boolean>>({ max: MAX_PROBED })
+  readonly #takesWindows = new LRUCache<string, MaybePromise<boolean>>({ max: MAX_PROBED })
   readonly #systemsWithMarkup = new WeakMap<Buffer, boolean>()
   readonly #dialectTools = new WeakMap<Conversation['tools'], Buffer>()
 
@@ -155,7 +155,7 @@ export class ModelTemplate {
   }
 
   /** Whether a follow-up with these variables needs only its end rendered. The first to ask waits for a probe. */
-  takesWindows(variables: string): Soon<boolean> {
+  takesWindows(variables: string): MaybePromise<boolean> {
     if (this.#countsFar || variables.length > this.#usual.length + MAX_PROBED_LENGTH) return false
     const known = this.#takesWindows.get(variables)
     if (known !== undefined) return known

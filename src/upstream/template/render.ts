@@ -1,7 +1,7 @@
 import type { Rendering } from '../../cache/plan.ts'
 import type { PlannedModel, Planner, RenderRequest } from '../../cache/planner.ts'
 import { CachemeterError } from '../../errors.ts'
-import { andThen, type Soon } from '../../native/thread-pool.ts'
+import { andThen, type MaybePromise } from '../../native/thread-pool.ts'
 import type { Conversation } from '../../prompt/conversation.ts'
 import { extend } from '../../prompt/extend.ts'
 import type { EnginePrompt } from '../request/engine-prompt.ts'
@@ -42,7 +42,7 @@ export function render(
   prompt: EnginePrompt,
   earlier: Rendered | undefined,
   kept: number,
-): Soon<Rendered | CachemeterError> {
+): MaybePromise<Rendered | CachemeterError> {
   const { template } = context
   const [from, marked] = earlier ? [kept, earlier.firstWithMarkup] : [0, Infinity]
   const inputs: Inputs = {
@@ -84,7 +84,7 @@ function requestFor({ template, at }: RenderContext, { prompt, tools, salt }: In
   return { template: template.compiled(tools.json), json, salt, at, openBytes }
 }
 
-function renderWhole(context: RenderContext, inputs: Inputs): Soon<Rendering> {
+function renderWhole(context: RenderContext, inputs: Inputs): MaybePromise<Rendering> {
   const { planner, model, template, tenant } = context
   const { prompt, tools, variables } = inputs
   const messages = [prompt.system, ...prompt.messages.from(0)]
@@ -102,7 +102,7 @@ function renderWindow(
   inputs: Inputs,
   earlier: Rendered,
   starts: number[],
-): Soon<Rendering | undefined> {
+): MaybePromise<Rendering | undefined> {
   const { planner, model, template, tenant } = context
   const { prompt, tools, variables } = inputs
   const [start, ...wider] = starts
@@ -118,7 +118,7 @@ function renderWindow(
   )
 }
 
-function orRefusal<T>(job: () => Soon<T>): Soon<T | CachemeterError> {
+function orRefusal<T>(job: () => MaybePromise<T>): MaybePromise<T | CachemeterError> {
   const refusal = (error: unknown): CachemeterError => {
     if (error instanceof CachemeterError && error.code === 'template_refused') return error
     throw error

@@ -26,8 +26,8 @@ export class Membership {
   async join(): Promise<void> {
     if (!(await this.#claimSecret())) throw invalidStore(this.#otherSecret)
     await this.#followClears()
-    // A failed beat has marked the link as down, and the next one after its recovery catches up.
-    this.#heartbeat = setInterval(() => this.#beat().catch(() => {}), HEARTBEAT_MS).unref()
+    // A failed heartbeat has marked the link as down, and the next one after its recovery catches up.
+    this.#heartbeat = setInterval(() => this.#sendHeartbeat().catch(() => {}), HEARTBEAT_MS).unref()
   }
 
   announceClear(scope: Partial<Scope>): Promise<unknown> {
@@ -47,7 +47,7 @@ export class Membership {
   }
 
   /** Redis may have restarted empty, so the claim is made again. Should another secret get there first, calls go on. */
-  async #beat(): Promise<void> {
+  async #sendHeartbeat(): Promise<void> {
     const [ours] = await Promise.all([this.#claimSecret(), this.#followClears()])
     if (!ours && !this.#warned) process.emitWarning(`store ${this.#otherSecret}`, 'CachemeterWarning')
     this.#warned = !ours

@@ -1,9 +1,10 @@
 // Where the money went: over time, by project, by session and by model.
+
+import { weekOf } from '../../../billing/calendar.ts'
 import { type Chart, type Series, timeSeries } from '../../../html/charts.ts'
 import { formatCompact, formatCount, formatDollars, formatShare } from '../../../html/format.ts'
 import { type Content, html, type Markup } from '../../../html/markup.ts'
 import { formatSeconds } from '../../../misses/advice.ts'
-import { weekOf } from '../../bill/calendar.ts'
 import type { Group } from '../../bill/group.ts'
 import { cachedShare } from '../../tally.ts'
 import type { Period, Report } from '../report.ts'

@@ -1,4 +1,4 @@
-import { CachemeterError } from '../../errors.ts'
+import { CachemeterError } from '../errors.ts'
 
 const DAY_MS = 86_400_000
 

@@ -1,8 +1,8 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
-import { CachemeterError } from '../errors.ts'
-import type { ViewOptions } from '../replay/bill/bill.ts'
-import { Calendar } from '../replay/bill/calendar.ts'
-import { GROUP_NAMES, type GroupName } from '../replay/bill/group.ts'
+import { Calendar } from '../../billing/calendar.ts'
+import { CachemeterError } from '../../errors.ts'
+import type { ViewOptions } from '../../replay/bill/bill.ts'
+import { GROUP_NAMES, type GroupName } from '../../replay/bill/group.ts'
 
 export interface ViewFlags {
   by?: GroupName[]
@@ -38,7 +38,7 @@ export async function viewOptionsFrom(flags: ViewFlags): Promise<ViewOptions> {
   const { by = flags.csv ? ['day' as const] : undefined, tz: timeZone } = flags
   if ((timeZone ?? flags.from ?? flags.to) === undefined) return { by }
   const calendar = new Calendar(timeZone)
-  const { parseTime } = await import('../ledger/reports/query.ts')
+  const { parseTime } = await import('../../ledger/reports/query.ts')
   const [from, to] = (['from', 'to'] as const).map((name) => {
     const text = flags[name]?.trim()
     if (!text) return undefined

@@ -1,10 +1,10 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
-import { CACHED_FROM, type CachedFrom } from '../billing/counts.ts'
-import { PRESET_NAMES, type PresetName } from '../cache/policy.ts'
-import { CachemeterError } from '../errors.ts'
-import { ANY_MODEL } from '../meter/model-patterns.ts'
-import type { MeterOptions, ModelOptions } from '../meter/options.ts'
-import { ENDPOINTS } from '../prompt/conversation.ts'
+import { CACHED_FROM, type CachedFrom } from '../../billing/counts.ts'
+import { PRESET_NAMES, type PresetName } from '../../cache/policy.ts'
+import { CachemeterError } from '../../errors.ts'
+import { ANY_MODEL } from '../../meter/model-patterns.ts'
+import type { MeterOptions, ModelOptions } from '../../meter/options.ts'
+import { ENDPOINTS } from '../../prompt/conversation.ts'
 
 export interface ModelFlags {
   config?: string
@@ -75,7 +75,7 @@ export async function meterOptionsFrom(flags: ModelFlags): Promise<MeterOptions>
 }
 
 async function readOptions(path: string): Promise<MeterOptions> {
-  const { meterOptionsOf, readConfig } = await import('./config.ts')
+  const { meterOptionsOf, readConfig } = await import('../config.ts')
   return meterOptionsOf(await readConfig(path))
 }
 

@@ -1,6 +1,6 @@
 import type { RequestListener } from 'node:http'
 import { getRequestListener } from '@hono/node-server'
-import { CALL_PATHS, type Calls } from './calls.ts'
+import { CALL_PATHS, type Calls } from '../calls.ts'
 import { NodeClient } from './client.ts'
 import type { Cors } from './cors.ts'
 import { NodeDownstream } from './node-downstream.ts'

@@ -1,7 +1,7 @@
-import { formatPlace } from '../replay/import/read.ts'
-import type { Finding, Report } from '../replay/report/report.ts'
-import { verdictOf } from '../replay/report/verdict.ts'
-import * as words from '../replay/report/wording.ts'
+import { formatPlace } from '../../replay/import/read.ts'
+import type { Finding, Report } from '../../replay/report/report.ts'
+import { verdictOf } from '../../replay/report/verdict.ts'
+import * as words from '../../replay/report/wording.ts'
 import { assumptionLines, detail, excerptLines, paragraph, styled } from './miss-text.ts'
 import { formatTable, printable } from './output.ts'
 

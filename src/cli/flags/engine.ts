@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
-import { CachemeterError } from '../errors.ts'
-import { baseUrl } from '../gateway/settings.ts'
-import { checkSettings } from '../meter/schema.ts'
-import { type Config, readConfig } from './config.ts'
+import { CachemeterError } from '../../errors.ts'
+import { baseUrl } from '../../gateway/settings.ts'
+import { checkSettings } from '../../meter/schema.ts'
+import { type Config, readConfig } from '../config.ts'
 
 export interface EngineFlags {
   config?: string

@@ -1,9 +1,9 @@
 import type { IncomingMessage } from 'node:http'
-import { CachemeterError } from '../errors.ts'
-import { bodyTooLarge, LARGE_BODY_BYTES } from '../json/limits.ts'
-import { SLICE_LENGTH } from '../native/time-slices.ts'
-import type { AbortFlag } from '../upstream/abort-flag.ts'
-import { clientLeft } from '../upstream/transport.ts'
+import { CachemeterError } from '../../errors.ts'
+import { bodyTooLarge, LARGE_BODY_BYTES } from '../../json/limits.ts'
+import { SLICE_LENGTH } from '../../native/time-slices.ts'
+import type { AbortFlag } from '../../upstream/abort-flag.ts'
+import { clientLeft } from '../../upstream/transport.ts'
 import { type Decoder, decoderFor, decompress } from './decompress.ts'
 
 export interface HasHeaders {

@@ -5,7 +5,7 @@ import { createServer as createTlsServer, Server as TlsServer } from 'node:https
 import { type AddressInfo, Server as TcpServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createSecureContext } from 'node:tls'
-import { CachemeterError, messageOf } from '../errors.ts'
+import { CachemeterError, messageOf } from '../../errors.ts'
 
 /** The paths of two PEM files. */
 export interface TlsFiles {

@@ -1,5 +1,5 @@
-import type { Engine } from '../scheduler/engine.ts'
-import type { Replica } from '../scheduler/replica.ts'
+import type { Engine } from '../../scheduler/engine.ts'
+import type { Replica } from '../../scheduler/replica.ts'
 
 /** A gauge for each replica. With several workers, one that each knows for the whole fleet is not summed. */
 interface ReplicaGauge {

@@ -1,8 +1,8 @@
 import { pino, stdTimeFunctions } from 'pino'
-import { CachemeterError } from '../errors.ts'
+import { CachemeterError } from '../../errors.ts'
+import type { GatewayLog } from '../options.ts'
+import type { LogLevel } from '../settings.ts'
 import { LogOutput } from './log-output.ts'
-import type { GatewayLog } from './options.ts'
-import type { LogLevel } from './settings.ts'
 
 const DEEPEST_CAUSE = 4
 

@@ -9,7 +9,7 @@ export interface Shared {
 }
 
 /** What is kept of a request as it was sent, to compare the next one with. It never changes. */
-export interface Transcript extends Sequence {
+export interface RequestSnapshot extends Sequence {
   readonly items: number
   /** The memory that is its own. */
   readonly bytes: number
@@ -23,21 +23,21 @@ export interface Comparison {
 }
 
 /** A request of which only the new part has been parsed and held to the limits. */
-export interface Abridged<T extends Transcript> {
+export interface PartialParse<T extends RequestSnapshot> {
   readonly body: RequestBody
   /** Whether its `tools` are those of the earlier request. */
   readonly sameTools: boolean
   /** Once the body has been read. Its first `openingItems` are system messages. Undefined if it cannot be kept. */
-  transcribe(openingItems: number): T | undefined
+  takeSnapshot(openingItems: number): T | undefined
 }
 
 /** A request as it has just arrived: bytes, or a parsed value. */
-export interface Incoming<T extends Transcript = Transcript> extends Sequence {
+export interface Incoming<T extends RequestSnapshot = RequestSnapshot> extends Sequence {
   /** Whether its body is whole, and its strings are the caller's. */
   readonly parsed: boolean
   compare(earlier: T): Comparison
   /** Leaves out the first `kept` items, which equal those of `earlier`. Undefined on any doubt. */
-  abridge(earlier: T | undefined, kept: number): Sliced<Abridged<T> | undefined>
+  parseRest(earlier: T | undefined, kept: number): Sliced<PartialParse<T> | undefined>
 }
 
 /** A shorter request is read again as quickly as it is looked up. */

@@ -1,8 +1,8 @@
 import { once } from 'node:events'
 import type { Command } from 'commander'
-import { CachemeterError, messageOf } from '../errors.ts'
-import { chooseLedger, DEFAULT_LEDGER, type Ledger, openLedger } from '../ledger/index.ts'
-import { printable } from './output.ts'
+import { CachemeterError, messageOf } from '../../errors.ts'
+import { chooseLedger, DEFAULT_LEDGER, type Ledger, openLedger } from '../../ledger/index.ts'
+import { printable } from '../print/output.ts'
 
 export interface LedgerFlags {
   config?: string
@@ -21,7 +21,7 @@ export function withLedgerFlags(command: Command): Command {
 }
 
 export async function ledgerLocation({ config, ledger }: LedgerFlags): Promise<string> {
-  const settings = config === undefined ? undefined : await (await import('./config.ts')).readConfig(config)
+  const settings = config === undefined ? undefined : await (await import('../config.ts')).readConfig(config)
   return chooseLedger(ledger, settings?.ledger)
 }
 

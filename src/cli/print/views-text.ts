@@ -1,6 +1,6 @@
-import { formatCount, formatDollars, formatShare } from '../html/format.ts'
-import type { Group, GroupName, Views } from '../replay/bill/group.ts'
-import { cachedShare } from '../replay/tally.ts'
+import { formatCount, formatDollars, formatShare } from '../../html/format.ts'
+import type { Group, GroupName, Views } from '../../replay/bill/group.ts'
+import { cachedShare } from '../../replay/tally.ts'
 import { formatTable } from './output.ts'
 
 const HEADINGS: Record<GroupName, string> = {

@@ -1,7 +1,7 @@
 import { type IncomingMessage, ServerResponse } from 'node:http'
 import type { Socket } from 'node:net'
-import type { PlainReply } from '../protocols/errors.ts'
-import type { Downstream, DownstreamListener } from '../relay/downstream.ts'
+import type { PlainReply } from '../../protocols/errors.ts'
+import type { Downstream, DownstreamListener } from '../../relay/downstream.ts'
 
 import { WriteGatherer } from './write-gatherer.ts'
 

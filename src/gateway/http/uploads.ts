@@ -1,8 +1,8 @@
-import { LARGE_BODY_BYTES, MAX_BODY_BYTES } from '../json/limits.ts'
-import { FairQueue } from '../native/fair-queue.ts'
-import { WireError } from '../protocols/errors.ts'
-import { AbortFlag } from '../upstream/abort-flag.ts'
-import { clientLeft } from '../upstream/transport.ts'
+import { LARGE_BODY_BYTES, MAX_BODY_BYTES } from '../../json/limits.ts'
+import { FairQueue } from '../../native/fair-queue.ts'
+import { WireError } from '../../protocols/errors.ts'
+import { AbortFlag } from '../../upstream/abort-flag.ts'
+import { clientLeft } from '../../upstream/transport.ts'
 import type { BodyLimits, Client } from './client.ts'
 
 export const DEFAULT_INFLIGHT_BYTES: number = 8 * MAX_BODY_BYTES

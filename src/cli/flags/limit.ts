@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
-import { CachemeterError } from '../errors.ts'
-import type { Balance, LimitChanges, Limits } from '../ledger/index.ts'
-import { LIMIT_NAMES, withTypedLimits } from '../ledger/keys/limits.ts'
-import { formatTime } from '../ledger/reports/views.ts'
+import { CachemeterError } from '../../errors.ts'
+import type { Balance, LimitChanges, Limits } from '../../ledger/index.ts'
+import { LIMIT_NAMES, withTypedLimits } from '../../ledger/keys/limits.ts'
+import { formatTime } from '../../ledger/reports/views.ts'
 
 export type LimitFlags = Partial<Record<keyof Limits | 'expires', string>>
 

@@ -1,6 +1,6 @@
 import { styleText } from 'node:util'
-import type { Miss } from '../misses/miss.ts'
-import { cutExcerpt } from '../replay/report/wording.ts'
+import type { Miss } from '../../misses/miss.ts'
+import { cutExcerpt } from '../../replay/report/wording.ts'
 import { printable } from './output.ts'
 
 const INDENT = '   '

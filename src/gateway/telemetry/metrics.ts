@@ -1,6 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, type LabelValues, Registry } from 'prom-client'
-import type { CallEndpoint, Receipt } from '../billing/receipt.ts'
-import type { Engine } from '../scheduler/engine.ts'
+import type { CallEndpoint, Receipt } from '../../billing/receipt.ts'
+import type { Engine } from '../../scheduler/engine.ts'
 import { REPLICA_GAUGES, readReplicas } from './replica-metrics.ts'
 
 /** The state that is read at each scrape. */

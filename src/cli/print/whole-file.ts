@@ -6,8 +6,8 @@ import { dirname, join, sep } from 'node:path'
 import { PassThrough } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import { createGzip } from 'node:zlib'
-import { CachemeterError } from '../errors.ts'
-import { reasonOf } from '../replay/import/file.ts'
+import { CachemeterError } from '../../errors.ts'
+import { reasonOf } from '../../replay/import/file.ts'
 
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 

@@ -64,10 +64,10 @@ class Attempt implements Requester, JobListener, WatchedCall {
   reply: UpstreamReply | undefined
   hedged = false
   readonly leg: Leg
-  readonly #delivery: Delivery
+  readonly #failover: Failover
 
-  constructor(delivery: Delivery, leg: Leg) {
-    this.#delivery = delivery
+  constructor(failover: Failover, leg: Leg) {
+    this.#failover = failover
     this.leg = leg
   }
 
@@ -80,7 +80,7 @@ class Attempt implements Requester, JobListener, WatchedCall {
   }
 
   sent(): void {
-    this.#delivery.requester.sent()
+    this.#failover.requester.sent()
   }
 
   start(ticket: Ticket): void {
@@ -89,13 +89,13 @@ class Attempt implements Requester, JobListener, WatchedCall {
     tried.push(this.flight.replica.name)
     destination.hangs.add(this)
     destination.post(this.flight.replica, this).then(
-      (reply) => this.#delivery.replied(this, reply),
-      (error) => this.#delivery.failed(this, error),
+      (reply) => this.#failover.replied(this, reply),
+      (error) => this.#failover.failed(this, error),
     )
   }
 
   overflow(waitMs: number): void {
-    this.#delivery.overflowed(this, waitMs)
+    this.#failover.overflowed(this, waitMs)
   }
 
   probe(): ReturnType<WatchedCall['probe']> {
@@ -103,7 +103,7 @@ class Attempt implements Requester, JobListener, WatchedCall {
   }
 
   hedge(): void {
-    this.hedged ||= this.#delivery.tryElsewhere(true)
+    this.hedged ||= this.#failover.tryElsewhere(true)
   }
 
   end(receipt?: Billed): void {
@@ -118,7 +118,7 @@ class Attempt implements Requester, JobListener, WatchedCall {
  * Gets one call a reply: through the queue to a replica, and on to other replicas and then to the fallbacks for as long
  * as none has begun one. Only one reply is ever handed on, so a call that was sent twice is billed once.
  */
-export class Delivery {
+export class Failover {
   readonly requester: Requester
   readonly #beganAt = performance.now()
   readonly #resolve: (sent: Sent) => void

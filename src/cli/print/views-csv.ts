@@ -1,5 +1,5 @@
-import { type CsvCell, csvHeader, csvLines, csvText } from '../html/csv.ts'
-import type { Group, GroupName } from '../replay/bill/group.ts'
+import { type CsvCell, csvHeader, csvLines, csvText } from '../../html/csv.ts'
+import type { Group, GroupName } from '../../replay/bill/group.ts'
 
 const isoTime = (at: number | null): CsvCell => (at === null ? null : new Date(at).toISOString())
 

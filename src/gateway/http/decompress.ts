@@ -1,6 +1,6 @@
 import type { Transform } from 'node:stream'
 import zlib from 'node:zlib'
-import { CachemeterError } from '../errors.ts'
+import { CachemeterError } from '../../errors.ts'
 
 export type Decoder = (options: { chunkSize: number }) => Transform
 
