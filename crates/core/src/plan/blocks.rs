@@ -123,8 +123,8 @@ impl<'a> BlockHasher<'a> {
             return;
         }
         let Blocks { keys, length, salts, recent } = &mut self.blocks;
-        let hashed = (keys.len() * self.size).saturating_sub(*length - tokens.len());
-        recent.extend_from_slice(tokens.get(hashed..).unwrap_or_default());
+        let keyed_tokens = (keys.len() * self.size).saturating_sub(*length - tokens.len());
+        recent.extend_from_slice(tokens.get(keyed_tokens..).unwrap_or_default());
         let recent_start = *length - recent.len();
         for start in (keys.len()..*length / self.size).map(|block| block * self.size) {
             let mut hasher = blake3::Hasher::new_keyed(self.secret);
