@@ -69,6 +69,18 @@ test.serial(
   },
 )
 
+test('a conversation that goes back to its opening, and then changes its tools, keeps its text', async (t) => {
+  const { send } = await openTwins({ models: { m: { cache: { preset: 'explicit', minTokens: 0 } } } })
+  const turn = (count, description) => {
+    const tools = [{ type: 'function', function: { name: 'find', description } }]
+    return chat(bytes({ model: 'm', tools, messages: [{ role: 'system', content: handbook(900) }, ...turns(count)] }))
+  }
+  for (const request of [turn(3, 'a'), turn(5, 'a'), turn(7, 'a'), turn(1, 'a'), turn(1, 'b')]) {
+    const [cached, whole] = await send(request)
+    t.deepEqual(cached, whole)
+  }
+})
+
 test.serial('conversations under one system prompt are each found, and hold that prompt once', async (t) => {
   const meter: any = await meterWith()
   const system = { role: 'system', content: handbook(20_000) }

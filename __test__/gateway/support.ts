@@ -60,11 +60,11 @@ export function hello(endpoint = 'chat', fields = {}) {
 
 /** Polls until `check` gives something truthy. ava's timeout ends a wait that is in vain. */
 export async function eventually(check) {
-  for (;;) {
+  for (const deadline = performance.now() + 120_000; performance.now() < deadline; await sleep(5)) {
     const value = await check()
     if (value) return value
-    await sleep(5)
   }
+  throw new Error(`it never came true: ${check}`)
 }
 
 /** Reads a streamed reply up to the first chunk that holds `text`, and gives the reader. */

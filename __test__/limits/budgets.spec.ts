@@ -153,8 +153,12 @@ test('the official SDKs wait out a 429, and do not retry a 402', async (t) => {
     await t.throwsAsync(ask(await limitedKey({ spend: '0' })), { message: /402.*budget/ })
     t.deepEqual(statuses.splice(0), [402])
     const key = await limitedKey({ requestsPerMinute: 30 })
-    while (served(await Promise.all(times(31, () => call(key)))) === 31);
-    await ask(key)
+    // On a slow machine the allowance can refill before the SDK's first try.
+    for (let tries = 0; tries < 10 && statuses[0] !== 429; tries++) {
+      statuses.length = 0
+      while (served(await Promise.all(times(31, () => call(key)))) === 31);
+      await ask(key)
+    }
     t.is(statuses.at(0), 429)
     t.is(statuses.at(-1), 200)
   }

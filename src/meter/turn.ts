@@ -192,7 +192,8 @@ export class Turn implements CacheValue {
     const end = this.firstMessagePart + to.promptParts
     for (let index = this.firstMessagePart + elidedBefore.promptParts; index < end; index++)
       parts[index] = elide(parts[index] as Part)
-    this.elidedBefore = to
+    // A request that went back to an earlier turn has even its last message from the elided ones.
+    if (to.parts > elidedBefore.parts) this.elidedBefore = to
   }
 
   /** Counts what `bytes` cannot see. A parsed body's strings are counted with its snapshot. */

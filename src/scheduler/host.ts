@@ -67,7 +67,9 @@ export class Host {
     // Models and adapters come and go while an engine runs. An unknown host's list may differ from one answer to the next.
     const ids = this.description?.kind && listed?.map(({ id }) => id).sort()
     const listing = ids && JSON.stringify([ids, [...(this.loaded ?? [])].sort()])
-    const differs = this.#listing !== undefined && listing !== undefined && listing !== this.#listing
+    // A model may have come between the description and the first check.
+    const isNew = (id: string): boolean => !this.description?.models.has(id) || this.loaded?.has(id) === true
+    const differs = this.#listing === undefined ? ids?.some(isNew) : listing !== undefined && listing !== this.#listing
     const changed = differs || Date.now() >= this.#askAgainAt
     this.#listing = listing ?? this.#listing
     if (changed) this.#askAgainAt = Infinity

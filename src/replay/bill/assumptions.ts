@@ -61,7 +61,7 @@ export class Assumptions {
       providerBilled && `The provider's own cache counts are the bill for ${share(providerBilled)} (--cached-from).`,
       uncounted &&
         `No cache count is logged for ${share(uncounted)}, so that is billed as no hit. If the logger dropped the count, the real bill is lower.`,
-      predicted && `Cache counts are predicted, and no bill of a provider's, for ${share(predicted)}.`,
+      predicted && `For ${share(predicted)}, the cache counts are our prediction: the log has none from a provider.`,
       estimated && `Input is estimated for ${share(estimated)}, for want of usage or the model's own --tokenizer.`,
       withoutOutput && `Output is left out for ${share(withoutOutput)}, for want of usage.`,
       heldElsewhere && `History that the provider holds cannot be compared, in ${share(heldElsewhere)}.`,
