@@ -1,6 +1,7 @@
-// Usage: gateway.ts [FOLDER] [--quick] [--no-peers] [--store=URL] [--ledger=URL] [--build=FOLDER] [--streams=1000]
+// Usage: gateway.ts [FOLDER] [--quick] [--no-peers] [--store=URL] [--ledger=URL] [--build=FOLDER] [--streams=N]
 // `cachemeter serve` with its ledger on, beside two bare proxies, and beside vllm-router, smg, Portkey's gateway and
 // LiteLLM once gateway/install-peers.sh has installed them. All stand before one engine that answers at once, on loopback.
+// With --streams it measures only the memory of that many open streams.
 
 import { parseArgs } from 'node:util'
 import { InstantEngine } from './gateway/engine.ts'
@@ -90,9 +91,7 @@ async function memoryRow(work: string, bytes: number, streams = 1000): Promise<R
   return { work: `${conversations.length} open streams, ${work}`, ours }
 }
 
-printRows(`The gateway: follow-up requests, ${AT_ONCE} at a time`, await throughputRows())
-const memoryRows = [
-  await memoryRow('4 KB', 4096),
-  ...(options.quick ? [] : [await memoryRow('100 KB', 102_400, Number(flags.streams ?? 1000))]),
-]
+if (!flags.streams) printRows(`The gateway: follow-up requests, ${AT_ONCE} at a time`, await throughputRows())
+const memoryRows = flags.streams ? [] : [await memoryRow('4 KB', 4096)]
+if (!options.quick) memoryRows.push(await memoryRow('100 KB', 102_400, Number(flags.streams ?? 1000)))
 printRows(`The gateway: peak memory, with streams opened ${AT_ONCE} at a time`, memoryRows)

@@ -12,6 +12,8 @@ const WORDS = 'Yes , you can change that booking for free until a day before you
 const HEAD = { id: 'chatcmpl-1', created: 1_700_000_000, model: MODEL }
 const USAGE = { prompt_tokens: 1000, completion_tokens: WORDS.length, total_tokens: 1000 + WORDS.length }
 const HELD_WORD_MS = 500
+/** So many of the held streams get a word each time, in turn. */
+const HELD_WORDS = 1000
 
 const event = (fields: object): string =>
   chunk(`data: ${JSON.stringify({ ...HEAD, object: 'chat.completion.chunk', ...fields })}\n\n`)
@@ -46,7 +48,11 @@ export class InstantEngine {
     await once(this.#server.listen({ host: '127.0.0.1', port: 0, backlog: 4096 }).unref(), 'listening')
     const word = delta({ content: ' and' })
     setInterval(() => {
-      for (const socket of this.held) socket.write(word)
+      for (const socket of [...this.held].slice(0, HELD_WORDS)) {
+        socket.write(word)
+        this.held.delete(socket)
+        this.held.add(socket)
+      }
     }, HELD_WORD_MS).unref()
     return `http://127.0.0.1:${(this.#server.address() as AddressInfo).port}/v1`
   }
