@@ -228,3 +228,13 @@ test('where an engine answers any name with its one model, another name costs wh
   t.true(Number(one) > 0)
   t.is(other, one)
 })
+
+test('beside adapters, an unpriced name costs what the model or adapter that answers it does', async (t) => {
+  const data = [{ id: 'model' }, { id: 'sql', parent: 'model' }, { id: 'poems', parent: 'model' }]
+  const routes = { ...sglang({}), '/v1/models': () => ({ data: data.map((one) => ({ ...one, owned_by: 'sglang' })) }) }
+  const models = { sql: { price: { input: 7, output: 7 } }, model: { price: { input: 3, output: 3 } }, '*': {} }
+  const { json, receipts } = await openGateway(t, { models, engine: { routes } })
+  const expected = { model: 3, anything: 3, poems: 3, sql: 7, 'model:sql': 7 }
+  for (const model in expected) await json(PATHS.chat, { ...ask('Count.', 'Go'), model })
+  t.deepEqual(Object.fromEntries((await receipts()).map(({ model, rates }) => [model, Number(rates?.input)])), expected)
+})

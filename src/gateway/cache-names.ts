@@ -1,5 +1,6 @@
 import { findModelKey, isPattern } from '../meter/model-patterns.ts'
 import type { Description } from '../upstream/discovery/engines.ts'
+import { baseModels } from '../upstream/discovery/learn.ts'
 import type { UpstreamOptions } from './settings.ts'
 
 /**
@@ -22,14 +23,14 @@ export function cacheNames(upstreams: ReadonlyMap<string, UpstreamOptions>): Map
   return names
 }
 
-/** The same for every entry whose engine has one model and, as llama.cpp and SGLang do, answers any name with it. */
+/** The same for every entry whose engine has one base model and, as llama.cpp and SGLang do, answers any name with it. */
 export function onlyModel(
   upstream: UpstreamOptions,
   descriptions: readonly (Description | undefined)[],
 ): string | undefined {
   const answersAnyName = descriptions.some(
     (description) =>
-      (description?.kind === 'llama.cpp' || description?.kind === 'sglang') && description.models.size <= 1,
+      (description?.kind === 'llama.cpp' || description?.kind === 'sglang') && baseModels(description).length <= 1,
   )
   return answersAnyName ? engineOf(upstream) : undefined
 }

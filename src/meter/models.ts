@@ -168,11 +168,14 @@ export class Models {
   #withPriceBehind(model: Model): Model {
     if (model.tariff.rates || model.tariffFor) return model
     const { onlyModel } = model.engine
-    const same = this.#priced.filter(
-      ({ model: other }) =>
-        other.cacheName === model.cacheName || (onlyModel !== undefined && other.engine.onlyModel === onlyModel),
-    )
-    const behind = same.find((other) => other.model.name === model.cacheName) ?? same[0]
+    const aliases = this.#priced.filter((other) => other.model.cacheName === model.cacheName)
+    const onEngine = onlyModel ? this.#priced.filter((other) => other.model.engine.onlyModel === onlyModel) : []
+    const behind =
+      aliases.find((other) => other.model.name === model.cacheName) ??
+      aliases[0] ??
+      // SGLang serves `anything:NAME` with the adapter of that name.
+      onEngine.find(({ model: { engine } }) => engine.adapter && model.cacheName.endsWith(`:${engine.adapter}`)) ??
+      onEngine.find((other) => !other.model.engine.adapter)
     if (!behind) return model
     const priceList = priceListOf(behind.price, model.policy)
     return { ...model, pricedAs: behind.model.name, priceList, tariff: tariffAt(priceList, Date.now()) }

@@ -31,6 +31,8 @@ export interface ServingEngine extends EngineProfile {
   readonly cacheName?: string | undefined
   /** The same for all names of an engine whose one model answers to any name. */
   readonly onlyModel?: string | undefined
+  /** The engine's id for it, where it is a LoRA adapter. */
+  readonly adapter?: string | undefined
   /** The engine's own, once they have been checked against its counts. Settings override both. */
   readonly tokenizer?: LoadedTokenizer | undefined
   readonly templates?: TemplateSources | undefined

@@ -34,8 +34,9 @@ const CHECKS_TOOL_NAMES = /glm|minimax|<arg_key>/i
 /** What holds for a model on all of an engine's replicas, with the tokenizer and template that its counts bear out. */
 export async function learnEngine(lesson: Lesson): Promise<ServingEngine> {
   const { descriptions, counter, settings, log } = lesson
-  const [id, { tokenizers = [], template: named, templateVariables, unloaded, adapterOf: _, sendAs: __, ...profile }] =
+  const [id, { tokenizers = [], template: named, templateVariables, unloaded, adapterOf, sendAs: _, ...described }] =
     agreed(descriptions, lesson.model)
+  const profile = { ...described, adapter: adapterOf === undefined ? undefined : lesson.model }
   if (!COUNTING_KINDS.has(profile.kind) || id === undefined || unloaded) return profile
   const verifier = new Verifier(counter, id, profile.kind)
   const distrust = (what: string, fields: object): void =>
@@ -83,16 +84,22 @@ export async function learnEngine(lesson: Lesson): Promise<ServingEngine> {
   }
 }
 
+/** The ids of an engine's models, without their adapters. */
+export function baseModels({ models }: Description): string[] {
+  return [...models].filter(([, { adapterOf }]) => adapterOf === undefined).map(([id]) => id)
+}
+
 /** The engine's id for the model, and what its replicas agree on. The salt is trusted only once all have said so. */
 export function agreed(
   descriptions: Lesson['descriptions'],
   model: string | undefined,
 ): [string | undefined, ModelDescription] {
   const heard = descriptions.filter((description) => description !== undefined)
-  const idIn = ({ kind, models }: Description): string | undefined => {
+  const idIn = (description: Description): string | undefined => {
+    const { kind, models } = description
     // All but Ollama serve one model, some of them under any name.
-    const bases = [...models].filter(([, { adapterOf }]) => adapterOf === undefined)
-    const only = bases.length === 1 && kind !== 'ollama' ? bases[0]?.[0] : undefined
+    const bases = baseModels(description)
+    const only = bases.length === 1 && kind !== 'ollama' ? bases[0] : undefined
     return [model, `${model}:latest`].find((name) => name !== undefined && models.has(name)) ?? only
   }
   const all = heard.map(
