@@ -24,7 +24,11 @@ const rounds = options.quick ? { rounds: 1, roundMs: 200, warmUpMs: 100 } : { ro
 const corpus = loadConversations(options)
 
 process.env.CACHEMETER_SECRET = randomUUID()
-const [upstream, valkey, postgres] = await Promise.all([new InstantEngine().listen(), startValkey(), startPostgres()])
+const [upstream, valkey, postgres] = await Promise.all([
+  new InstantEngine().listen(),
+  startValkey(),
+  startPostgres({ fsync: true }),
+])
 // A call that gave up on Valkey would be faster, and would flatter the figure.
 const store = `${valkey.url}?timeoutMs=30000`
 const fleet = await startGateway(upstream, { build, store, ledger: postgres.url })

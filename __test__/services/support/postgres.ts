@@ -33,8 +33,11 @@ function signalIfAlive(pid: number, signal: NodeJS.Signals): boolean {
   }
 }
 
-/** A real server on loopback, with a new data folder. It keeps its port and data across restarts. */
-export async function startPostgres() {
+/**
+ * A real server on loopback, with a new data folder. It keeps its port and data across restarts. Killing it loses nothing
+ * without `fsync`, and with it a restart first syncs every file of every database, which takes minutes on a busy disk.
+ */
+export async function startPostgres({ fsync = false } = {}) {
   const owner = unprivileged()
   const folder = tempFolder('postgres')
   if (owner.uid !== undefined) chownSync(folder, owner.uid, owner.gid as number)
@@ -48,7 +51,20 @@ export async function startPostgres() {
   const service = await startService({
     ...options,
     program: findProgram('postgres'),
-    args: ['-D', folder, '-h', LOOPBACK, '-p', String(port), '-k', '', '-c', 'shared_buffers=64MB'],
+    args: [
+      '-D',
+      folder,
+      '-h',
+      LOOPBACK,
+      '-p',
+      String(port),
+      '-k',
+      '',
+      '-c',
+      'shared_buffers=64MB',
+      '-c',
+      `fsync=${fsync}`,
+    ],
     ready: () => query(url, 'select 1'),
     stopSignal: 'SIGQUIT',
   })
