@@ -136,8 +136,8 @@ const openaiMarkers: MarkerPolicy = {
   // OpenAI bounds the stored breakpoints that it considers, not their distance from a marker.
   lookback: MAX_PARTS,
   minTokens: 1024,
-  // The rate of a 12h write is not published, so it is taken to be that of any other.
-  lifetimes: { '30m': { seconds: 1800, writeMultiple: 1.25 }, '12h': { seconds: 43_200, writeMultiple: 1.25 } },
+  // The rate of a 12h write is not published. This one is from LiteLLM's price list.
+  lifetimes: { '30m': { seconds: 1800, writeMultiple: 1.25 }, '12h': { seconds: 43_200, writeMultiple: 2.5 } },
   readMultiple: 0.1,
 }
 

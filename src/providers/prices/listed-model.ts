@@ -6,7 +6,7 @@ import { knowsClaudeModel, presetFor } from '../../cache/presets.ts'
 import type { OfferedTerms } from '../../meter/options.ts'
 import type { Assumption } from '../list-prices.ts'
 import { Entry, type Listing, type PriceList, presetOf } from './entries.ts'
-import { HALF_DAY_WRITE_MULTIPLE, listedPrice } from './listed-price.ts'
+import { listedPrice } from './listed-price.ts'
 import { isSameModel } from './names.ts'
 
 const STANDARD_TIERS = ['auto', 'default', 'standard', 'standard_only', 'on_demand', 'unspecified']
@@ -68,9 +68,10 @@ export class ListedModel {
 
     const { input_mtok: input, cache_read_mtok: read } = this.#entry.today
     if (read === undefined) note('The list has no cached rate, so a cached token costs as much as any other.')
-    if (price?.cacheWrite?.['12h'] !== undefined && this.#entry.today.cache_write_12h_mtok === undefined) {
+    const halfDay = this.#policy.stores === 'markers' && this.#policy.lifetimes['12h']
+    if (halfDay && this.#entry.today.cache_write_12h_mtok === undefined) {
       note(
-        `A 12h cache write is taken to cost ${HALF_DAY_WRITE_MULTIPLE} times the input rate, as in LiteLLM's price list.`,
+        `A 12h cache write is taken to cost ${halfDay.writeMultiple} times the input rate, as in LiteLLM's price list.`,
       )
     }
     if (typeof input === 'object') {

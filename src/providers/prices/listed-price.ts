@@ -5,9 +5,6 @@ import type { Policy } from '../../cache/policy.ts'
 import { MODALITIES } from '../../prompt/counts.ts'
 import type { Listing } from './entries.ts'
 
-/** OpenAI's rate for a 12h write, which this list lacks. LiteLLM's list has it for every such model. */
-export const HALF_DAY_WRITE_MULTIPLE = 2.5
-
 /** A listing's price for a prompt of `tokens`. */
 export function listedPrice({ rates, factor }: Listing, tokens: number, policy: Policy): Price {
   const rate = (key: string): number | undefined => {
@@ -21,8 +18,7 @@ export function listedPrice({ rates, factor }: Listing, tokens: number, policy: 
   const price: Price = { input, output: rate('output') ?? 0, cachedInput: rate('cache_read') ?? input }
   const lifetimes = policy.stores === 'markers' ? policy.lifetimes : undefined
   for (const [index, ttl] of (lifetimes ? Object.keys(lifetimes) : [DEFAULT_LIFETIME, '1h']).entries()) {
-    const assumed = ttl === '12h' ? new Big(input).times(HALF_DAY_WRITE_MULTIPLE).toNumber() : undefined
-    const written = rate(index === 0 ? 'cache_write' : `cache_write_${ttl}`) ?? assumed
+    const written = rate(index === 0 ? 'cache_write' : `cache_write_${ttl}`)
     const multiple = lifetimes?.[ttl]?.writeMultiple
     if (written === undefined || (multiple !== undefined && new Big(input).times(multiple).eq(written))) continue
     price.cacheWrite = { ...price.cacheWrite, [ttl]: written }
