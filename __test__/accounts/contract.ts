@@ -62,7 +62,9 @@ export function accountsContract(name: string, newLocation: (t) => string | Prom
       const credit = { amount: '20.50', reference: 'pi_1' }
       const added = await Promise.all([ledger, other, ledger].map((each) => each.addCredit('acme', credit)))
       t.deepEqual(added.map(({ repeated }) => repeated).sort(), [false, true, true])
-      await t.throwsAsync(ledger.addCredit('acme', { ...credit, amount: 2 }), { message: /^reference is that of/ })
+      await t.throwsAsync(ledger.addCredit('acme', { ...credit, amount: 2 }), {
+        message: /^reference was already used/,
+      })
       t.false((await ledger.addCredit('rival', credit)).repeated)
 
       const [kept, returned] = [receipt({ time: Date.now() }), receipt({ time: Date.now(), output: 5 })]

@@ -83,7 +83,7 @@ test('a bill has a row for each lifetime that was written', async (t) => {
   await site.gateway.ledger.append(stored)
   const page = plain(await (await signIn(site, site.key)).text(`view=call&id=${stored.id}`))
   t.regex(page, /Written for 5m 1,000 \$3\.75 \$0\.00375 Written for 1h 2,000 \$6 \$0\.012 /)
-  t.regex(page, /Billed tokens are the input charge/)
+  t.regex(page, /Billed tokens are the input, weighted by its price/)
 })
 
 test('7d is the last 168 hours and shows its range, and reversed days are put in order', async (t) => {

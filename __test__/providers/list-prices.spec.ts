@@ -90,7 +90,7 @@ test('it says what it assumed, and an unknown model has no cost', async (t) => {
   await bill('claude-sonnet-4-5', { prompt_tokens: 10 }, { speed: 'fast' })
   await bill('deepseek-chat', { prompt_tokens: 10 })
   const [unknown, tiered, hourly] = prices.assumptions().map(({ notes }) => notes.join(' '))
-  t.regex(unknown, /anthropic preset, and no price.*minimum is not known/)
+  t.regex(unknown, /anthropic preset, and no price.*minimum cacheable prefix is not known/)
   t.regex(tiered, /\$3 input, \$0\.3 cached and \$15 output.*over 200,000 tokens.*fast mode/)
   t.regex(hourly, /rough guide.*date or the hour/)
 })

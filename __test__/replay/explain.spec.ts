@@ -204,7 +204,7 @@ test('a lost write costs the write rate less the cached rate', async (t) => {
 test('expiry goes by the gap or by the times of log lines', async (t) => {
   const request = claude([block(RULES, true)], [user('Go.')])
   t.is((await explain(request, request, { gapSeconds: 299 })).cause, 'none')
-  t.regex((await explain(request, request, { gapSeconds: 300 })).fix, /lasts 5m.*"1h"/)
+  t.regex((await explain(request, request, { gapSeconds: 300 })).fix, /stays cached for 5m.*"1h"/)
   t.is((await explain({ request, time: clock(0) }, { request, time: clock(400) })).cause, 'expired')
 })
 

@@ -171,5 +171,5 @@ test("a 12h write is priced at LiteLLM's rate, and the report says so", async (t
   }
   const [short, long] = [await costOf('30m'), await costOf('12h')]
   t.is(Number(long.summary.cost), 2 * Number(short.summary.cost))
-  t.regex(long.assumptions.join(' '), /12h cache write is taken to cost 2.5 times/)
+  t.regex(long.assumptions.join(' '), /12h cache write is assumed to cost 2.5 times/)
 })

@@ -175,7 +175,7 @@ test('a fix that would cost money is not offered', async (t) => {
   }))
   const { findings, fixes } = await replay(log)
   t.like(findings[0], { cause: 'expired', actionable: false, saving: null })
-  t.regex(findings[0].fix, /^None: fix never_read instead\. Replayed, the usual fix costs \$[\d.]+ more/)
+  t.regex(findings[0].fix, /^None: fix never_read instead\. In a replay of the log, the usual fix costs \$[\d.]+ more/)
   t.deepEqual(
     fixes.map(({ finding }) => findings[finding]?.cause),
     [undefined, 'never_read'],
@@ -189,7 +189,7 @@ test('clearing an old result is said to pay where it does', async (t) => {
   )
   const [finding] = (await replay(log)).findings
   t.like(finding, { cause: 'history_edited', actionable: false })
-  t.regex(finding.fix, /pays as it is/)
+  t.regex(finding.fix, /^None needed/)
 })
 
 test("a provider's miss, an eviction and a model without a cache are named as such", async (t) => {

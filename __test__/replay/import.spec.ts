@@ -63,7 +63,7 @@ test('equal lines with no id are two calls in one file, and one in two files', a
   const line = { time: START, request: CALLS[0].request }
   const report = await replay([[line, line], [line]].map((lines) => scratchFile(t, 'log.jsonl', jsonLines(lines))))
   t.is(report.summary.requests, 2)
-  t.regex(report.assumptions.join(' '), /Counted again: 1 line/)
+  t.regex(report.assumptions.join(' '), /counted as separate calls: 1 line/)
 })
 
 test('a folder is read whole, and a damaged line is named and skipped', async (t) => {
@@ -78,7 +78,7 @@ test('a folder is read whole, and a damaged line is named and skipped', async (t
   t.like(badLines, { count: 1, first: [{ file: join(folder, 'project/a.jsonl'), line: 17 }] })
   t.regex(
     assumptions.join(' '),
-    /Claude Code transcripts.*1 file in no known format.*lacks the whole prompt for every request/,
+    /Claude Code transcripts.*1 file in no known format.*full prompt is missing for every request/,
   )
 })
 
@@ -143,7 +143,7 @@ test('usage and times show an expiry, and whether the longer lifetime would pay'
         [90, 0, 101_000],
       ])
     ).findings[0].fix,
-    /1h would not pay/,
+    /1h would cost \$[\d.]+ more/,
   )
 })
 

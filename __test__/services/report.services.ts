@@ -43,7 +43,7 @@ test('prompt text stays text, and the page fits a narrow screen', async (t) => {
   const { page, requests, errors } = await openReport(t, log, { viewport: { width: 360, height: 700 } })
   t.is(await page.locator('img, #x, #y, script').count(), 0)
   t.true((await page.locator('pre').first().innerText()).startsWith(`${markup}${clock(0)}\\u{202e}↵`))
-  t.true((await page.locator('main').innerText()).includes('Left out: 1 bad line'))
+  t.true((await page.locator('main').innerText()).includes('Skipped 1 bad line'))
   t.false(await scrollsSideways(page))
   t.is(requests.length, 1)
   t.deepEqual(errors, [])

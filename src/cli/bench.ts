@@ -20,10 +20,10 @@ const WARM_UP_CONVERSATIONS = 5
 
 export function command(): Command {
   const bench = new Command('bench')
-    .description('Time the meter on cold and follow-up requests, beside JSON.parse of the same bodies.')
+    .description('Time the meter on cold and follow-up requests, compared with JSON.parse of the same bodies.')
     .argument('[file...]', 'request logs, as replay reads them (default: generated conversations)')
     .option('--turns', 'read each line as a whole conversation, and time the requests that led to it')
-    .option('--requests <count>', 'stop after this many', parseCount, 1000)
+    .option('--requests <count>', 'stop after this many requests', parseCount, 1000)
     .option('--json', 'print one JSON document')
   return addTokenizerFlags(bench)
     .addHelpText('after', '\nExample:\n  cachemeter bench --turns conversations.jsonl.gz')

@@ -26,7 +26,10 @@ export function command(): Command {
     )
     .addArgument(new Argument('<agent>', 'the agent to set up').choices(Object.keys(AGENTS)))
   return addEngineFlags(connect, "the gateway's JSON file of settings")
-    .option('--model <name>', "the model to use (default: the agent's own if a pattern serves it, else the first)")
+    .option(
+      '--model <name>',
+      "the model to use (default: the agent's own model name if the gateway serves it, or else the gateway's first model)",
+    )
     .option('--url <url>', 'where the agent reaches the gateway (default: the host and port of the settings)')
     .addHelpText('after', EXAMPLES)
     .action(run)
@@ -52,7 +55,8 @@ async function run(name: AgentName, flags: Flags): Promise<void> {
 }
 
 function originOf({ host = '127.0.0.1', port = 8787 }: Config): string {
-  if (port === 0) throw new CachemeterError('invalid_config', 'the settings leave the port open: give --url')
+  if (port === 0)
+    throw new CachemeterError('invalid_config', 'the settings have port 0, so the address is not known: give --url')
   // An address that stands for all is none to connect to.
   const reached = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host
   return `http://${reached.includes(':') ? `[${reached}]` : reached}:${port}`

@@ -32,9 +32,14 @@ export function command(): Command {
   const count = new Command('count')
     .summary('count the tokens of a text or a request')
     .description('Counts the tokens of a text, or of a request as the engine would.')
-    .argument('[file]', 'a text, or a request as JSON; left out or -: standard input')
+    .argument('[file]', 'a text file, or a request as JSON (default, or -: standard input)')
     .option('--text <text>', 'count this text')
-    .addOption(new Option('--as <kind>', 'how to read the file (default: by its look)').choices(['text', 'request']))
+    .addOption(
+      new Option('--as <kind>', 'how to read the file (default: detected from its content)').choices([
+        'text',
+        'request',
+      ]),
+    )
     .addOption(endpointOption())
     .option('--model <name>', 'the model in --config, for a text or a request that names none')
     .option('--ids', "print a text's token ids")
@@ -60,7 +65,9 @@ async function run(path: string | undefined, flags: Flags, self: Command): Promi
   if (flags.json) return printJson(counted)
   print(counted.tokens?.join(' ') ?? String(counted.count))
   if (counted.estimated && counted.kind === 'request') {
-    printError("this is an estimate: an exact count takes the model's --tokenizer and template, and text alone")
+    printError(
+      "this is an estimate: an exact count needs the model's --tokenizer and chat template, and a request without media",
+    )
   }
 }
 

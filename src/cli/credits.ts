@@ -22,9 +22,9 @@ export function command(): Command {
     .description('Add to a balance. From its first credit on, a tenant can spend only what it has been given.')
     .argument('<name>', 'the tenant')
     .argument('<dollars>')
-    .option('--reference <text>', "such as the payment's id. The same one again adds nothing")
+    .option('--reference <text>', "a unique id, such as the payment's; repeating it adds no credit")
     .option('--note <text>', 'a note that the tenant sees')
-    .option('--create', 'allow a tenant that the ledger does not know yet')
+    .option('--create', 'create the tenant if it does not exist')
     .action((name: string, dollars: string, { create, ...texts }: { create?: boolean }) =>
       usingLedger(credits.opts(), {}, async (ledger) => {
         if (!create) await requireTenant(ledger, name, ', or add --create')

@@ -18,7 +18,7 @@ export function command(): Command {
   const doctor = new Command('doctor')
     .summary('check that an engine can be billed exactly')
     .description(
-      "Sends a few real calls to each engine, and checks its cache, its counts, tenants' isolation and our count.",
+      'Sends a few real calls to each engine. Checks that it caches prefixes, reports cached tokens, keeps tenants apart, and counts tokens as we do.',
     )
   return addEngineFlags(doctor, 'a JSON file of settings')
     .option('--json', 'print one JSON document')

@@ -48,23 +48,25 @@ function count(typed: string): number {
 
 export function command(): Command {
   return new Command('estimate')
-    .description('Estimate what a workload costs with and without the cache, and which lifetime pays.')
-    .requiredOption('--fixed <tokens>', 'tokens that open every prompt alike', count)
+    .description('Estimate what a workload costs with and without the cache, and which cache lifetime is cheapest.')
+    .requiredOption('--fixed <tokens>', 'tokens in the prefix that every prompt shares', count)
     .option('--varying <tokens>', 'tokens that are new in each request (default: 0)', count)
     .option('--output <tokens>', 'tokens of each reply (default: 0)', count)
-    .requiredOption('--requests <count>', 'requests a day, every turn counted', count)
+    .requiredOption('--requests <count>', 'requests a day, counting each turn of a conversation', count)
     .option('--model <name>', "take the policy and the list price from a model's name")
-    .option('--input-price <dollars>', 'per million tokens; replaces the list price', parseRate)
-    .option('--output-price <dollars>', 'per million tokens', parseRate)
+    .option('--input-price <dollars>', 'per million input tokens; replaces the list price', parseRate)
+    .option('--output-price <dollars>', 'per million output tokens', parseRate)
     .option(
       '--cached-price <dollars>',
-      "per million tokens (default: the policy's share of the input price)",
+      "per million cached tokens (default: the policy's share of the input price)",
       parseRate,
     )
-    .addOption(new Option('--cache <preset>', "(default: the model's, or explicit)").choices(PRESET_NAMES))
+    .addOption(
+      new Option('--cache <preset>', "the caching policy (default: the model's, or explicit)").choices(PRESET_NAMES),
+    )
     .option('--turns <count>', 'requests in one conversation (default: 1)', count)
     .option('--turn-gap <seconds>', 'time between turns (default: 60)', count)
-    .option('--prefixes <count>', 'different fixed parts that share the traffic (default: 1)', count)
+    .option('--prefixes <count>', 'how many different prefixes the requests are spread over (default: 1)', count)
     .option('--active-hours <hours>', 'hours a day with traffic (default: 24)', Number)
     .addOption(new Option('--arrivals <pattern>', 'how requests are spread (default: random)').choices(ARRIVALS))
     .option('--json', 'print one JSON document')
@@ -102,7 +104,7 @@ async function termsFrom(flags: Flags): Promise<Pick<Workload, 'price' | 'cache'
     throw new CachemeterError('invalid_config', `${problem} --input-price`, { param: '--input-price' })
   }
   if (output !== undefined || cachedInput !== undefined || policy !== undefined) {
-    const problem = 'a list price holds for its own rates and policy: add --input-price to change them'
+    const problem = 'a list price comes with its own rates and caching policy: add --input-price to set your own'
     throw new CachemeterError('invalid_config', problem, { param: '--input-price' })
   }
   const at = Date.now()
@@ -140,6 +142,6 @@ function report({ withoutCache, withCache, best, lifetimes, assumptions }: Estim
       ? `The ${best} lifetime pays best: it saves ${formatDollars(withCache.saving.monthly)} a month.`
       : 'The cache does not pay for this workload.',
   )
-  print('\nAssumed:')
+  print('\nAssumptions:')
   for (const sentence of assumptions) print(`  ${printable(sentence)}`)
 }

@@ -23,16 +23,18 @@ interface Flags extends ModelFlags {
 export function command(): Command {
   const explain = new Command('explain')
     .summary('say why one request missed the cache after another')
-    .description('Says why the second request misses what the first cached. Given one, lists what is likely to break.')
+    .description(
+      'Says why the second request misses the prefix that the first one cached. Given one request, lists what is likely to cause misses.',
+    )
     .argument('<before>', 'a request body or a log line; or a file that holds both requests')
     .argument('[after]', 'the request that followed it')
     .option(
       '--gap <duration>',
-      'the time between the two, such as 10m (default: by their times, or none)',
+      'the time between the two requests, such as 10m (default: from their logged times, or 0)',
       parseSeconds,
     )
     .addOption(endpointOption())
-    .option('--model <name>', 'for requests that name none')
+    .option('--model <name>', 'the model of requests that do not name one')
     .option('--json', 'print one JSON document')
   return addModelFlags(explain)
     .addHelpText(

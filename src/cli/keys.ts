@@ -33,9 +33,9 @@ export function command(): Command {
     .argument('<key>', 'its id, or the key itself')
     .option('--name <text>', 'a note on what it is for')
     .option('--admin', 'make it an admin key')
-    .option('--no-admin', "make it a tenant's key")
+    .option('--no-admin', 'take away its admin rights')
     .option('--owner', "let it make and revoke its own tenant's keys")
-    .option('--no-owner', 'stop it from that')
+    .option('--no-owner', "stop it from managing its tenant's keys")
     .action((key: string, changes: KeyChanges & LimitFlags) => update(flags(), key.trim(), changes))
   keys
     .command('list')
@@ -44,7 +44,7 @@ export function command(): Command {
     .action(({ tenant }: { tenant?: string }) => list(flags(), tenant))
   keys
     .command('revoke')
-    .description('Stop a key on every gateway. Its receipts stay.')
+    .description('Revoke a key on every gateway. Its receipts are kept.')
     .argument('<key>', 'its id, or the key itself')
     .action((key: string) => revoke(flags(), key))
   return keys

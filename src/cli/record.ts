@@ -24,7 +24,7 @@ function parsePort(typed: string): number {
 
 export function command(): Command {
   const record = new Command('record')
-    .description("Pass a program's calls to a provider through a loopback port, and meter and log them.")
+    .description("Run a local proxy that forwards a program's calls to a provider, and meters and logs them.")
     .requiredOption('--upstream <url>', "the provider's base URL")
     .option('--port <port>', 'the port on 127.0.0.1; 0 takes a free one', parsePort, 8788)
     .option('--log <file>', 'the file to append calls to, for replay', 'cachemeter-log.jsonl')
@@ -65,7 +65,7 @@ async function run({ port, tenant, ...flags }: Flags): Promise<void> {
   print(`Listening on ${proxy.url}, for ${upstream.origin}.${log ? ` Logging to ${printable(log)}.` : ''}`)
 
   await stopped
-  print('Stopping after the calls in progress. Press Ctrl-C again to cut them.')
+  print('Stopping after the calls in progress. Press Ctrl-C again to abort them.')
   await proxy.close()
   await recorder.close()
 }

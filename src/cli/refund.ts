@@ -5,7 +5,7 @@ import { print, printable, printJson } from './print/output.ts'
 
 export function command(): Command {
   return withLedgerFlags(new Command('refund'))
-    .description("Give back a call's cost, once. Its receipt stays.")
+    .description("Refund a call's cost. A call can be refunded only once, and its receipt is kept.")
     .argument('<id>', "the call's id, as in its x-request-id header")
     .option('--note <text>', 'a note that the tenant sees')
     .addHelpText('after', '\nExample:\n  cachemeter refund 01a2c3d4-5e6f-7a8b-9c0d-1e2f3a4b5c6d --note "cut off"')

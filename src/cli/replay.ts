@@ -44,17 +44,30 @@ export function command(): Command {
   const replayCommand = new Command('replay')
     .summary('meter a request log, and explain its misses')
     .description('Meters a request log, says why requests missed the cache, and measures what each fix would save.')
-    .argument('[files...]', "logs, or folders of them; left out: standard input, or else Claude Code's and Codex's")
+    .argument(
+      '[files...]',
+      "log files or folders (default: standard input if piped, or else Claude Code's and Codex's logs)",
+    )
     .option('--turns', 'read each line as a whole conversation, and replay the requests that led to it')
     .addOption(formatOption())
     .addOption(endpointOption())
-    .option('--model <name>', 'for requests that name none')
-    .option('--spacing <duration>', 'the time between requests that have none (default: 1s)', parseSeconds)
-    .option('--no-findings', 'only meter the log, in one reading')
-    .option('--fail-under <percent>', 'exit with 1 if less of the input is cached, such as 80 or 0.8', parseShare)
+    .option('--model <name>', 'the model of requests that do not name one')
+    .option(
+      '--spacing <duration>',
+      'the time to assume between requests without a timestamp (default: 1s)',
+      parseSeconds,
+    )
+    .option('--no-findings', 'only add up tokens and costs, which is faster; do not look for misses')
+    .option(
+      '--fail-under <percent>',
+      'exit with 1 if the cached share of the input is below this, such as 80 or 0.8',
+      parseShare,
+    )
     .addOption(new Option('--fail-on-findings', 'exit with 1 if a finding needs action').conflicts('findings'))
-    .addOption(new Option('--write-fixed <file>', 'write the log with the fixes made').conflicts('findings'))
-    .option('--html <file>', 'also write the report as one page')
+    .addOption(
+      new Option('--write-fixed <file>', 'write a copy of the log with the fixes applied').conflicts('findings'),
+    )
+    .option('--html <file>', 'also write the report as an HTML page')
     .option('--json', 'print one JSON document')
   return addModelFlags(addViewFlags(replayCommand))
     .addHelpText(
@@ -81,7 +94,7 @@ function parseShare(text: string): number {
 
 async function run(named: string[], flags: Flags, self: Command): Promise<void> {
   const paths = named.length > 0 ? named : process.stdin.isTTY ? agentFolders() : [STANDARD_INPUT]
-  if (paths.length === 0) self.error("error: found no logs of Claude Code's or Codex's; name a log, or pipe one in")
+  if (paths.length === 0) self.error('error: found no Claude Code or Codex logs; name a log, or pipe one in')
   if (named.length === 0 && process.stdin.isTTY) printError(`reading ${paths.join(' and ')}`)
   const views = await viewOptionsFrom(flags)
   if (paths.filter((path) => path === STANDARD_INPUT).length > 1) self.error('error: standard input can be read once')
@@ -101,7 +114,7 @@ async function run(named: string[], flags: Flags, self: Command): Promise<void> 
   else if (summary.requests > 0) await (flags.csv ? printCsv(report, views) : printText(report, views))
   if (summary.requests === 0) {
     const leftOut = report.leftOut.map(({ description }) => description).join('; ')
-    throw new CachemeterError('invalid_request', `there is no request to meter${leftOut && `. Left out: ${leftOut}`}`)
+    throw new CachemeterError('invalid_request', `there is no request to meter${leftOut && `. Skipped ${leftOut}`}`)
   }
   if (flags.html !== undefined) await writePage(flags.html, report, paths)
 

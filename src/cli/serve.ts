@@ -22,12 +22,13 @@ const STANDARD_OUTPUT = 1
 const IS_WORKER = cluster.isWorker && process.env.CACHEMETER_FIRST_WORKER !== undefined
 
 export function command(): Command {
-  const description = 'Serve Chat Completions, Responses and Messages over an engine, with keys and a usage log.'
+  const description =
+    'Run the gateway: Chat Completions, Responses and Messages in front of your engine, with API keys and billing.'
   return addEngineFlags(new Command('serve').description(description), 'a JSON file of settings, read again on SIGHUP')
     .option('--host <address>', `the address to listen on (default: ${DEFAULT_HOST})`)
     .option('--port <number>', `the port to listen on, or 0 for any (default: ${DEFAULT_PORT})`)
     .option('--ledger <path>', 'an SQLite file or a PostgreSQL URL for keys and usage (default: cachemeter.db)')
-    .option('--workers <count>', 'processes to serve with, or auto for one a core (default: 1)')
+    .option('--workers <count>', 'the number of worker processes, or auto for one per core (default: 1)')
     .addOption(new Option('--log-level <level>', 'what to log (default: info)').choices(LOG_LEVELS))
     .addHelpText('after', '\nExample:\n  cachemeter serve --upstream http://127.0.0.1:8000/v1')
     .action(serve)

@@ -13,7 +13,7 @@ export function command(): Command {
     .argument('<name>', 'the tenant')
     .option('--month <month>', 'such as 2027-01 (default: this month)')
     .addOption(new Option('--csv', 'print CSV').conflicts('json'))
-    .addOption(new Option('--html', 'print a page to send or to print').conflicts(['json', 'csv']))
+    .addOption(new Option('--html', 'print the statement as an HTML page').conflicts(['json', 'csv']))
     .addHelpText('after', '\nExample:\n  cachemeter statement acme --month 2027-01 --html > acme-2027-01.html')
     .action((name: string, flags: LedgerFlags & { month?: string; csv?: boolean; html?: boolean }) =>
       usingLedger(flags, {}, async (ledger) => {

@@ -38,13 +38,13 @@ export function command(): Command {
     .argument('<name>')
     .action((name: string) => run(async (ledger, flags) => show(ledger, flags, await ledger.getTenant(name))))
   withLimitFlags(tenants.command('set'))
-    .description("Change a tenant's terms, and the limits that hold over all of its keys.")
+    .description("Change a tenant's discount, prices or time zone, and the limits that all of its keys share.")
     .argument('<name>')
     .option('--discount <share>', 'taken off list prices, such as 0.15 or 15%')
-    .option('--prices <json>', 'its own prices by model. Null removes one')
-    .option('--time-zone <zone>', 'where its months begin, such as Europe/Berlin (default: UTC)')
-    .option('--weight <number>', 'its share of engines that are full (default: 1)')
-    .option('--create', 'allow a tenant that the ledger does not know yet')
+    .option('--prices <json>', "its own prices by model; null removes a model's price")
+    .option('--time-zone <zone>', 'the time zone of its monthly statements, such as Europe/Berlin (default: UTC)')
+    .option('--weight <number>', 'its share of the engines while calls queue, relative to other tenants (default: 1)')
+    .option('--create', 'create the tenant if it does not exist')
     .action((name: string, set: SetFlags) =>
       run(async (ledger, flags) => {
         const changes = { ...changesOf(set, (await ledger.getTenant(name)).limits), ...termsOf(set) }
@@ -59,7 +59,10 @@ export function command(): Command {
     .option('--yes', 'confirm it')
     .action((name: string, { yes }: { yes?: boolean }) => {
       if (!yes)
-        throw new CachemeterError('invalid_request', 'this cannot be undone, and takes the bills too: add --yes')
+        throw new CachemeterError(
+          'invalid_request',
+          'erasing a tenant cannot be undone, and deletes its receipts too: add --yes to confirm',
+        )
       return run(async (ledger, { json }) => {
         const erased = await ledger.eraseTenant(name, BY_CLI)
         if (json) printJson({ name, ...erased })

@@ -42,7 +42,7 @@ export function command(): Command {
   const usage = withLedgerFlags(new Command('usage'))
     .description("Show the gateway's calls and their totals.")
     .option('--from <time>', 'from this time on')
-    .option('--to <time>', 'up to this time, which is left out')
+    .option('--to <time>', 'up to this time, exclusive')
     .option('--tz <zone>', 'the time zone of days, months and dates, such as Europe/Berlin (default: UTC)')
     .option('--tenant <name>', "only this tenant's calls")
     .option('--model <name>', 'only calls to this model')
@@ -162,7 +162,7 @@ function summary(totals: Totals): string {
     Input: `${formatCount(tokens.input)} tokens, ${formatCount(tokens.cacheRead)} cached (${formatShare(hitRate(totals) ?? 0)})`,
     Output: `${formatCount(tokens.output)} tokens`,
     Cost: `$${cost.total}, against $${cost.withoutCache} without the cache`,
-    Unconfirmed: `$${unconfirmed.discount} of discount, on ${formatCount(unconfirmed.tokens)} tokens beyond the engine's own count`,
+    Unconfirmed: `$${unconfirmed.discount} of discount, on ${formatCount(unconfirmed.tokens)} tokens that the engine did not report as cached`,
   }
   return Object.entries(lines)
     .map(([name, value]) => name.padEnd(13) + value)

@@ -46,7 +46,7 @@ const MAX_SHARED_TOKENS = 32
 const FINE_BLOCK_TOKENS = 64
 
 const BALANCER_FIX =
-  'This URL seems to be a load balancer, or an engine with data-parallel ranks that it does not tell of. List each engine behind it in `urls`, so that a conversation returns to its cache.'
+  'This URL seems to be a load balancer, or an engine that does not report its data-parallel ranks. List each engine behind it in `urls`, so that a conversation returns to the engine that cached it.'
 
 /** Whether a repeat of the `cold` prompt was served from the cache. */
 export function reuses({ cacheRead, ms }: Observation, cold: Observation): boolean {
@@ -80,15 +80,15 @@ export function judge(
     ? (otherTenant.cacheRead ?? 0) > MAX_SHARED_TOKENS
     : caches && otherTenant.ms < (cold.ms + repeated.ms) / 2
   const isolationFix = upstream.cacheSalt
-    ? 'Take `cacheSalt: true` out of its `upstream`: the engine does not honour the salt.'
+    ? 'Take `cacheSalt: true` out of its `upstream`: the engine ignores `cache_salt`.'
     : engine.honoursCacheSalt
-      ? 'Set `cacheSalt` to false in its `upstream`, so that tenants get a tag: the salt does not reach the engine.'
+      ? 'Set `cacheSalt` to false in its `upstream`, so that a tag in the prompt keeps tenants apart: `cache_salt` does not reach the engine.'
       : 'Start llama-server without --cache-reuse, or give each tenant an engine of its own.'
   const { count, estimated } = cold.ownCount
   const ours = `we count ${count} tokens${estimated ? ', as an estimate,' : ''} and the engine ${cold.input ?? 'none'}`
   const tokensFix = estimated
-    ? "Set the model's `tokenizer` to its Hugging Face id or folder, and `chatTemplate` if the engine runs another template than that one's."
-    : "Set the model's `chatTemplate` to the template that the engine runs, and `tokenizer` to its own."
+    ? "Set the model's `tokenizer` to its Hugging Face id or folder, and `chatTemplate` if the engine runs a custom template."
+    : "Set the model's `chatTemplate` to the template that the engine runs, and `tokenizer` to the engine's tokenizer."
   // Without counts, one quick answer among several may be chance.
   const isBalanced = counted && caches && repeats.length > 1
   const balancerFix = kind === 'dynamo' ? 'Start its frontend with --router-mode kv.' : BALANCER_FIX
@@ -110,6 +110,6 @@ function blockAdvice(billed: number, own: number | undefined, { cacheRead }: Obs
   const found = `the engine reuses ${theirs}, and we bill whole blocks of ${billed.toLocaleString('en-US')}`
   const finer = Math.ceil(FINE_BLOCK_TOKENS / (own ?? 1)) * (own ?? 1)
   if (finer >= billed) return []
-  const advice = `A shorter chat gets no discount. To give it one, set the model's \`cache.blockTokens\` to ${finer}.`
+  const advice = `A prompt shorter than one of our blocks gets no discount. To give it one, set the model's \`cache.blockTokens\` to ${finer}.`
   return [{ name: 'blocks', ok: true, found, advice }]
 }

@@ -26,7 +26,7 @@ export function outOfCredit(budget: Budget, least?: { cost: bigint; input: numbe
 /** Over a limit that time will mend, unless the call alone needs more than a minute's worth. */
 export function overLimit([lease, amount]: readonly [Lease, bigint], all: readonly Lease[], now: number): Refusal {
   const waitMs = !(lease instanceof Bucket) ? RETRY_MS : amount > lease.limit ? undefined : lease.msUntil(amount, now)
-  const message = lease.describe() + (waitMs === undefined ? ', and this prompt alone is longer' : '')
+  const message = lease.describe() + (waitMs === undefined ? ', and this prompt alone has more than that' : '')
   const retryAfter = waitMs === undefined ? undefined : String(Math.max(1, Math.ceil(waitMs / 1000)))
   const refusal = new Refusal('rate_limited', message, { wireCode: 'rate_limit_exceeded', retryAfter })
   if (waitMs === undefined) refusal.headers['x-should-retry'] = 'false'

@@ -8,14 +8,14 @@ const AT_PROVIDER = 'The requests are not at fault: a provider does not promise 
 export function adviceFor({ cause, detail }: Pick<Difference, 'cause' | 'detail'>, policy: Policy): string {
   if (cause === 'upstream_miss' && policy.servedBy === 'provider') {
     return policy.preset === 'openai'
-      ? `${AT_PROVIDER} Sending one prompt_cache_key for each prefix makes it likelier.`
+      ? `${AT_PROVIDER} Sending one prompt_cache_key for each prefix makes a hit more likely.`
       : AT_PROVIDER
   }
   if (detail === 'images') {
     return 'Adding the first image, or removing the last, starts a new prefix for the messages. Send images early.'
   }
   if (detail === 'reasoning') {
-    return 'Send earlier reasoning back as it came. If you do, this model drops it at each new user turn.'
+    return 'Send earlier reasoning back unchanged. If you already do, the model itself drops it at each new user turn.'
   }
   const { fix, moves } = CAUSES[cause]
   return moves && policy.stores === 'markers' ? `${fix} ${MARK_BEFORE_IT}` : fix

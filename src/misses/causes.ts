@@ -11,7 +11,7 @@ export interface CauseText {
 }
 
 export const MARK_BEFORE_IT =
-  'Give it a block of its own, with a marker on the block before it and none after: no top-level cache_control.'
+  'Put the moved text in a block of its own, with a cache marker on the block before it and none after. Send no top-level cache_control.'
 
 const move = (title: string, meaning: string, what: string): CauseText => ({
   title,
@@ -24,7 +24,7 @@ const move = (title: string, meaning: string, what: string): CauseText => ({
 export const CAUSES: Record<MissReason, CauseText> = {
   none: {
     title: 'Nothing was missed',
-    meaning: 'The call read all that an earlier one had stored.',
+    meaning: 'The call read everything that earlier calls had cached for it.',
     fix: 'Nothing to fix.',
   },
   first_seen: {
@@ -34,14 +34,14 @@ export const CAUSES: Record<MissReason, CauseText> = {
   },
   timestamp: move(
     'A date or a time changes',
-    'A date or a time changed, and all that follows it was sent anew.',
+    'A date or a time changed, so everything after it missed the cache.',
     'the date and time',
   ),
-  identifier: move('An id changes', 'An id changed, and all that follows it was sent anew.', 'the id'),
+  identifier: move('An id changes', 'An id changed, so everything after it missed the cache.', 'the id'),
   system_changed: move('The system prompt changes', 'The system prompt changed.', 'what varies in the system prompt'),
   varying_prefix: move(
-    'Fixed text stands behind text that varies',
-    'Text that is the same every time stands behind text that varies.',
+    'Fixed text comes after text that varies',
+    'Text that is the same in every request comes after text that varies, so it cannot be cached.',
     'the text that varies',
   ),
   key_order: {
@@ -66,13 +66,13 @@ export const CAUSES: Record<MissReason, CauseText> = {
   },
   history_edited: {
     title: 'An earlier message is edited',
-    meaning: 'An earlier message was not sent again as it was.',
-    fix: 'Only add to the end of the history. If you edit it to save tokens, do so seldom and in batches.',
+    meaning: 'An earlier message of the conversation changed, so everything after it missed the cache.',
+    fix: 'Only add to the end of the history. If you edit it to save tokens, do so rarely, and make many edits at once.',
   },
   history_trimmed: {
     title: 'Earlier messages are dropped',
-    meaning: 'Earlier messages were dropped, which loses all that follows them.',
-    fix: 'Trim the history seldom and by a lot: each trim loses all that follows the cut.',
+    meaning: 'Earlier messages were dropped, so everything after them missed the cache.',
+    fix: 'Trim the history rarely, and by a lot each time: everything after a cut misses the cache.',
   },
   model_changed: {
     title: 'The conversation changes its model',
@@ -81,27 +81,27 @@ export const CAUSES: Record<MissReason, CauseText> = {
   },
   setting_changed: {
     title: 'A setting changes',
-    meaning: 'A setting that reaches the prompt changed, such as the reasoning effort.',
+    meaning: 'A setting that affects the prompt changed, such as the reasoning effort.',
     fix: 'Keep this setting the same in requests that share a prefix.',
   },
   below_minimum: {
     title: 'The prefix is too short to cache',
-    meaning: 'The shared prefix is shorter than the least that this model caches.',
-    fix: 'Put all that is fixed first, or use a model with a lower minimum.',
+    meaning: 'The shared prefix is shorter than the minimum that this model caches.',
+    fix: 'Put all the text that never changes first, or use a model with a lower minimum.',
   },
   no_marker: {
     title: 'The requests have no cache marker',
-    meaning: 'This model caches up to a marker, and a request had none.',
+    meaning: 'This model caches only up to a cache marker, such as cache_control, and a request had none.',
     fix: 'Put cache_control on the last block that stays the same, and in a conversation on the newest turn too.',
   },
   marker_on_varying_part: {
     title: 'A marker covers text that changes',
-    meaning: 'The marker stands after text that changes, or that is gone on the next turn.',
+    meaning: 'The cache marker comes after text that changes, or that the next turn does not send.',
     fix: 'Put the marker on the last block that stays the same.',
   },
   beyond_lookback: {
     title: 'A marker is too far from the stored prefix',
-    meaning: 'The stored prefix lies too far before the marker to be found.',
+    meaning: 'A marker looks back only a few blocks for a cached prefix, and this prefix ended further back.',
     fix: 'Add a marker where the last request ended.',
   },
   marker_too_early: {
@@ -111,7 +111,7 @@ export const CAUSES: Record<MissReason, CauseText> = {
   },
   concurrent: {
     title: 'Calls are sent at once to a cold cache',
-    meaning: 'Calls with one prefix were sent at once, before the first of them had stored it.',
+    meaning: 'Calls with one prefix were sent at once, before the first of them had cached it.',
     fix: 'Send one call first, and the others once its reply has begun.',
   },
   expired: {
@@ -121,19 +121,19 @@ export const CAUSES: Record<MissReason, CauseText> = {
   },
   evicted: {
     title: 'The cache is full',
-    meaning: 'The cache was full, and had dropped the prefix.',
-    fix: "The requests are not at fault. The operator can give the engine a larger cache, and raise the model's capacityTokens or maxMemoryBytes to match.",
+    meaning: "The meter's index of cached prefixes was full, and had evicted this one.",
+    fix: "The requests are not at fault. If the model sets capacityTokens, the operator can give the engine a larger cache, and raise that setting to match. Otherwise the index needs more memory: raise maxMemoryBytes, or Redis's maxmemory.",
   },
   template_changed: {
     title: 'The chat template rewrites earlier turns',
     meaning:
-      "The model's chat template rendered earlier turns anew, as when it drops their reasoning or holds the date.",
+      "The model's chat template rendered earlier turns differently, for example by dropping their reasoning or printing the date.",
     fix: 'The requests are not at fault. The operator can serve a template that keeps earlier turns as they were.',
   },
   upstream_miss: {
     title: 'The engine or the provider misses',
     meaning: 'The prefix had been sent before, but the engine or the provider did not reuse it.',
-    fix: 'The requests are not at fault. The operator can run cachemeter doctor, to check that the prefix cache of the engine is on and reported.',
+    fix: 'The requests are not at fault. The operator can run cachemeter doctor, to check that the engine caches prefixes and reports its hits. If it does, it probably evicted this prefix, and needs a larger cache or another replica.',
   },
   cache_off: {
     title: 'The model caches nothing',

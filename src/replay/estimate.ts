@@ -196,14 +196,14 @@ function assumptionsOf(traffic: Traffic, policy: Policy): string[] {
   const { fixedTokens, turns, secondsBetweenTurns, prefixes, activeHours, arrivals } = traffic
   const spread = arrivals === 'even' ? 'evenly' : 'at random'
   const sentences = [
-    `${turns > 1 ? 'Conversations start' : 'Requests arrive'} ${spread} over ${activeHours} hours, each day starts cold, and a month has ${DAYS_IN_A_MONTH} days.`,
+    `${turns > 1 ? 'Conversations start' : 'Requests arrive'} ${spread} over ${activeHours} hours, each day starts with an empty cache, and a month has ${DAYS_IN_A_MONTH} days.`,
   ]
   if (prefixes > 1) sentences.push(`The ${prefixes} prefixes share the traffic equally.`)
   if (turns > 1)
     sentences.push(`Turns are ${secondsBetweenTurns} seconds apart, and each sends all earlier ones again.`)
   if (policy.stores === 'nothing') return sentences
   if (policy.stores === 'markers') {
-    sentences.push(`A marker follows the fixed part${turns > 1 ? ', and another the newest turn' : ''}.`)
+    sentences.push(`A marker follows the fixed part${turns > 1 ? ', and another follows the newest turn' : ''}.`)
   }
   if (stored(policy, fixedTokens) === 0) {
     const step = policy.stores === 'blocks' ? policy.blockTokens : 1

@@ -16,7 +16,7 @@ export function withLimitFlags(command: Command): Command {
     .option('--concurrency <calls>', 'calls in progress at once')
     .option('--requests-per-minute <count>', 'calls a minute')
     .option('--tokens-per-minute <count>', 'billed tokens a minute')
-    .option('--models <names>', 'the models that may be called, between commas')
+    .option('--models <names>', 'the models that may be called, separated by commas')
     .option('--expires <time>', 'when it stops working, such as 2027-03-01 or 30d')
 }
 

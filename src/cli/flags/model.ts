@@ -42,7 +42,9 @@ export function parseRate(text: string): string {
 }
 
 export function endpointOption(): Option {
-  return new Option('--endpoint <name>', 'for requests that name none (default: inferred)').choices(ENDPOINTS)
+  return new Option('--endpoint <name>', 'the API of requests that do not name one (default: inferred)').choices(
+    ENDPOINTS,
+  )
 }
 
 /** Adds `--config`, `--tokenizer` and `--chat-template`. */
@@ -59,12 +61,21 @@ export function addModelFlags(command: Command): Command {
   return addTokenizerFlags(command)
     .option('--input-price <dollars>', 'per million input tokens', parseRate)
     .option('--output-price <dollars>', 'per million output tokens', parseRate)
-    .option('--cached-price <dollars>', "per million cached tokens (default: the policy's multiple)", parseRate)
+    .option(
+      '--cached-price <dollars>',
+      "per million cached tokens (default: the policy's share of the input price)",
+      parseRate,
+    )
     .addOption(new Option('--cache <preset>', 'the caching policy').choices(PRESET_NAMES))
     .option('--block-tokens <count>', 'the block size of a policy that stores blocks', parseCount)
     .option('--ttl <duration>', 'the lifetime of those blocks, such as 10m', parseSeconds)
     .option('--min-tokens <count>', 'the shortest prefix that is cached', parseCount)
-    .addOption(new Option('--cached-from <source>', 'whose cache counts are billed').choices(CACHED_FROM))
+    .addOption(
+      new Option(
+        '--cached-from <source>',
+        "which count of cached tokens is billed: ours (index), the provider's (upstream), or the lower of the two (confirmed)",
+      ).choices(CACHED_FROM),
+    )
 }
 
 /** The settings file's models with the flags laid over each. Any other model matches `'*'`. */

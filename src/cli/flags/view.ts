@@ -21,7 +21,7 @@ export function addViewFlags(command: Command): Command {
     .option('--by <names>', `totals by ${GROUP_NAMES.join(', ')}, or several such as day,model`, parseNames)
     .option('--tz <zone>', "the time zone of days and dates, such as Europe/Berlin (default: this machine's)")
     .option('--from <time>', 'from this time on, such as 2026-03-01 or 7d (ago)')
-    .option('--to <time>', 'up to this time, which is left out')
+    .option('--to <time>', 'up to this time, exclusive')
     .addOption(new Option('--csv', 'print the totals as CSV (default: by day)').conflicts('json'))
 }
 
@@ -46,7 +46,7 @@ export async function viewOptionsFrom(flags: ViewFlags): Promise<ViewOptions> {
     return WALL_TIME.test(text) ? calendar.instantOf(time) : time
   })
   if (from !== undefined && to !== undefined && from >= to) {
-    throw new CachemeterError('invalid_request', '--from must be earlier than --to, which is itself left out')
+    throw new CachemeterError('invalid_request', '--from must be earlier than --to, which is exclusive')
   }
   return { by, timeZone, from, to }
 }

@@ -37,5 +37,5 @@ export function excerptLines({ before, after, changed }: Pick<Miss, 'before' | '
 
 export function assumptionLines(assumptions: readonly string[]): string[] {
   if (assumptions.length === 0) return []
-  return ['', styled('bold', 'Assumed'), ...assumptions.map((sentence) => paragraph('- ', sentence))]
+  return ['', styled('bold', 'Assumptions'), ...assumptions.map((sentence) => paragraph('- ', sentence))]
 }

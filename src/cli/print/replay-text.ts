@@ -64,7 +64,7 @@ function fixes(report: Report): string[] {
 function example({ example }: Report): string[] {
   if (!example) return []
   const side = (name: string, lines: string[]): string[] => [name, ...lines.map((line) => `   ${printable(line)}`)]
-  const title = `One request, repaired (${printable(formatPlace(example.request))})`
+  const title = `One request, before and after the fixes (${printable(formatPlace(example.request))})`
   return [...heading(title), ...side('before', example.before), ...side('after', example.after)]
 }
 
@@ -74,7 +74,7 @@ function families({ families }: Report): string[] {
     const short = opening.length > OPENING_LENGTH ? `${opening.slice(0, OPENING_LENGTH - 1)}…` : opening
     return [short, family.model, ...words.familyCells(family)]
   })
-  return ['', formatTable(['Prompt family', 'Model', ...words.FAMILY_HEADER], rows, 2)]
+  return ['', formatTable(['Prompts that start with', 'Model', ...words.FAMILY_HEADER], rows, 2)]
 }
 
 function setups({ comparisons }: Report): string[] {

@@ -40,7 +40,7 @@ export async function keyPage({ ledger }: Visit, id: string, refusal?: Refusal):
     <form class="fields" method="post" action="?action=update-key"><input type="hidden" name="id" value="${key.id}">
       <label>Name<input name="name" maxlength="200" autocomplete="off" value="${refusal?.name ?? key.name}"></label>
       ${limitFields(refusal ?? typedFrom(key))}<button class="primary">Save</button></form>
-    <small>An empty field is no limit. The tenant's limits apply too.</small></section>`
+    <small>An empty field means no limit. The tenant's limits apply too.</small></section>`
   return adminPage('Key', body)
 }
 

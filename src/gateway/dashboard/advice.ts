@@ -18,7 +18,7 @@ export function advice(visit: Visit, misses: readonly MissTotal[]): Content {
     html`<ul class="advice">${totals.map((total) => item(visit, total))}</ul>`
   return html`<section class="card stack"><h2>What to change</h2>${list(leading)}
     ${others.length > 0 && html`<details><summary>${others.length} more</summary>${list(others)}</details>`}
-    <small>An amount is what the lost tokens cost beyond the cached rate${summed >= MAX_MISSES_SUMMED && `, in the newest ${count(summed)} misses`}.
+    <small>Each amount is the extra cost of the tokens that missed the cache${summed >= MAX_MISSES_SUMMED && `, in the newest ${count(summed)} misses`}.
       To measure a fix and get the repaired requests, run <code>cachemeter replay --write-fixed</code> on a log.</small></section>`
 }
 

@@ -13,7 +13,7 @@ import { reasonLabel } from './reasons.ts'
 import { listLink, tenantOf, type Visit, withModels } from './visit.ts'
 
 export const BILLED_TOKENS =
-  'Billed tokens are the input charge expressed in tokens at the input rate, plus the output: a cached token counts at its discount, and a written one at its premium.'
+  'Billed tokens are the input, weighted by its price, plus the output. For example, if cached input costs a quarter of the input rate, four cached tokens count as one.'
 const MILLION_DECIMALS = 6
 
 export async function callPage(visit: Visit, problem?: string): Promise<Page> {
@@ -38,8 +38,15 @@ export async function callPage(visit: Visit, problem?: string): Promise<Page> {
     ],
     ['Billed tokens', html`${count(entry.tokens.billed)}<br><small>${BILLED_TOKENS}</small>`],
     ['Reasoning tokens', entry.tokens.reasoning > 0 && `${count(entry.tokens.reasoning)}, included in the output`],
-    ['Estimated', entry.estimated && "A count is neither the engine's nor from the model's own tokenizer."],
-    ['Degraded', entry.degraded && "The shared index was out of reach, so one node's own served."],
+    [
+      'Estimated',
+      entry.estimated &&
+        "A token count is an estimate: it came neither from the engine nor from the model's own tokenizer.",
+    ],
+    [
+      'Degraded',
+      entry.degraded && 'Redis could not be reached, so the gateway used its own local index of cached prefixes.',
+    ],
     ...Object.entries(entry.labels),
   ])
   const engine =
@@ -74,7 +81,7 @@ function miss(visit: Visit, entry: LedgerEntry): Content {
   if (!entry.miss) return false
   const { cause, lostTokens } = entry.miss
   const cost = lostCostOf(entry, lostTokens)
-  const loss = html`It lost ${count(lostTokens)} tokens${cost !== null && html`, which cost ${dollars(cost)} beyond the cached rate`}.`
+  const loss = html`It lost ${count(lostTokens)} tokens${cost !== null && html`, which cost ${dollars(cost)} more than if they had been cached`}.`
   return html`<section class="card notice warning stack"><h2>${reasonLabel(cause)}${placeOf(entry.miss)}</h2>
     <p class="muted">${CAUSES[cause].meaning} ${lostTokens > 0 && loss}</p><p>${fixOf(visit, cause, entry.model)}</p></section>`
 }

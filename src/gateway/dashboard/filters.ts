@@ -82,7 +82,7 @@ function describePeriod(visit: Visit): string {
 function describeRetention(visit: Visit): Content {
   const filter = filterOf(visit)
   if ((filter.from ?? 0) >= visit.prunedBefore || visit.prunedBefore === 0) return false
-  const deleted = ` Retention has deleted the calls from before ${formatTime(visit.prunedBefore).slice(0, 10)}.`
+  const deleted = ` The retention setting has deleted the calls from before ${formatTime(visit.prunedBefore).slice(0, 10)}.`
   if (needsReceipts(filter)) return `${deleted} This miss reason counts only the later ones.`
   return `${deleted} The overview's totals still count them, but lists, miss reasons and exports of calls do not.`
 }

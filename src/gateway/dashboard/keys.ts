@@ -85,7 +85,7 @@ export async function keysPage(visit: Visit, { secret, refusal }: KeyNews): Prom
         <button class="primary">Create key</button></form>
       <small>${admin ? "An owner key makes and revokes its own tenant's keys. An admin key sees and manages every tenant. An empty field is no limit." : "A new key has your own key's limits, unless you give it tighter ones."}</small></section>
     <section class="card wide stack"><form class="fields" role="search"><input type="hidden" name="view" value="keys">
-        <label>Find by tenant, name, id or last four<input type="search" name="search" value="${query.search}"></label><button>Find</button></form>
+        <label>Find by tenant, name, id or last four characters<input type="search" name="search" value="${query.search}"></label><button>Find</button></form>
       ${found.length > 0 ? rows : html`<p class="muted">No key matches.</p>`}
       ${found.length > PAGE && html`<small>The newest ${PAGE} of ${count(found.length)}. Search for the others.</small>`}</section>`
   return admin ? adminPage('Keys', body) : { title: 'Keys', tab: 'keys', body: html`<h1>Keys</h1>${body}` }

@@ -68,7 +68,7 @@ function unconfirmed({ unconfirmed: { tokens, discount } }: Totals): Content {
   return (
     tokens > 0 &&
     html`<p><small>The engine did not confirm ${dollars(discount)} of this saving: ${formatCompact(tokens)} tokens were billed
-      as cached beyond its own count. Tenants do not see this.</small></p>`
+      as cached, though it did not report them as cached. Tenants do not see this.</small></p>`
   )
 }
 
@@ -111,7 +111,8 @@ function shortDollars(value: number): string {
 
 function missReasons(misses: readonly MissTotal[]): Markup {
   const leading = misses.toSorted((a, b) => b.lostTokens - a.lostTokens).slice(0, LEADING_REASONS)
-  if (leading.length === 0) return html`<h2>Leading miss reasons</h2><p class="muted">No call has a loss on record.</p>`
+  if (leading.length === 0)
+    return html`<h2>Leading miss reasons</h2><p class="muted">No cache misses were recorded.</p>`
   return barChart({
     title: 'Leading miss reasons (lost tokens)',
     labels: leading.map(

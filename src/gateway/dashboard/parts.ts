@@ -78,6 +78,6 @@ export const STATUS_WORDS: Record<CallStatus, { label: string; meaning: string }
   failed: { label: 'Failed', meaning: 'The reply broke off. The input and the output so far are billed.' },
   recovered: {
     label: 'Recovered',
-    meaning: 'The gateway stopped in mid-stream. This is the last bill that it had saved.',
+    meaning: 'The gateway stopped in mid-stream. The call is billed for the usage that it had saved by then.',
   },
 }

@@ -36,7 +36,7 @@ export async function tenantsPage({ ledger }: Visit): Promise<Page> {
   const body = html`<section class="card wide stack"><form class="fields"><input type="hidden" name="view" value="keys">
       <label>Tenant<input name="account" required></label><button>Open</button></form>
     ${table('Tenants', columns, standings)}
-    <small>Spent is for the budget's present period, or without one for all time.
+    <small>Spent covers the current budget period, or all time for a tenant without a budget.
       ${tenants.length > PAGE && `These are the first ${PAGE} of ${count(tenants.length)}. Open the others by name.`}</small></section>`
   return adminPage('Tenants', body)
 }
@@ -93,7 +93,7 @@ export async function tenantPage(visit: Visit, tenantName: string, refusal?: Ref
     <section class="card stack"><h2>Add credit</h2>${credit}
       <small>${tenant.prepaidSince === null && 'From its first credit on, a tenant can spend only what it has been given. '}A credit cannot be taken back, and a repeated reference adds nothing.</small></section>
     <section class="card stack"><h2>Limits and terms</h2>${settings}
-      <small>They hold over all of its keys together. An empty field is no limit. ${prices && `It has ${describeTerms({ prices })}.`}</small></section>
+      <small>All of its keys share these limits. An empty field means no limit. ${prices && `It has ${describeTerms({ prices })}.`}</small></section>
     ${await accountHistory(visit, tenant)}
     <section class="card stack"><h2>Erase this tenant</h2>
       <p>This removes its keys, credits, receipts, stored responses and cached text, and cannot be undone.

@@ -75,7 +75,7 @@ export async function addCredit(
     const revision = await nextRevision(transaction)
     const known = await transaction.selectFrom('cachemeter_entries').selectAll().where('id', '=', id).executeTakeFirst()
     if (known?.amount === amount) return { ...entryOf(known), repeated: true }
-    if (known) throw invalidField('reference', `is that of a credit of $${known.amount}, not $${amount}`)
+    if (known) throw invalidField('reference', `was already used for a credit of $${known.amount}, not $${amount}`)
     if ((await touchTenant(transaction, tenant, { revision })).prepaid_from === null) {
       await touchTenant(transaction, tenant, { revision, prepaid_from: startsAt })
     }
@@ -97,7 +97,8 @@ export async function addRefund(db: Db, id: string, sent: unknown, actor: string
     const { tenant, cost, status } = decodeReceipt(row)
     const amount = cost?.total ?? '0'
     // A recovered receipt may yet be replaced by one that costs something.
-    if (amount === '0' && status !== 'recovered') throw invalidField('id', 'is that of a call that cost nothing')
+    if (amount === '0' && status !== 'recovered')
+      throw invalidField('id', 'names a call that cost nothing, so there is nothing to refund')
     const entry = {
       id: idOf('refund', reference, 0),
       time: now,

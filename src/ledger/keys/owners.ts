@@ -69,7 +69,7 @@ function within(own: Limits, asked: Limits): Limits {
     if (own[name] !== undefined && new Big(limits[name] as string | number).gt(own[name])) throw wider(name)
   }
   if (own.spend !== undefined && (limits.period ?? 'total') !== (own.period ?? 'total')) {
-    throw invalidField('limits.period', `must be that of your own key, ${own.period ?? 'total'}`)
+    throw invalidField('limits.period', `must be the same as your own key's: ${own.period ?? 'total'}`)
   }
   const isAllowed = (model: string): boolean => own.models?.some((pattern) => matchesPattern(pattern, model)) ?? true
   if (limits.models && !limits.models.every(isAllowed)) throw wider('models')

@@ -27,7 +27,7 @@ export function intervalAround(calendar: Calendar, unit: TimeUnit, time: number)
 export function monthInterval(calendar: Calendar, month: string): Interval {
   const [, year, number] = /^(19[7-9]\d|[2-9]\d{3})-(0[1-9]|1[0-2])$/.exec(month)?.map(Number) ?? []
   if (!year || !number)
-    throw new CachemeterError('invalid_request', 'month must be such as 2027-01', { param: 'month' })
+    throw new CachemeterError('invalid_request', 'month must be a year and month, such as 2027-01', { param: 'month' })
   return [calendar.instantOf(Date.UTC(year, number - 1)), calendar.instantOf(Date.UTC(year, number))]
 }
 

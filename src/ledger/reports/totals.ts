@@ -149,7 +149,7 @@ export async function sumTotals<G extends Grouping | 'rates'>(
 
 function checkGroupCount(count: number): void {
   if (count <= MAX_GROUPS) return
-  const problem = `there are more than ${MAX_GROUPS} groups: narrow the filter, or group by less`
+  const problem = `there are more than ${MAX_GROUPS} groups: narrow the filter, or group by fewer fields`
   throw new CachemeterError('limit_exceeded', problem)
 }
 

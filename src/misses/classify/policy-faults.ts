@@ -64,7 +64,7 @@ function byBlocks(pair: PairedCall, policy: BlockPolicy): Serving {
     lifetime === policy.ttlSeconds && withExtendedRetention(policy)
       ? `Ask for prompt_cache_retention "${EXTENDED_RETENTION}" if the model takes it`
       : undefined
-  const longer = policy.preset === 'openai' ? asking : 'Raise ttlSeconds if the engine keeps it'
+  const longer = policy.preset === 'openai' ? asking : 'Raise ttlSeconds if the engine keeps prefixes that long'
   return { faults: expiry(pair, lifetime, reach, longer), reach, storedWithin }
 }
 
@@ -162,7 +162,8 @@ function tooShort(
   if (!marked && shared.position * 2 < after.plan.promptTokens) return []
   // It can reach the minimum and still fall short of it in whole blocks.
   const fact = (): string => underMinimum('shared prefix', Math.min(scale(sharedTokens), minimum - 1), minimum)
-  const advice = (): string => `${fact()} Put all that is fixed first, or use a model with a lower minimum.`
+  const advice = (): string =>
+    `${fact()} Put all the text that never changes first, or use a model with a lower minimum.`
   return [{ cause: 'below_minimum', path: endPath, reach: sharedTokens, advice }]
 }
 
@@ -175,7 +176,7 @@ function expiry(
   const gap = (request.at - earlier.at) / 1000
   if (gap < lifetime) return []
   const fact = (): string =>
-    `The prefix lasts ${formatSeconds(lifetime)}, and was last used ${formatSeconds(gap)} before.`
+    `The prefix stays cached for ${formatSeconds(lifetime)}, and was last used ${formatSeconds(gap)} earlier.`
   const advice = (): string => `${fact()} ${longer ? `${longer}, or send` : 'Send'} such requests closer together.`
   return [{ cause: 'expired', path: undefined, reach, advice }]
 }

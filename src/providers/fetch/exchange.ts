@@ -14,7 +14,10 @@ export class Allowance {
   /** Takes bytes, or gives them back if negative. */
   take(bytes: number): void {
     if (bytes > 0 && bytes > this.#left) {
-      throw new CachemeterError('limit_exceeded', 'the calls in progress hold their whole share of maxMemoryBytes')
+      throw new CachemeterError(
+        'limit_exceeded',
+        'the calls in progress use all of their share of maxMemoryBytes: raise that setting',
+      )
     }
     this.#left -= bytes
   }

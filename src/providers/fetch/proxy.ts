@@ -52,7 +52,11 @@ export async function startProxy(upstream: URL, port: number, recorder: Recorder
     const { method = 'GET', url: target = '' } = request
     // A web page can reach a loopback port too, and an upstream on a private network may ask for no key.
     if (!LOOPBACK_HOST.test(request.headers.host ?? '') || isFromPage(request) || !target.startsWith('/')) {
-      return answer(response, 403, 'only programs on this machine are served, by path, at 127.0.0.1 or localhost')
+      return answer(
+        response,
+        403,
+        'only programs on this machine are served: use 127.0.0.1 or localhost as the base URL, not as an HTTP proxy',
+      )
     }
     const path = `${target}/`.replace('?', '/').startsWith(`${base}/`) ? target : base + target
     const sent = endToEnd(request)

@@ -62,7 +62,7 @@ export class ListedModel {
     if (preset === 'automatic')
       note(`No preset has this provider's caching rules, so predicted hits are a rough guide.`)
     if (preset === 'anthropic' && !knowsClaudeModel(this.#model)) {
-      note(`This model's minimum is not known, and is taken to be ${minTokens} tokens.`)
+      note(`This model's minimum cacheable prefix is not known, and is assumed to be ${minTokens} tokens.`)
     }
     if (!this.#entry) return
 
@@ -71,7 +71,7 @@ export class ListedModel {
     const halfDay = this.#policy.stores === 'markers' && this.#policy.lifetimes['12h']
     if (halfDay && this.#entry.today.cache_write_12h_mtok === undefined) {
       note(
-        `A 12h cache write is taken to cost ${halfDay.writeMultiple} times the input rate, as in LiteLLM's price list.`,
+        `A 12h cache write is assumed to cost ${halfDay.writeMultiple} times the input rate, as in LiteLLM's price list.`,
       )
     }
     if (typeof input === 'object') {

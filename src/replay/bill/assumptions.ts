@@ -46,7 +46,7 @@ export class Assumptions {
     const unused = listed.unusedSettings(models.map(({ model }) => model))
     return [
       withoutPrompt &&
-        `The log lacks the whole prompt for ${share(withoutPrompt)}, so those findings come from usage and times. cachemeter record logs the prompts.`,
+        `The full prompt is missing for ${share(withoutPrompt)}, so those findings come from usage and times alone. To log the prompts, use cachemeter record.`,
       ...ofModels,
       undescribed > 0 && `${formatCount(undescribed)} cheaper models are not described here.`,
       unused.length > 0 &&
@@ -54,17 +54,20 @@ export class Assumptions {
       loggedCost &&
         `The cost of ${share(loggedCost)} comes from the costs that the log states, since the price list lacks the model.`,
       unpriced &&
-        `Costs leave out ${share(unpriced)}, for want of a price${withoutPrice.length > 0 ? ` for ${some(withoutPrice)}` : ''}. Give one with --input-price, --cached-price and --output-price, or one for each model in a --config file.`,
+        `Costs leave out ${share(unpriced)}, since there is no price${withoutPrice.length > 0 ? ` for ${some(withoutPrice)}` : ''}. Give one with --input-price, --cached-price and --output-price, or one for each model in a --config file.`,
       unfinishedReplies &&
         `The log has only a placeholder for the output of ${share(unfinishedReplies)}. It is estimated from the replies' text, which adds ${formatCount(estimatedOutput)} tokens.`,
       ...unsaid.map(([note, count]) => `${note.slice(0, -1)} (${share(count)}).`),
-      providerBilled && `The provider's own cache counts are the bill for ${share(providerBilled)} (--cached-from).`,
+      providerBilled &&
+        `The provider's own cache counts are billed for ${share(providerBilled)}. To change that, use --cached-from.`,
       uncounted &&
-        `No cache count is logged for ${share(uncounted)}, so that is billed as no hit. If the logger dropped the count, the real bill is lower.`,
+        `The cache count is missing for ${share(uncounted)}, so that input is billed as uncached. If the logger dropped the count, the real bill is lower.`,
       predicted && `For ${share(predicted)}, the cache counts are our prediction: the log has none from a provider.`,
-      estimated && `Input is estimated for ${share(estimated)}, for want of usage or the model's own --tokenizer.`,
-      withoutOutput && `Output is left out for ${share(withoutOutput)}, for want of usage.`,
-      heldElsewhere && `History that the provider holds cannot be compared, in ${share(heldElsewhere)}.`,
+      estimated &&
+        `Input is estimated for ${share(estimated)}. An exact count needs usage in the log, or the model's own --tokenizer.`,
+      withoutOutput && `Output is left out for ${share(withoutOutput)}, since the log has no output count.`,
+      heldElsewhere &&
+        `For ${share(heldElsewhere)}, earlier turns are stored at the provider and not in the log, so they cannot be compared.`,
     ].filter((sentence): sentence is string => Boolean(sentence))
   }
 }

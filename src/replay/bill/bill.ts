@@ -166,7 +166,7 @@ export class Bill {
       timeline: (isSet ? this.#byClock : this.#fromStart).periods(!isSet),
       assumptions: [
         ...this.#log.assumptions(),
-        ...(leftOut.length > 0 ? [`Left out: ${leftOut.map(({ description }) => description).join('; ')}.`] : []),
+        ...(leftOut.length > 0 ? [`Skipped ${leftOut.map(({ description }) => description).join('; ')}.`] : []),
         ...this.#assumed.sentences(
           this.#listed,
           all.map(({ model, totals }) => ({ model, ...totals })),

@@ -32,9 +32,9 @@ export class Clock {
 
   assumptions(): string[] {
     const which = this.#timed === 0 ? 'No request has a time, so each' : 'A request without a time'
-    const spacing = `${which} is taken to come ${formatSeconds(this.#spacingSeconds)} after the one before (--spacing).`
+    const spacing = `${which} is assumed to come ${formatSeconds(this.#spacingSeconds)} after the one before (--spacing).`
     const times = this.#jumpsBack === 1 ? 'once' : `${this.#jumpsBack} times`
-    const disorder = `Time runs backward ${times}. Requests are metered in the order given, so expiry is understated.`
+    const disorder = `The log's times go backward ${times}. Requests are metered in the order given, so some expired prefixes may count as hits.`
     return [...(this.#untimed > 0 ? [spacing] : []), ...(this.#jumpsBack > 0 ? [disorder] : [])]
   }
 }

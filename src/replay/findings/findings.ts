@@ -44,7 +44,7 @@ const MIN_UNREAD_SHARE = 0.9
 const MIN_VARYING_LOSS = 0.1
 const MIN_DOUBTFUL_MISSES = 8
 const MAX_CHANCE_SHARE = 0.15
-const PAYS_AS_IT_IS = 'None: it pays as it is. The shorter history saves more on later turns than the miss costs.'
+const PAYS_AS_IT_IS = 'None needed. The shorter history saves more on later turns than the miss costs.'
 
 /** Groups misses by cause and place. */
 export class Findings {

@@ -152,7 +152,7 @@ export class UsageFindings {
   #addDrop(drop: Drop): void {
     const loss = this.#lossOf('read_dropped')
     if (!loss.add(drop)) return
-    const fact = `The costliest read ${formatCount(drop.cacheRead)} tokens, where the call before had left ${formatCount(drop.held)}.`
+    const fact = `The costliest call read ${formatCount(drop.cacheRead)} tokens from the cache, though the call before it had cached ${formatCount(drop.held)}.`
     const usual =
       'The usual causes are a tool or an MCP server that comes or goes, a changed system prompt or setting, and an edited history.'
     loss.shown = { ...NOWHERE, fix: `${fact} ${usual} To see which, log the prompts with cachemeter record.` }
@@ -211,9 +211,13 @@ export class UsageFindings {
       .plus(dearer)
     const amount = formatDollars(saving.abs().toFixed())
     if (saving.gt(0))
-      return { fix: `${idle} Writing for ${ttl} would save ${amount}.`, saving: saving.toFixed(), actionable: true }
-    const more = saving.eq(0) ? 'save nothing' : `not pay: it would cost ${amount} more`
-    return { fix: `${idle} Writing for ${ttl} would ${more}. ${resume}`, saving: null, actionable: true }
+      return {
+        fix: `${idle} A cache lifetime of ${ttl} would save ${amount}.`,
+        saving: saving.toFixed(),
+        actionable: true,
+      }
+    const more = saving.eq(0) ? 'save nothing' : `cost ${amount} more`
+    return { fix: `${idle} A cache lifetime of ${ttl} would ${more}. ${resume}`, saving: null, actionable: true }
   }
 }
 

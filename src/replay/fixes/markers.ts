@@ -219,7 +219,7 @@ export function moveMarkers(policy: MarkerPolicy): Fix {
       const blocks = transient === 1 ? 'the last block is' : `the last ${transient} blocks are`
       const where =
         transient === Infinity
-          ? "The newest message is sent otherwise on the next turn. Move its marker back to the last block of the model's latest reply"
+          ? "The newest message changes when the next turn sends it again. Move its marker back to the last block of the model's latest reply"
           : opening
             ? `The text from ${JSON.stringify(opening.trim())} on is gone on the next turn. Give it a block of its own, and move the marker to the block before`
             : `In each request ${blocks} gone on the next turn, as ${example} was. Move the marker to the block before`
@@ -252,6 +252,6 @@ export function lengthenLifetime(policy: MarkerPolicy): Fix {
 export function dropMarkers(inMessages: boolean, implicit: boolean): Fix {
   const where = inMessages ? 'in the messages' : 'on the tools and the system prompt'
   const how = implicit ? ', by setting prompt_cache_options.mode to "explicit"' : ''
-  const sentence = `Drop the markers ${where}${how}: what they write is never read, and a write costs more than plain input.`
+  const sentence = `Drop the markers ${where}${how}: what they write is never read, and a write costs more than uncached input.`
   return changing(inMessages ? { dropInMessages: true } : { dropInHead: true }, () => sentence)
 }

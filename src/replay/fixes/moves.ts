@@ -143,7 +143,7 @@ function describeMove(
   const end = endOfRequest(shape)
   const to = staysPut ? 'the end of the first user message, and keep it there on later turns' : end
   const from = turns === 1 ? SCOPE_NAMES[scope] : `the user's first ${turns} turns`
-  const pointer = turns === 1 ? '' : ` Where that leaves a reply with no turn before it, write "${POINTER}"`
+  const pointer = turns === 1 ? '' : ` If that leaves a user turn empty, fill it with "${POINTER}"`
   const move = `Move the text that varies in ${from}${examples} to ${to}.${pointer}`
   return `${move}${describeMarkers(scope, staysPut, shape, marking, turns)}`
 }

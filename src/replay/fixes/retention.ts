@@ -11,7 +11,7 @@ export function extendRetention({ name, policy }: Model): Fix | undefined {
   return {
     apply: ({ request }) => void Object.assign(request, { prompt_cache_retention: EXTENDED_RETENTION }),
     describe: () =>
-      `Set prompt_cache_retention to "${EXTENDED_RETENTION}" in every request. That is an upper bound, so the saving is too.`,
+      `Set prompt_cache_retention to "${EXTENDED_RETENTION}" in every request. The provider may drop a prefix sooner, so the real saving may be lower.`,
     changesPrompt: false,
   }
 }

@@ -3,7 +3,7 @@ import type { LeftOut } from '../bill/group.ts'
 
 /** `#` stands for a plural's s. */
 const REASONS = {
-  duplicate: 'duplicate record# of a call that is counted once',
+  duplicate: 'duplicate record#',
   wrapper: 'span# that only wrapped other calls',
   failed: 'failed call#',
   no_usage: 'call# logged without usage',

@@ -106,7 +106,7 @@ export class Log {
     return [
       formats.size > 0 && `Read as ${[...formats].sort().join(' and ')}.`,
       this.#twins > 0 &&
-        `Counted again: ${twins} equal to another line of the same file, time included. Give lines an id to count them once.`,
+        `Possible duplicates are counted as separate calls: ${twins} with the same content and time as another in the same file. Give each line an id to count duplicates once.`,
     ].filter((sentence) => sentence !== false)
   }
 

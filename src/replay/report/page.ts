@@ -61,7 +61,7 @@ function badLines({ badLines: { count, first } }: Report): Content {
     .map((bad) => html`<li>${visible(formatPlace(bad))}: ${visible(bad.problem)}</li>`)
   return (
     count > 0 &&
-    html`<div class="card warning"><p><b>Left out: ${counted(count, 'bad line')}.</b></p><ul>${shown}</ul></div>`
+    html`<div class="card warning"><p><b>Skipped ${counted(count, 'bad line')}.</b></p><ul>${shown}</ul></div>`
   )
 }
 

@@ -1,5 +1,5 @@
 // What a report says first: whether the cache works, and what that judgement rests on.
-import { formatCount, formatDollars, formatShare } from '../../html/format.ts'
+import { formatDollars, formatShare } from '../../html/format.ts'
 import type { Report } from './report.ts'
 import { counted, describeFixes, titleOf } from './wording.ts'
 
@@ -16,7 +16,7 @@ export function verdictOf(report: Report): Verdict {
   const unchecked = summary.requests - coverage.prompts.requests - coverage.usageOnly
   if (findings.length === 0 && unchecked === summary.requests) {
     const why =
-      'The log has neither prompts nor sessions, so no call can be set beside the one before. cachemeter record logs the prompts.'
+      'The log has neither prompts nor sessions, so no call can be compared with an earlier one. To log the prompts, use cachemeter record.'
     return { kind: 'unchecked', headline: 'This log cannot be checked for cache misses.', details: [why] }
   }
 
@@ -27,7 +27,8 @@ export function verdictOf(report: Report): Verdict {
   if (!first) {
     const headline = findings.length === 0 ? 'No cache misses were found.' : 'No cache miss needs action.'
     const slight =
-      loss && `Misses cost ${loss}, but each finding is slight, pays for itself, or is not the fault of the requests.`
+      loss &&
+      `Misses cost ${loss}, but each finding is small, is cheaper than its fix, or is not the fault of the requests.`
     const kind = 2 * unchecked > summary.requests ? 'unchecked' : 'healthy'
     return {
       kind,
@@ -69,9 +70,7 @@ function describeCoverage({ coverage, summary, breakdown }: Report, unchecked: n
   return [
     ways.length > 0 && `Checked: ${ways.join(', and ')}.`,
     unchecked > 0 && `Not checked: ${counted(unchecked, 'call')} with neither a prompt nor a session.`,
-    unpriced > 0 &&
-      unpriced < summary.requests &&
-      `Dollars leave out ${formatCount(unpriced)} of the calls, which have no price.`,
+    unpriced > 0 && unpriced < summary.requests && `Costs leave out ${counted(unpriced, 'call')} without a price.`,
   ]
     .filter(Boolean)
     .join(' ')

@@ -25,12 +25,12 @@ const PLACEMENT_WORDS: Record<Placement, string> = {
 const OF_LOGS = {
   never_read: {
     title: 'Cache writes are never read',
-    meaning: 'A write costs more than plain input, and nothing read these.',
+    meaning: 'Writing to the cache costs more than uncached input, and no call read what these calls wrote.',
   },
   read_dropped: {
     title: 'A conversation loses its cached prefix',
     meaning:
-      'Within the cache lifetime, a call read far less than the one before had left, and paid for the rest again.',
+      'A call read far less than the previous call had cached, though the cache had not expired, and paid for the rest again.',
   },
 }
 
@@ -72,11 +72,11 @@ export function describePrediction({ summary, coverage }: Report): string | unde
   const [theirs, ours] = [cacheRead, summary.predicted.cacheRead].map((read) => formatShare(read / (input || 1)))
   if (theirs === ours) return undefined
   const subject = requests === summary.requests ? 'The' : `For the ${counted(requests, 'call')} with a prompt, the`
-  return `${subject} provider's usage says ${theirs} cached; our index predicts ${ours}.`
+  return `${subject} provider's usage says ${theirs} cached; we predict ${ours} from the prompts.`
 }
 
 export function describeLoss({ cause, lostTokens, lostCost }: Finding | Miss): string {
-  const tokens = `${counted(lostTokens, 'token')} ${cause === 'never_read' ? 'written in vain' : 'lost'}`
+  const tokens = `${counted(lostTokens, 'token')} ${cause === 'never_read' ? 'written but never read' : 'lost'}`
   return lostCost === null ? tokens : `${formatDollars(lostCost)}, ${tokens}`
 }
 
@@ -129,7 +129,7 @@ export function fixesTable(report: Report): string[][] {
     : [['Fix', 'Billed tokens saved'], ...rows]
 }
 
-export const SETUP_HEADER = ['Cost', 'Cached']
+export const SETUP_HEADER = ['Change in cost', 'Cached']
 
 /** How much dearer or cheaper an outcome is. Both are replays, so neither need be the real bill. */
 function changeOf(asItIs: Outcome, outcome: Outcome): string {
@@ -152,7 +152,7 @@ export function describeCheapest({ asItIs, withFixes, cheapest }: ModelCompariso
   const best = withFixes ?? asItIs
   if (cheapest && sizeOf(cheapest) < (1 - WORTH_CHANGING) * sizeOf(best)) {
     const place = cheapest.path ? ` (${placeOf(cheapest)})` : ''
-    return `cheapest${withFixes ? ', even beside the fixes,' : ''} is ${describeSetup(cheapest)}${place}, at ${changeOf(asItIs, cheapest)}.`
+    return `the cheapest setup is ${describeSetup(cheapest)}${place}. It costs ${changeOf(asItIs, cheapest)} than now${withFixes ? ', and saves more than the fixes do' : ''}.`
   }
   return withFixes ? 'no other setup saves more than the fixes.' : 'no other setup is cheaper.'
 }
@@ -164,8 +164,8 @@ export function describeSetup({ policy, lifetime, placement }: Setup): string {
 
 export function describeUnread({ unreadWrites: { writes, tokens, extraCost } }: Report): string | undefined {
   if (writes === 0) return undefined
-  const extra = extraCost === null ? '' : `, ${formatDollars(extraCost)} more than plain input`
-  return `Writes that were never read: ${formatCount(writes)}, of ${counted(tokens, 'token')}${extra}.`
+  const extra = extraCost === null ? '' : ` They cost ${formatDollars(extraCost)} more than uncached input.`
+  return `Cache writes that were never read: ${formatCount(writes)}, with ${counted(tokens, 'token')}.${extra}`
 }
 
 /** An excerpt as what stands before the difference, the difference, and what follows. */
@@ -177,9 +177,10 @@ export function cutExcerpt(text: string, [start, end]: readonly [number, number]
 export function describeMeasured({ findings, fixes }: Report, index: number): string {
   const { saving = null, savedTokens } = findings[index] ?? {}
   if (savedTokens == null || !fixes.some(({ finding }) => finding === index)) return ''
-  if (Number(saving) > 0) return `Replayed, it saves ${formatDollars(saving)}.`
-  if (!Number(saving) && savedTokens > 0) return `Replayed, it saves ${counted(savedTokens, 'billed token')}.`
-  return 'Replayed, it pays only together with the other fixes.'
+  if (Number(saving) > 0) return `In a replay of the log, this fix saves ${formatDollars(saving)}.`
+  if (!Number(saving) && savedTokens > 0)
+    return `In a replay of the log, this fix saves ${counted(savedTokens, 'billed token')}.`
+  return 'In a replay of the log, this fix saves money only together with the others.'
 }
 
 /** The costliest miss with the call that it should have matched, and then the next costliest. */
@@ -199,7 +200,7 @@ export function totalsCells(totals: Totals): string[] {
   return [formatCount(requests), formatCount(input), ...shares, formatDollars(cost), formatDollars(costWithoutCache)]
 }
 
-export const FAMILY_HEADER = ['Fixed', 'Varying', 'Requests', 'Cached']
+export const FAMILY_HEADER = ['Fixed tokens', 'Varying tokens', 'Requests', 'Cached']
 
 export function familyCells(family: FamilyReport): string[] {
   const counts = [family.fixedTokens, family.varyingTokens, family.requests]
@@ -207,5 +208,5 @@ export function familyCells(family: FamilyReport): string[] {
 }
 
 export function describeFamily({ opening }: FamilyReport): string {
-  return opening === null ? '(prompts that open like no other)' : opening || '(no text)'
+  return opening === null ? '(prompts that share no prefix)' : opening || '(no text)'
 }

@@ -144,12 +144,12 @@ function refuse(finding: Finding, gain: Gain, beside: readonly Finding[]): void 
   if (!isDearer && !other && !hasOneFix) return
   finding.actionable = false
   const extra = Number(gain.cost) ? formatDollars(-Number(gain.cost)) : `${formatCount(-gain.tokens)} tokens`
-  const instead = other ? `fix ${other.cause} instead` : 'it pays as it is'
-  if (isDearer) finding.fix = `None: ${instead}. Replayed, the usual fix costs ${extra} more.`
+  const instead = other ? `fix ${other.cause} instead` : 'the misses are cheaper than their fix'
+  if (isDearer) finding.fix = `None: ${instead}. In a replay of the log, the usual fix costs ${extra} more.`
   else
     finding.fix = other
       ? `Nothing more, once ${other.cause} is fixed.`
-      : 'None: replayed, the usual fix saves nothing here.'
+      : 'None: in a replay of the log, the usual fix saves nothing.'
 }
 
 /** The log as it is, and then with each fix that is offered. Empty if none is. */

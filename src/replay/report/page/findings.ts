@@ -55,7 +55,7 @@ function example({ example }: Report): Content {
   if (!example) return false
   const side = (title: string, lines: string[]): Markup =>
     html`<div class="card"><h3>${title}</h3><pre>${lines.map((line) => `${visible(line)}\n`)}</pre></div>`
-  return html`<details><summary>One request, repaired</summary>
+  return html`<details><summary>One request, before and after the fixes</summary>
     <p class="note">${visible(formatPlace(example.request))}. <code>--write-fixed</code> writes them all.</p>
     <div class="pair">${side('Before', example.before)}${side('After', example.after)}</div></details>`
 }
@@ -66,9 +66,9 @@ export function families({ families }: Report): Content {
     html`${visible(words.describeFamily(family))}<small>${visible(family.model)}</small>`,
     ...words.familyCells(family),
   ])
-  return html`<h2>Prompt families</h2>
-    <p class="note">Requests that open alike, with the tokens of a typical one that are fixed and that vary.</p>
-    ${table('Prompt families', ['Opening', ...words.FAMILY_HEADER], rows)}`
+  return html`<h2>Prompt clusters</h2>
+    <p class="note">Requests that start the same way, and how many tokens of a typical one stay fixed or vary.</p>
+    ${table('Prompt clusters', ['Prompts that start with', ...words.FAMILY_HEADER], rows)}`
 }
 
 export function comparisons({ comparisons }: Report): Content {
@@ -82,7 +82,7 @@ export function comparisons({ comparisons }: Report): Content {
   return (
     comparisons.length > 0 &&
     html`<h2>Other ways to cache</h2>
-    <p class="note">Each model's prompts, replayed as they are under other lifetimes and markers.</p>
+    <p class="note">What each model's prompts would cost, unchanged, with other cache lifetimes and marker placements.</p>
     ${comparisons.slice(0, MAX_MODELS_COMPARED).map(section)}`
   )
 }
