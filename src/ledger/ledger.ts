@@ -13,14 +13,14 @@ import { ASLEEP_MS, KeyCache } from './keys/key-cache.ts'
 import { createKey, findKey, keyOf, listKeys, revokeKey, SECRET_BYTES, SECRET_PREFIX, updateKey } from './keys/keys.ts'
 import { periodAround } from './keys/limits.ts'
 import { eraseTenant, findTenant, hasTenant, listTenants, updateTenant } from './keys/tenants.ts'
-import { type Host, thisHost } from './receipts/host.ts'
+import { type LedgerHost, thisHost } from './receipts/host.ts'
 import { LedgerNode } from './receipts/node.ts'
-import { notWritable, type Placement, ReceiptQueue } from './receipts/queue.ts'
+import { notWritable, type ReceiptLocation, ReceiptQueue } from './receipts/queue.ts'
 import { prune } from './receipts/retention.ts'
 import { rollUp, STEP } from './receipts/roll-up.ts'
 import { encodeReceipt } from './receipts/rows.ts'
 import type { Spool } from './receipts/spool.ts'
-import { CallBrowser, type Report } from './reports/browse.ts'
+import { CallBrowser, type ReportRunner } from './reports/browse.ts'
 import { costsOf, findReceipt, listReceipts, scanReceipts } from './reports/list.ts'
 import { SPANS } from './reports/periods.ts'
 import { statementOf } from './reports/statement.ts'
@@ -103,7 +103,7 @@ export class SqlLedger implements Ledger {
   readonly browser: CallBrowser
   readonly #database: Database
   readonly #secret: string
-  readonly #host: Host
+  readonly #host: LedgerHost
   readonly #queue: ReceiptQueue
   readonly #keys: KeyCache
   readonly #roller: Repeater
@@ -176,7 +176,7 @@ export class SqlLedger implements Ledger {
   }
 
   /** `append` for a gateway. A receipt that is `owed`, or may be stored after all, is kept and tried again. */
-  store(receipt: StoredReceipt, keyId: string | null, owed: boolean): Promise<Placement> {
+  store(receipt: StoredReceipt, keyId: string | null, owed: boolean): Promise<ReceiptLocation> {
     this.#refuseIfClosed()
     const written = this.#queue.add(encodeReceipt(receipt, keyId), owed)
     if (++this.#appended % STEP === 0) this.#rollUpAfter(written)
@@ -353,7 +353,7 @@ export class SqlLedger implements Ledger {
     if (this.#closing) throw closed()
   }
 
-  readonly #report: Report = ({ tenant = '' }, query) => this.#reports.run(tenant, () => this.#ask(query))
+  readonly #report: ReportRunner = ({ tenant = '' }, query) => this.#reports.run(tenant, () => this.#ask(query))
 
   /** A change holds on this node at once. */
   async #change<T>(change: (database: Database) => Promise<T>): Promise<T> {

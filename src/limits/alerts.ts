@@ -10,14 +10,14 @@ import { decodeLimits, periodAround } from '../ledger/keys/limits.ts'
 import { indexed } from '../ledger/receipts/rows.ts'
 import { combineTotals, totalsBy } from '../ledger/reports/totals.ts'
 import type { LedgerEntry, Limits, Tenant } from '../ledger/types.ts'
-import { moneyOf, moneyUnits, type Spending, spentOn } from './claims.ts'
+import { type BudgetScope, moneyOf, moneyUnits, spentOn } from './claims.ts'
 
 /** A call is refused before it would pass a budget, so 100% is seldom reached. */
 const THRESHOLDS = [50, 80, 95]
 /** A balance is low at this share of what it was after the latest credit. */
 const LOW_PERCENT = 20n
 
-type Watched = { quota: string; terms: Spending; limits: Limits }
+type Watched = { quota: string; terms: BudgetScope; limits: Limits }
 
 const idOf = (kind: string, ...cause: unknown[]): string =>
   `${kind}_${hash('sha256', JSON.stringify(cause), 'hex').slice(0, 32)}`

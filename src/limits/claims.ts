@@ -11,7 +11,7 @@ import { indexed } from '../ledger/receipts/rows.ts'
 import { totalsBy } from '../ledger/reports/totals.ts'
 
 /** The receipts that count toward a budget. */
-export interface Spending {
+export interface BudgetScope {
   readonly tenant: string
   readonly keyId?: string | undefined
   readonly from: number
@@ -23,7 +23,7 @@ export interface Spending {
 /** What a node asks of one limit. Money is in the units of `moneyUnits`. */
 export interface Claim {
   readonly quota: string
-  readonly terms: 'rate' | 'slots' | Spending
+  readonly terms: 'rate' | 'slots' | BudgetScope
   readonly limit: bigint
   /** What the node's open calls hold, and what it gives back to a rate, which is negative for a debt. */
   readonly held: bigint
@@ -141,7 +141,7 @@ async function creditedOn(database: Database, db: Db, claims: readonly Quota[]):
 
 /** What the receipts come to, by quota. All tenants with one period share a query, and so do all keys. */
 export async function spentOn(database: Database, db: Db, claims: readonly Quota[]): Promise<Map<string, bigint>> {
-  const alike = new Map<string, { spending: Spending; quotas: Map<string, string> }>()
+  const alike = new Map<string, { spending: BudgetScope; quotas: Map<string, string> }>()
   const ownerOf = (tenant: string, keyId: string | null | undefined): string => JSON.stringify([tenant, keyId ?? ''])
   for (const { quota, terms: spending } of claims) {
     if (typeof spending === 'string') continue

@@ -8,7 +8,7 @@ import { outputTokensAsked } from '../upstream/request/output-tokens.ts'
 import { lesser, moneyUnits } from './claims.ts'
 
 /** Where a call is going. */
-interface Upstream {
+interface CallTarget {
   readonly options: EngineOptions
   readonly counter: EngineCounter
 }
@@ -43,7 +43,7 @@ function dearestOf(rates: Rates): { input: bigint; output: bigint } {
 /** The most that a call can use, and the request that holds the engine to it. */
 export class WorstCase {
   readonly #call: MeteredCall
-  readonly #engine: Upstream
+  readonly #engine: CallTarget
   readonly #asked: number | undefined
   readonly #choices: number
   #chunks: Buffer[] | undefined
@@ -51,7 +51,7 @@ export class WorstCase {
   #expectedInput: number | undefined
   #countable: boolean
 
-  constructor(call: MeteredCall, engine: Upstream) {
+  constructor(call: MeteredCall, engine: CallTarget) {
     const { conversation, ownCount, media } = call.context
     this.#call = call
     this.#engine = engine

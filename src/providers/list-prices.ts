@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache'
 import type { Price } from '../billing/rates.ts'
 import type { PresetName } from '../cache/policy.ts'
 import type { OfferedTerms } from '../meter/options.ts'
-import type { ListedModel } from './prices/listed-model.ts'
+import type { ListPricedModel } from './prices/listed-model.ts'
 
 /** What was taken for granted about one model, for want of settings. */
 export interface Assumption {
@@ -40,9 +40,9 @@ const MAX_MODELS = 256
  */
 export async function loadListPrices(): Promise<ListPrices> {
   const [list, listedModel] = await Promise.all([import('@pydantic/genai-prices'), import('./prices/listed-model.ts')])
-  const models = new LRUCache<string, ListedModel>({ max: MAX_MODELS })
-  const listed = (model: string, url?: string): ListedModel => {
-    const known = models.get(model) ?? new listedModel.ListedModel(list, model, url)
+  const models = new LRUCache<string, ListPricedModel>({ max: MAX_MODELS })
+  const listed = (model: string, url?: string): ListPricedModel => {
+    const known = models.get(model) ?? new listedModel.ListPricedModel(list, model, url)
     models.set(model, known)
     return known
   }

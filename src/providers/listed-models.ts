@@ -9,7 +9,7 @@ import { type ListPrices, loadListPrices } from './list-prices.ts'
 import { presetOf } from './prices/entries.ts'
 
 /** All that billing a call from its usage needs of a model. */
-export type PricedModel = Terms & { readonly name: string }
+export type BillableModel = Terms & { readonly name: string }
 
 const MAX_MODELS = 256
 
@@ -23,7 +23,7 @@ export class ListedModels {
   readonly #given: Record<string, ModelOptions>
   /** Left out where the caller's own `termsFor` stands in for the list. */
   readonly #prices: ListPrices | undefined
-  readonly #resolved = new LRUCache<string, PricedModel>({ max: MAX_MODELS })
+  readonly #resolved = new LRUCache<string, BillableModel>({ max: MAX_MODELS })
 
   private constructor(options: MeterOptions, prices: ListPrices | undefined) {
     this.#given = { [ANY_MODEL]: {}, ...options.models }
@@ -39,7 +39,7 @@ export class ListedModels {
     return new ListedModels(options, options.termsFor ? undefined : await loadListPrices())
   }
 
-  model(name: string): PricedModel {
+  model(name: string): BillableModel {
     let model = this.#resolved.get(name)
     if (!model) {
       const offered = (this.#isNamed(name) ? undefined : this.options.termsFor?.(name)) ?? {}

@@ -44,7 +44,7 @@ export interface Estimate {
 }
 
 /** The requests that stand at one place in their conversations. */
-interface Turn {
+interface WorkloadTurn {
   readonly requests: number
   readonly promptTokens: number
   readonly tariff: Tariff
@@ -69,7 +69,7 @@ export function estimate(workload: Workload): Estimate {
     resolveTerms(workload.model ?? '', termsOf(workload, promptTokens), {}, [])
   const { policy, tariff } = termsAt(fixedTokens + varyingTokens)
 
-  const turns = Array.from({ length: Math.min(traffic.turns, requestsPerDay) }, (_, earlier): Turn => {
+  const turns = Array.from({ length: Math.min(traffic.turns, requestsPerDay) }, (_, earlier): WorkloadTurn => {
     const promptTokens = fixedTokens + varyingTokens + earlier * (varyingTokens + outputTokens)
     return {
       requests: Math.ceil((requestsPerDay - earlier) / traffic.turns),
@@ -82,7 +82,8 @@ export function estimate(workload: Workload): Estimate {
   const withoutCache = spend(uncached.cost.toFixed())
 
   const rates = tariff.rates as Rates
-  const cachesAnything = stored(policy, turns.length > 1 ? (turns.at(-1) as Turn).promptTokens : fixedTokens) > 0
+  const cachesAnything =
+    stored(policy, turns.length > 1 ? (turns.at(-1) as WorkloadTurn).promptTokens : fixedTokens) > 0
   const lifetimes = lifetimesOf(policy).map(([lifetime, seconds]): LifetimeEstimate => {
     const day = new Day(traffic, policy, lifetime)
     const coldRequests = day.run(turns, seconds)
@@ -119,10 +120,10 @@ class Day {
   }
 
   /** Bills every turn, and gives the number of cold requests. */
-  run(turns: readonly Turn[], seconds: number): number {
+  run(turns: readonly WorkloadTurn[], seconds: number): number {
     const traffic = this.#traffic
     const fixed = stored(this.#policy, traffic.fixedTokens)
-    const conversations = (turns[0] as Turn).requests
+    const conversations = (turns[0] as WorkloadTurn).requests
     const lapse = chanceOfLapse(traffic, conversations, seconds)
     const firsts = Math.min(traffic.prefixes, conversations)
     let expected = 0
@@ -145,7 +146,7 @@ class Day {
   }
 
   /** Adds requests that read up to `cacheRead` and store up to `end`. */
-  add({ promptTokens: input, tariff }: Turn, requests: number, cacheRead: number, end: number): void {
+  add({ promptTokens: input, tariff }: WorkloadTurn, requests: number, cacheRead: number, end: number): void {
     const cacheWrite = this.#policy.stores === 'markers' ? end - cacheRead : 0
     const cacheWriteByTtl = { [this.#lifetime]: cacheWrite }
     const tokens = { input, cacheRead, cacheWrite, cacheWriteByTtl, output: this.#traffic.outputTokens, reasoning: 0 }

@@ -5,9 +5,9 @@ import type { ListedMeter } from '../providers/listed-meter.ts'
 import { ListedModels } from '../providers/listed-models.ts'
 import type { Analysis, AnalysisOptions, Analyzed, NumberedRequest } from './analysis.ts'
 import { Bill, type ViewOptions } from './bill/bill.ts'
-import { Clock } from './bill/clock.ts'
+import { LogClock } from './bill/clock.ts'
 import { DEFAULT_TENANT } from './import/entry.ts'
-import { Log, type SortedLogOptions } from './import/log.ts'
+import { RequestLog, type SortedLogOptions } from './import/log.ts'
 import type { LoggedRequest, LoggedUsage, LogPlace, LogProblem } from './import/read.ts'
 import type { Report } from './report/report.ts'
 
@@ -21,7 +21,7 @@ export interface ReplayOptions extends Omit<SortedLogOptions, 'onScanned'>, Anal
 }
 
 /** Calls that can be read any number of times, in the same order. */
-export type Source = Pick<Log, 'read' | 'size' | 'assumptions' | 'context' | 'promptAt'>
+export type CallSource = Pick<RequestLog, 'read' | 'size' | 'assumptions' | 'context' | 'promptAt'>
 
 const MAX_PROBLEMS_KEPT = 100
 /** A fix is learned from two whole requests. V8 lets its heap grow to several times what is live, so this is small. */
@@ -31,7 +31,7 @@ const WARMING_MS = 24 * 3_600_000
 
 /** Meters logs (`-` is standard input) as one stream of requests, and explains their misses. */
 export async function replay(paths: readonly string[], options: ReplayOptions = {}): Promise<Report> {
-  const log = await Log.open(paths, { ...options, onScanned: options.onProgress })
+  const log = await RequestLog.open(paths, { ...options, onScanned: options.onProgress })
   try {
     return await replaySource(log, options)
   } finally {
@@ -39,7 +39,7 @@ export async function replay(paths: readonly string[], options: ReplayOptions = 
   }
 }
 
-export async function replaySource(source: Source, options: ReplayOptions): Promise<Report> {
+export async function replaySource(source: CallSource, options: ReplayOptions): Promise<Report> {
   const replay = new Replay(source, await ListedModels.load(options.meter ?? {}), options)
   try {
     return await replay.run()
@@ -49,7 +49,7 @@ export async function replaySource(source: Source, options: ReplayOptions): Prom
 }
 
 class Replay {
-  readonly #source: Source
+  readonly #source: CallSource
   readonly #models: ListedModels
   /** Opened for the first prompt. */
   #listed: ListedMeter | undefined
@@ -61,7 +61,7 @@ class Replay {
   #bytesRead = 0
   #readings = 0
 
-  constructor(source: Source, models: ListedModels, options: ReplayOptions) {
+  constructor(source: CallSource, models: ListedModels, options: ReplayOptions) {
     this.#source = source
     this.#models = models
     this.#options = options
@@ -157,8 +157,8 @@ class Replay {
     return (from === undefined || at >= from) && (to === undefined || at < to)
   }
 
-  #newClock(): Clock {
-    return new Clock(this.#start, this.#options.spacingSeconds ?? 1)
+  #newClock(): LogClock {
+    return new LogClock(this.#start, this.#options.spacingSeconds ?? 1)
   }
 
   #reportFault({ file, line }: LogPlace, error: unknown): void {

@@ -13,7 +13,7 @@ export function cachedShare({ input, cacheRead }: { input: number; cacheRead: nu
 }
 
 /** Counts, summed by tariff and priced once at the end. Prices are linear, so that is exact. */
-export class Tally {
+export class CostTally {
   readonly #sums = new Map<Tariff, TokenCounts>()
 
   /** A `sign` of -1 takes back counts that were added before. */
@@ -33,7 +33,7 @@ export class Tally {
     }
   }
 
-  absorb(other: Tally): this {
+  absorb(other: CostTally): this {
     for (const [tariff, counts] of other.#sums) this.add(tariff, counts)
     return this
   }

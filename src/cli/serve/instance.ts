@@ -5,7 +5,7 @@ import { HttpServer } from '../../gateway/http/server.ts'
 import type { createLog } from '../../gateway/telemetry/log.ts'
 import { type Config, DEFAULT_HOST, DEFAULT_PORT } from '../config.ts'
 
-type Log = ReturnType<typeof createLog>
+type ServeLog = ReturnType<typeof createLog>
 
 const RELOADED: readonly string[] = ['models', 'upstream', 'tls', 'logLevel', 'drainSeconds'] satisfies (keyof Config)[]
 
@@ -15,12 +15,12 @@ export class Instance {
   readonly url: string
   readonly #server: HttpServer
   readonly #first: Config
-  readonly #log: Log
+  readonly #log: ServeLog
   #drainSeconds: number | undefined
   #reloading: Promise<unknown> = Promise.resolve()
 
   /** One that `joins` others takes no connection until it can serve it. Any other takes the port first. */
-  static async start(config: Config, log: Log, joins: boolean): Promise<Instance> {
+  static async start(config: Config, log: ServeLog, joins: boolean): Promise<Instance> {
     const { host = DEFAULT_HOST, port = DEFAULT_PORT, tls, workers, logLevel, drainSeconds, ...settings } = config
     const server = await HttpServer.create(tls)
     let gateway: OpenGateway | undefined
@@ -38,7 +38,7 @@ export class Instance {
     }
   }
 
-  private constructor(gateway: OpenGateway, url: string, server: HttpServer, config: Config, log: Log) {
+  private constructor(gateway: OpenGateway, url: string, server: HttpServer, config: Config, log: ServeLog) {
     this.gateway = gateway
     this.url = url
     this.#server = server
@@ -93,7 +93,7 @@ function showFirstKey(key: string, url: string): void {
   )
 }
 
-function reportModels({ meter }: OpenGateway, log: Log): void {
+function reportModels({ meter }: OpenGateway, log: ServeLog): void {
   const all = meter.models()
   const unpriced = all.filter((model) => !model.rates).map((model) => model.id)
   const borrowing = all.filter((model) => !model.ownTokenizer).map((model) => model.id)

@@ -151,15 +151,15 @@ export interface Dimensions {
   /** `yes` where it counts against a prepaid balance. */
   prepaid: 'yes' | ''
 }
-type Counts = Record<(typeof COUNTS)[number], number>
+type CountColumns = Record<(typeof COUNTS)[number], number>
 type AmountName = (typeof AMOUNTS)[number]
 
 export type ReceiptRow = { id: string; time: number; details: string } & Dimensions &
-  Counts &
+  CountColumns &
   Record<AmountName, Amount | null> &
   Partial<MissColumns>
 
-export type Sums = { calls: number; priced_calls: number } & Counts & Record<AmountName, Amount>
+export type Sums = { calls: number; priced_calls: number } & CountColumns & Record<AmountName, Amount>
 
 /**
  * The sums of the receipts from `time` to `time + span`. Labels can have as many values as there are calls, so calls with

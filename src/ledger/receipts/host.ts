@@ -5,7 +5,7 @@ import { connect, createPrivately } from '../database/sqlite/connect.ts'
 import { Spool } from './spool.ts'
 
 /** All that a ledger needs of the process and the machine that it runs on. */
-export interface Host {
+export interface LedgerHost {
   readonly clock: Clock
   readonly pid: number
   /** Equal only where process ids mean the same. */
@@ -14,7 +14,7 @@ export interface Host {
   openSpool(path: string, create: boolean): Promise<Spool>
 }
 
-export const thisHost: Host = {
+export const thisHost: LedgerHost = {
   clock: systemClock,
   pid: process.pid,
 

@@ -5,7 +5,7 @@ import { UNPAID_GUARD_MS } from '../../meter/reuse-credit.ts'
 import type { Database, Db } from '../database/database.ts'
 import type { NodeRow, ProvisionalRow } from '../database/tables.ts'
 import type { LedgerLog, StoredReceipt } from '../types.ts'
-import type { Host } from './host.ts'
+import type { LedgerHost } from './host.ts'
 import type { ReceiptQueue } from './queue.ts'
 import { DEAD_AFTER_MS, Recovery, retire } from './recovery.ts'
 import { encodeReceipt, indexed } from './rows.ts'
@@ -41,7 +41,7 @@ export class LedgerNode {
   #confirmedAt = -Infinity
   #version = 0
 
-  constructor(database: Database, queue: ReceiptQueue, host: Host, log: LedgerLog | undefined) {
+  constructor(database: Database, queue: ReceiptQueue, host: LedgerHost, log: LedgerLog | undefined) {
     this.database = database
     this.clock = host.clock
     this.queue = queue

@@ -4,19 +4,19 @@ import { type Database, reasonOf } from '../database/database.ts'
 import type { ProvisionalRow } from '../database/tables.ts'
 import type { LedgerLog } from '../types.ts'
 import type { Spool } from './spool.ts'
-import { type Batch, probeWriting, WriteInDoubt, writeBatch } from './write.ts'
+import { probeWriting, type ReceiptBatch, WriteInDoubt, writeBatch } from './write.ts'
 
 /** Where a receipt is once its write is over. From the spool and from memory it goes on to the database by itself. */
-export type Placement = 'database' | 'spool' | 'memory'
+export type ReceiptLocation = 'database' | 'spool' | 'memory'
 
 /** The entries of one commit. */
-class Group {
+class CommitGroup {
   readonly receipts: string[] = []
   /** The receipts of calls that have been served already, which no failure may drop. */
   readonly owed: string[] = []
   readonly provisional = new Map<string, ProvisionalRow>()
-  settle: (outcome: Promise<Placement>) => void = () => {}
-  readonly written = new Promise<Placement>((resolve) => {
+  settle: (outcome: Promise<ReceiptLocation>) => void = () => {}
+  readonly written = new Promise<ReceiptLocation>((resolve) => {
     this.settle = resolve
   })
 
@@ -45,11 +45,11 @@ export class ReceiptQueue {
   readonly #database: Database
   readonly #clock: Clock
   readonly #log: LedgerLog | undefined
-  readonly #waiting: Group[] = []
+  readonly #waiting: CommitGroup[] = []
   readonly #retrier: Repeater
   readonly #awaitingBacklog: (() => void)[] = []
   /** What no disk has taken, and is tried again. */
-  #retained = new Group()
+  #retained = new CommitGroup()
   #flushing: Promise<void> | undefined
   #filled: (() => void) | undefined
   #writingSince: number | undefined
@@ -77,7 +77,7 @@ export class ReceiptQueue {
   }
 
   /** It rejects only where the receipt is not `owed`, and is certain never to be stored. */
-  add(row: string, owed: boolean): Promise<Placement> {
+  add(row: string, owed: boolean): Promise<ReceiptLocation> {
     const group = this.#openGroup()
     group.receipts.push(row)
     if (!owed) return group.written
@@ -106,10 +106,10 @@ export class ReceiptQueue {
       this.#log?.warn(`${this.spool.receipts} receipts wait in ${this.spool.path} for the next start`)
   }
 
-  #openGroup(): Group {
+  #openGroup(): CommitGroup {
     let group = this.#waiting.at(-1)
     if (!group || group.size >= LARGEST_GROUP) {
-      group = new Group()
+      group = new CommitGroup()
       this.#waiting.push(group)
     }
     if (group.size + 1 === WORTH_A_COMMIT) this.#filled?.()
@@ -120,7 +120,7 @@ export class ReceiptQueue {
   async #writeAll(): Promise<void> {
     do {
       await (this.#busy ? this.#gather() : sleep(this.#clock, 0))
-      const group = this.#waiting.shift() as Group
+      const group = this.#waiting.shift() as CommitGroup
       group.settle(this.#write(group))
       await group.written.catch(() => {})
       this.#busy = group.size + this.#waiting.length > 1
@@ -131,7 +131,7 @@ export class ReceiptQueue {
   /** A group stays open while more keep coming, until it is worth a commit. A lone call never waits. */
   async #gather(): Promise<void> {
     const clock = this.#clock
-    const group = this.#waiting[0] as Group
+    const group = this.#waiting[0] as CommitGroup
     const end = clock.monotonic() + MAX_GATHERING_MS
     for (let seen = -1; group.size > seen && group.size < WORTH_A_COMMIT && clock.monotonic() < end; ) {
       seen = group.size
@@ -143,9 +143,13 @@ export class ReceiptQueue {
     }
   }
 
-  async #write(group: Group): Promise<Placement> {
+  async #write(group: CommitGroup): Promise<ReceiptLocation> {
     const { receipts, provisional } = group
-    const batch: Batch = { receipts: `[${receipts}]`, count: receipts.length, provisional: [...provisional.values()] }
+    const batch: ReceiptBatch = {
+      receipts: `[${receipts}]`,
+      count: receipts.length,
+      provisional: [...provisional.values()],
+    }
     // A statement that was sent to a server may commit after we have given up on it.
     const mayCommitLate = this.#database.kind === 'postgres' && this.outage === null
     this.#writingSince = this.#clock.monotonic()
@@ -167,7 +171,7 @@ export class ReceiptQueue {
     }
   }
 
-  async #place(batch: Batch): Promise<Placement> {
+  async #place(batch: ReceiptBatch): Promise<ReceiptLocation> {
     const { spool } = this
     if (!spool) await writeBatch(this.#database, batch)
     else if (this.outage !== null || !(await this.#inTime(writeBatch(this.#database, batch)))) {
@@ -200,7 +204,7 @@ export class ReceiptQueue {
     const waiters = this.#awaitingBacklog.length
     const retained = this.#retained
     if (retained.size > 0) {
-      this.#retained = new Group()
+      this.#retained = new CommitGroup()
       const rows = [...retained.provisional.values()].map((row) => this.addProvisional(row))
       await Promise.allSettled([...rows, ...retained.receipts.map((row) => this.add(row, true))])
     } else if (this.#failure !== null) {

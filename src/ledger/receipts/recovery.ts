@@ -2,7 +2,7 @@ import { sql } from 'kysely'
 import type { Database, Db } from '../database/database.ts'
 import type { NodeRow } from '../database/tables.ts'
 import type { LedgerLog } from '../types.ts'
-import type { Host } from './host.ts'
+import type { LedgerHost } from './host.ts'
 import { asRecovered } from './rows.ts'
 import { writeBatch, writeReceipts } from './write.ts'
 
@@ -15,14 +15,14 @@ const RECOVERED_AT_ONCE = 1000
 /** Finds the nodes that have died, bills their open streams and ends their leases. Nodes may race at it, or die halfway. */
 export class Recovery {
   readonly #database: Database
-  readonly #host: Host
+  readonly #host: LedgerHost
   readonly #self: NodeRow
   readonly #log: LedgerLog | undefined
   /** Each other node's heartbeat, and since when it has stood still by this node's clock. */
   #seen = new Map<string, { beat: number; since: number }>()
   #lookedAt = -Infinity
 
-  constructor(database: Database, host: Host, self: NodeRow, log: LedgerLog | undefined) {
+  constructor(database: Database, host: LedgerHost, self: NodeRow, log: LedgerLog | undefined) {
     this.#database = database
     this.#host = host
     this.#self = self

@@ -11,7 +11,7 @@ import { encodeLabels, encodeRates } from './dimensions.ts'
 import { decodeMiss, encodeMiss } from './misses.ts'
 
 /** What no query filters or sums. By position, which is a quarter of the size: add to the end only. */
-type Details = [
+type ReceiptDetails = [
   endpoint: CallEndpoint,
   labels: Record<string, string>,
   promptTokens: number,
@@ -64,7 +64,7 @@ export function encodeReceipt(receipt: StoredReceipt, keyId: string | null): str
 
   const names = [indexed(id), indexed(tenant), indexed(keyId ?? ''), indexed(model)]
   const intact = names[0] === id && names[1] === tenant && (names[2] || null) === keyId && names[3] === model
-  const details: Details = [
+  const details: ReceiptDetails = [
     receipt.endpoint,
     receipt.labels,
     receipt.promptTokens,
@@ -80,7 +80,9 @@ export function encodeReceipt(receipt: StoredReceipt, keyId: string | null): str
     receipt.cachedFrom,
   ]
   const { servedModel, notes, replica } = receipt
-  const sent: NonNullable<Details[13]>['sent'] = replica ? [replica, receipt.queueMs, receipt.firstTokenMs] : undefined
+  const sent: NonNullable<ReceiptDetails[13]>['sent'] = replica
+    ? [replica, receipt.queueMs, receipt.firstTokenMs]
+    : undefined
   if (sent ?? servedModel ?? notes ?? cost?.other) details.push({ servedModel, notes, other: cost?.other, sent })
   return JSON.stringify([
     names[0],
@@ -130,7 +132,9 @@ function discountOn(tokens: number, { input, cachedInput }: Rates): Amount {
 }
 
 export function decodeReceipt(row: ReceiptRow): LedgerEntry {
-  const [endpoint, labels, promptTokens, matchedTokens, cacheWriteByTtl, ...rest] = JSON.parse(row.details) as Details
+  const [endpoint, labels, promptTokens, matchedTokens, cacheWriteByTtl, ...rest] = JSON.parse(
+    row.details,
+  ) as ReceiptDetails
   const [predicted, reported, estimated, degraded, rates, cost, originals, cachedFrom, { other, sent, ...rare } = {}] =
     rest
   const { input, cache_read: cacheRead, cache_write: cacheWrite, output, reasoning, billed } = row

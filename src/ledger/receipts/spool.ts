@@ -1,5 +1,5 @@
 import { type Generated, type Kysely, sql } from 'kysely'
-import type { Batch } from './write.ts'
+import type { ReceiptBatch } from './write.ts'
 
 /** A table's name carries the version of the rows in it, so that a later release can tell them from its own. */
 export interface SpoolTables {
@@ -40,7 +40,7 @@ export class Spool {
     this.path = path
   }
 
-  async write({ receipts: json, count, provisional }: Batch): Promise<void> {
+  async write({ receipts: json, count, provisional }: ReceiptBatch): Promise<void> {
     const rows = provisional.map((row) => ({ id: row.id, json: JSON.stringify(row) }))
     if (rows.length > 0) await this.#file.replaceInto('provisional_v1').values(rows).execute()
     if (count > 0) await this.#file.insertInto('groups_v1').values({ count, json }).execute()
@@ -55,7 +55,7 @@ export class Spool {
   }
 
   /** Hands all that it holds to `send`, final receipts first, until that gives false. */
-  async deliver(send: (batch: Batch) => Promise<boolean>): Promise<void> {
+  async deliver(send: (batch: ReceiptBatch) => Promise<boolean>): Promise<void> {
     for (let next = await this.#next(); next && (await send(next.batch)); next = await this.#next()) {
       await this.#file.deleteFrom(next.table).where('seq', '<=', next.last).execute()
       this.receipts = Math.max(0, this.receipts - next.batch.count)
@@ -66,7 +66,7 @@ export class Spool {
     return this.#file.destroy()
   }
 
-  async #next(): Promise<{ batch: Batch; table: keyof SpoolTables; last: number } | undefined> {
+  async #next(): Promise<{ batch: ReceiptBatch; table: keyof SpoolTables; last: number } | undefined> {
     if (!(await this.#count())) return undefined
     const oldest = this.#file.selectFrom('groups_v1').orderBy('seq')
     let [count, last] = [0, 0]

@@ -8,7 +8,7 @@ import { removeReceipts } from './roll-up.ts'
 import { type EncodedRow, fieldOf } from './rows.ts'
 
 /** What one write holds. No call has two provisional rows in it. */
-export interface Batch {
+export interface ReceiptBatch {
   /** A JSON array of `count` encoded receipts. */
   readonly receipts: string
   readonly count: number
@@ -45,7 +45,7 @@ export function isErased(table: string, time: RawBuilder<unknown> = sql.ref(`${t
       or (${time} < erased.erased_at and ${key} not in (select id from cachemeter_keys))))`
 }
 
-export async function writeBatch(database: Database, { receipts, count, provisional }: Batch): Promise<void> {
+export async function writeBatch(database: Database, { receipts, count, provisional }: ReceiptBatch): Promise<void> {
   database.checkPresent()
   if (provisional.length > 0) await writeProvisional(database, provisional)
   if (count > 0) await writeReceipts(database, database.db, receipts, count)

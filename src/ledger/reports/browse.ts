@@ -37,13 +37,13 @@ export const MAX_MISSES_SUMMED = 100_000
 const MAX_SORTED = 20_000
 
 /** Runs a query when it is the turn of the tenant that it is about. */
-export type Report = <T>(filter: UsageFilter, query: (database: Database) => Promise<T>) => Promise<T>
+export type ReportRunner = <T>(filter: UsageFilter, query: (database: Database) => Promise<T>) => Promise<T>
 
 /** The queries of someone who looks through calls. */
 export class CallBrowser {
-  readonly #report: Report
+  readonly #report: ReportRunner
 
-  constructor(report: Report) {
+  constructor(report: ReportRunner) {
     this.#report = report
   }
 

@@ -19,7 +19,7 @@ export const LINE_KINDS: Record<StatementLine['kind'], string> = {
 }
 
 type ExactLine = Omit<StatementLine, 'amount'> & { exact: Big }
-type Usage = { model: string; rates: string; calls: number; tokens: Totals['tokens'] }
+type UsageAtRates = { model: string; rates: string; calls: number; tokens: Totals['tokens'] }
 
 /** One month of a tenant's own calendar. Left out, it is the present one. */
 export async function statementOf(
@@ -34,7 +34,7 @@ export async function statementOf(
   const filter = { tenant, from, to }
   const groups = await sumTotals<'model' | 'rates'>(database, ['model', 'rates'], filter)
   const lines = new Map<string, ExactLine>()
-  for (const group of groups) if (group.rates) addUsage(lines, group as Usage)
+  for (const group of groups) if (group.rates) addUsage(lines, group as UsageAtRates)
   if (groups.some(({ rates, cost }) => !rates && cost.total !== '0')) {
     // Totals from before schema 5 have no rates. Their receipts do, unless retention has deleted them.
     for await (const page of scanReceipts(database.reports, filter, sql`rates = ''`)) {
@@ -68,7 +68,7 @@ export async function statementOf(
   }
 }
 
-function addUsage(lines: Map<string, ExactLine>, { model, rates, calls, tokens }: Usage): void {
+function addUsage(lines: Map<string, ExactLine>, { model, rates, calls, tokens }: UsageAtRates): void {
   if (rates === '') return
   const add = (kind: StatementLine['kind'], rate: Amount, count: number): void => {
     const key = JSON.stringify([model, kind, rate])

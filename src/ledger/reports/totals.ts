@@ -57,7 +57,7 @@ function cover(from: number, to: number, [span, ...shorter]: readonly number[]):
   return [...cover(from, first, shorter), [span, first, last], ...cover(last, to, shorter)]
 }
 
-interface Scope {
+interface TotalsScope {
   readonly db?: Db
   /** A further condition, which fits receipts and totals alike. */
   readonly among?: RawBuilder<unknown>
@@ -68,7 +68,7 @@ export async function totalsBy<G extends Grouping>(
   database: Database,
   groupings: readonly G[],
   filter: UsageFilter,
-  scope: Scope = {},
+  scope: TotalsScope = {},
 ): Promise<Group<G>[]> {
   const units = (['minute', 'hour', 'day', 'month'] as const).filter((unit) => groupings.includes(unit as G))
   const [finest] = units
@@ -108,7 +108,7 @@ export async function sumTotals<G extends Grouping | 'rates'>(
   database: Database,
   groupings: readonly G[],
   filter: UsageFilter,
-  { db = database.reports, among = sql`true` }: Scope = {},
+  { db = database.reports, among = sql`true` }: TotalsScope = {},
 ): Promise<Summed<G>[]> {
   const [from, to] = periodOf(filter)
   const longest = Math.min(...groupings.map((name) => SPANS[name as keyof typeof SPANS] ?? Infinity))

@@ -16,7 +16,7 @@ import type { CallRoute } from '../routes.ts'
 import type { CallDetails, MeterFetchOptions } from './options.ts'
 import type { ReplySummary } from './reply-reader.ts'
 
-export interface SentCall extends CallRoute {
+export interface ProviderCall extends CallRoute {
   url: string
   tenant: string
   at: number
@@ -60,7 +60,7 @@ export class CallMeter {
   }
 
   /** Undefined for a request in a provider's own form that cannot be read, which is billed from its usage alone. */
-  async begin({ endpoint, native, url, tenant, at, request }: SentCall): Promise<MeteredCall | undefined> {
+  async begin({ endpoint, native, url, tenant, at, request }: ProviderCall): Promise<MeteredCall | undefined> {
     this.#opening ??= this.#open()
     const meter = await this.#opening
     this.#url = url
@@ -76,7 +76,7 @@ export class CallMeter {
     }
   }
 
-  async settleUsage(sent: SentCall, reply: ReplySummary): Promise<{ receipt: Receipt; details: CallDetails }> {
+  async settleUsage(sent: ProviderCall, reply: ReplySummary): Promise<{ receipt: Receipt; details: CallDetails }> {
     const meter = await (this.#opening as Promise<CacheMeter>)
     const { at, tenant, endpoint, url, request } = sent
     this.#url = url

@@ -1,7 +1,7 @@
 import { CachemeterError } from '../../errors.ts'
 import { bodyTooLarge, MAX_BODY_BYTES } from '../../json/limits.ts'
-import { ReplyReader, type ReplySummary } from './reply-reader.ts'
-import type { Watcher } from './watch-stream.ts'
+import { type ReplySummary, ReplyUsageReader } from './reply-reader.ts'
+import type { StreamWatcher } from './watch-stream.ts'
 
 /** The memory that all calls in progress may hold together. */
 export class Allowance {
@@ -42,7 +42,7 @@ export class Exchange {
   #chunks: Uint8Array[] = []
   #requestBytes = 0
   #taken = 0
-  #reader: ReplyReader | undefined = new ReplyReader()
+  #reader: ReplyUsageReader | undefined = new ReplyUsageReader()
   #sent = false
   #answered = false
   /** Set once the reply is over. */
@@ -55,7 +55,7 @@ export class Exchange {
   }
 
   /** For a request whose body comes in pieces. */
-  readonly request: Watcher = {
+  readonly request: StreamWatcher = {
     feed: (bytes) =>
       this.#guard(() => {
         if (this.#sent) return
@@ -70,7 +70,7 @@ export class Exchange {
       }),
   }
 
-  readonly reply: Watcher = {
+  readonly reply: StreamWatcher = {
     feed: (bytes) =>
       this.#readReply((reader) => {
         reader.feed(bytes)
@@ -83,7 +83,7 @@ export class Exchange {
         this.#readReply((reader) => {
           this.#outcome = reader.finish(whole)
         })
-        this.#outcome ??= new ReplyReader().finish(false)
+        this.#outcome ??= new ReplyUsageReader().finish(false)
         this.#reader = undefined
         this.#advance()
       }),
@@ -147,7 +147,7 @@ export class Exchange {
   }
 
   /** A reply that cannot be read still leaves a request to meter, by our own count. */
-  #readReply(read: (reader: ReplyReader) => void): void {
+  #readReply(read: (reader: ReplyUsageReader) => void): void {
     try {
       if (this.#reader) read(this.#reader)
     } catch (error) {

@@ -30,7 +30,7 @@ const COUNT_KEY = /_count$/
 const TEXT_FIELDS = ['content', 'text', 'thinking', 'reasoning_content', 'reasoning', 'refusal', 'partial_json']
 
 /** Finds the usage in a reply of any endpoint, plain or streamed, as its bytes go by. A stream is not kept. */
-export class ReplyReader {
+export class ReplyUsageReader {
   /** How much text it holds on to. */
   held = 0
   readonly #summary: ReplySummary = {

@@ -1,7 +1,7 @@
 import type { UnderlyingByteSource } from 'node:stream/web'
 
 /** Sees a stream's bytes as its reader takes them. Neither method may throw. */
-export interface Watcher {
+export interface StreamWatcher {
   feed(bytes: Uint8Array): void
   /** May be called more than once. `whole` is false for a stream that failed, or was cancelled or dropped. */
   end(whole: boolean): void
@@ -16,7 +16,7 @@ const dropped = new FinalizationRegistry<Cancellable>((reader) => void reader.ca
  * The same bytes, taken from `source` only when they are asked for. A `tee` would read ahead, and would keep the
  * connection open after a cancel.
  */
-export function watchStream(source: ReadableStream<Uint8Array>, watcher: Watcher): ReadableStream<Uint8Array> {
+export function watchStream(source: ReadableStream<Uint8Array>, watcher: StreamWatcher): ReadableStream<Uint8Array> {
   const reader = source.getReader()
   const watched = new ReadableStream(passing(reader, watcher))
   // Made apart from `watched`, so that no closure of the source's keeps it alive.
@@ -24,7 +24,7 @@ export function watchStream(source: ReadableStream<Uint8Array>, watcher: Watcher
   return watched
 }
 
-function endingOnCancel(reader: ReadableStreamDefaultReader, watcher: Watcher): Cancellable {
+function endingOnCancel(reader: ReadableStreamDefaultReader, watcher: StreamWatcher): Cancellable {
   return {
     cancel: (reason) => {
       watcher.end(false)
@@ -33,7 +33,7 @@ function endingOnCancel(reader: ReadableStreamDefaultReader, watcher: Watcher): 
   }
 }
 
-function passing(reader: ReadableStreamDefaultReader<Uint8Array>, watcher: Watcher): UnderlyingByteSource {
+function passing(reader: ReadableStreamDefaultReader<Uint8Array>, watcher: StreamWatcher): UnderlyingByteSource {
   const { cancel } = endingOnCancel(reader, watcher)
   let cancelled = false
   // An abort fails the source even while nobody reads.
@@ -65,7 +65,7 @@ function passing(reader: ReadableStreamDefaultReader<Uint8Array>, watcher: Watch
 }
 
 /** A response like `original`, whose body is watched. If this throws, `original` can still be read. */
-export function watchResponse(original: Response, watcher: Watcher): Response {
+export function watchResponse(original: Response, watcher: StreamWatcher): Response {
   // The constructor refuses some of what a server can send, such as a status text outside Latin-1.
   const init = { headers: new Headers(original.headers) }
   return likened(new Response(watchStream(original.body as ReadableStream<Uint8Array>, watcher), init), original)

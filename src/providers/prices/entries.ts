@@ -4,7 +4,7 @@ import { LRUCache } from 'lru-cache'
 import type { PresetName } from '../../cache/policy.ts'
 import { isOwnEntry } from './names.ts'
 
-export type PriceList = typeof import('@pydantic/genai-prices')
+export type PricesPackage = typeof import('@pydantic/genai-prices')
 
 /** The rates in force for a call. `factor` scales those that are by the token. */
 export interface Listing {
@@ -44,18 +44,18 @@ function* readings(model: string, host: string | undefined): Generator<[name: st
 }
 
 /** One model of one provider in the price list. */
-export class Entry {
+export class PriceEntry {
   readonly providerId: string
   readonly model: ModelInfo
   readonly today: ModelPrice
-  readonly #list: PriceList
+  readonly #list: PricesPackage
   readonly #name: string
   readonly #period: number
   /** By time and tier: a look-up in the list takes longer than metering a call. */
   readonly #listings = new LRUCache<string, Listing>({ max: 16 })
   #last: { period: number; tier: string | undefined; listing: Listing } | undefined
 
-  private constructor(list: PriceList, name: string, { provider, model, model_price }: PriceCalculation) {
+  private constructor(list: PricesPackage, name: string, { provider, model, model_price }: PriceCalculation) {
     this.#list = list
     this.#name = name
     this.providerId = provider.id
@@ -66,12 +66,12 @@ export class Entry {
   }
 
   /** `host` is a URL or a provider's name. */
-  static find(list: PriceList, model: string, host: string | undefined): Entry | undefined {
+  static find(list: PricesPackage, model: string, host: string | undefined): PriceEntry | undefined {
     if (SELF_HOSTED.test(model) || SELF_HOSTED.test(host ?? '')) return undefined
     for (const [name, options] of readings(model, host)) {
       const found = list.calcPrice({}, name, options)
       if (found?.model_price.input_mtok !== undefined && isOwnEntry(name, found.model))
-        return new Entry(list, name, found)
+        return new PriceEntry(list, name, found)
     }
     return undefined
   }

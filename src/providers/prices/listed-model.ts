@@ -5,7 +5,7 @@ import type { Policy } from '../../cache/policy.ts'
 import { knowsClaudeModel, presetFor } from '../../cache/presets.ts'
 import type { OfferedTerms } from '../../meter/options.ts'
 import type { Assumption } from '../list-prices.ts'
-import { Entry, type Listing, type PriceList, presetOf } from './entries.ts'
+import { type Listing, PriceEntry, type PricesPackage, presetOf } from './entries.ts'
 import { listedPrice } from './listed-price.ts'
 import { isSameModel } from './names.ts'
 
@@ -16,30 +16,30 @@ const TOOLS_WITH_FEES = /^(?:web_search(?!_\d{8})|web_search_20\d\d_|file_search
 const MAX_NOTES = 32
 
 /** The terms of one model's name, and the price of each call that asks for it. */
-export class ListedModel {
+export class ListPricedModel {
   readonly terms: OfferedTerms
-  readonly #list: PriceList
+  readonly #list: PricesPackage
   readonly #model: string
   readonly #url: string | undefined
   readonly #policy: Policy
-  readonly #entry: Entry | undefined
+  readonly #entry: PriceEntry | undefined
   readonly #notes = new Set<string>()
   /** By the host and the model that a reply names. */
-  readonly #served = new LRUCache<string, { entry: Entry | undefined }>({ max: 16 })
+  readonly #served = new LRUCache<string, { entry: PriceEntry | undefined }>({ max: 16 })
   /** By a call's `served`, where that and its request cannot change. */
-  readonly #resolved = new WeakMap<object, { request: object; entry: Entry | null; tier: string | undefined }>()
+  readonly #resolved = new WeakMap<object, { request: object; entry: PriceEntry | null; tier: string | undefined }>()
   /** By listing and long-context tier. */
   readonly #prices = new WeakMap<Listing, Map<number, Price>>()
   /** By their JSON, so that equal prices are one object. */
   readonly #distinct = new Map<string, Price>()
 
-  constructor(list: PriceList, model: string, url: string | undefined) {
+  constructor(list: PricesPackage, model: string, url: string | undefined) {
     const preset = presetOf(model)
     this.#list = list
     this.#model = model
     this.#url = url
     this.#policy = presetFor(preset, model)
-    this.#entry = Entry.find(list, model, url)
+    this.#entry = PriceEntry.find(list, model, url)
     const price = this.#entry && this.#price({ rates: this.#entry.today, factor: '1', hasTier: true }, 0)
     const priceFor = (call: PricedCall): Price | null => this.#priceFor(call)
     this.terms = { cache: preset, cachedFrom: 'upstream', price, priceFor, hosted: price !== undefined }
@@ -124,12 +124,12 @@ export class ListedModel {
     return this.#price(listing, input)
   }
 
-  #remember({ served, request, note }: PricedCall, entry: Entry | null, tier: string | undefined): void {
+  #remember({ served, request, note }: PricedCall, entry: PriceEntry | null, tier: string | undefined): void {
     if (!note && served && Object.isFrozen(served) && Object.isFrozen(request))
       this.#resolved.set(served, { request, entry, tier })
   }
 
-  #entryFor(model: string, host: string | undefined): Entry | undefined {
+  #entryFor(model: string, host: string | undefined): PriceEntry | undefined {
     if (model === this.#model && host === this.#url) return this.#entry
     const key = `${host} ${model}`
     const known = this.#served.get(key) ?? { entry: this.#findServed(model, host) }
@@ -138,9 +138,9 @@ export class ListedModel {
   }
 
   /** A reply names the model as its maker does, even where a reseller with prices of its own served it. */
-  #findServed(model: string, host: string | undefined): Entry | undefined {
-    const asked = host === this.#url ? this.#entry : Entry.find(this.#list, this.#model, host)
-    const served = Entry.find(this.#list, model, asked?.providerId ?? host)
+  #findServed(model: string, host: string | undefined): PriceEntry | undefined {
+    const asked = host === this.#url ? this.#entry : PriceEntry.find(this.#list, this.#model, host)
+    const served = PriceEntry.find(this.#list, model, asked?.providerId ?? host)
     if (!asked || !isSameModel(model, this.#model)) return served
     return served?.providerId === asked.providerId && model.startsWith(this.#model) ? served : asked
   }

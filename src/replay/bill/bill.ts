@@ -4,15 +4,15 @@ import type { Amount } from '../../billing/money.ts'
 import type { Receipt } from '../../billing/receipt.ts'
 import type { CallContext } from '../../meter/context.ts'
 import { describePolicy, type ListedModels } from '../../providers/listed-models.ts'
-import type { Log } from '../import/log.ts'
+import type { RequestLog } from '../import/log.ts'
 import type { LoggedRequest, LoggedUsage } from '../import/read.ts'
 import type { Report, Totals } from '../report/report.ts'
 import { entryOf } from '../tally.ts'
 import { Assumptions } from './assumptions.ts'
-import type { Clock } from './clock.ts'
+import type { LogClock } from './clock.ts'
 import type { GroupName, Views } from './group.ts'
 import { ChargeSum, Groups } from './groups.ts'
-import { Timeline } from './timeline.ts'
+import { CostTimeline } from './timeline.ts'
 import { loggedCostOf, type MissCosts, type NotedCharge, UsageBiller } from './usage-biller.ts'
 
 /** The row that adds up the models beyond the costliest. */
@@ -31,9 +31,9 @@ export interface ViewOptions {
 
 /** What a log cost: in all, by model, over time and in each view. */
 export class Bill {
-  readonly #clock: Clock
+  readonly #clock: LogClock
   readonly #listed: ListedModels
-  readonly #log: Pick<Log, 'assumptions' | 'context'>
+  readonly #log: Pick<RequestLog, 'assumptions' | 'context'>
   readonly #calendar: Calendar
   readonly #usage: UsageBiller
   readonly #assumed = new Assumptions()
@@ -42,14 +42,14 @@ export class Bill {
   readonly #days = new Groups(['day'])
   readonly #projects = new Groups(['project'])
   readonly #sessions = new Groups(['session'])
-  readonly #byClock = new Timeline()
+  readonly #byClock = new CostTimeline()
   /** For the requests before the first that has a time. */
-  readonly #fromStart = new Timeline()
+  readonly #fromStart = new CostTimeline()
 
   constructor(
-    clock: Clock,
+    clock: LogClock,
     listed: ListedModels,
-    log: Pick<Log, 'assumptions' | 'context'>,
+    log: Pick<RequestLog, 'assumptions' | 'context'>,
     { by, timeZone }: ViewOptions,
   ) {
     this.#clock = clock

@@ -4,7 +4,7 @@ import { formatSeconds } from '../../misses/advice.ts'
 const MAX_CALL_MS = 15 * 60_000
 
 /** Gives each request of a log its time: its own, or else a fixed spacing after the one before. */
-export class Clock {
+export class LogClock {
   readonly start: number
   readonly #spacingSeconds: number
   #now: number | undefined

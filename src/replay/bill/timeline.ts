@@ -6,11 +6,11 @@ const MAX_PERIODS = 60
 const WIDTHS = [1, 5, 15, 60, 300, 900, 1800, 3600, 10_800, 21_600, 86_400, 604_800]
 
 type Tokens = Pick<Totals, 'input' | 'cacheRead' | 'cacheWrite'>
-type Counts = Omit<Period, 'start' | 'seconds' | 'assumed'>
+type PeriodCounts = Omit<Period, 'start' | 'seconds' | 'assumed'>
 
 /** Counts over time, in periods that widen as the log goes on. */
-export class Timeline {
-  #periods = new Map<number, Counts>()
+export class CostTimeline {
+  #periods = new Map<number, PeriodCounts>()
   #seconds = 1
   #earliest = Number.POSITIVE_INFINITY
   #latest = 0
@@ -72,6 +72,6 @@ export class Timeline {
   }
 }
 
-function noCounts(): Counts {
+function noCounts(): PeriodCounts {
   return { requests: 0, input: 0, cacheRead: 0, cacheWrite: 0, cost: 0, missCost: 0 }
 }

@@ -1,6 +1,6 @@
 import type { Rates } from '../../billing/rates.ts'
 import type { TokenCounts } from '../../prompt/counts.ts'
-import type { PricedModel } from '../../providers/listed-models.ts'
+import type { BillableModel } from '../../providers/listed-models.ts'
 import type { LogPlace } from '../import/read.ts'
 
 /** A call whose prompt the log does not hold, with the counts and rates that it was billed by. */
@@ -10,7 +10,7 @@ export interface BilledUsage extends LogPlace {
   readonly timed: boolean
   /** When its reply began, where the log says. */
   readonly replyTime: number | undefined
-  readonly model: PricedModel
+  readonly model: BillableModel
   /** Equal for the calls of one tenant's conversation. A subagent has its own. Undefined where the log names none. */
   readonly conversation: number | undefined
   readonly tokens: Omit<TokenCounts, 'reasoning'>

@@ -6,7 +6,7 @@ import { priceCall } from '../../meter/price.ts'
 import { checkTenant } from '../../meter/request.ts'
 import type { ReportedCounts, TokenCounts } from '../../prompt/counts.ts'
 import { invalidUsage } from '../../protocols/usage/fields.ts'
-import type { PricedModel } from '../../providers/listed-models.ts'
+import type { BillableModel } from '../../providers/listed-models.ts'
 import type { Origin } from '../import/origins.ts'
 import type { LoggedUsage } from '../import/read.ts'
 import type { StatedCosts } from '../import/stated-costs.ts'
@@ -29,7 +29,7 @@ export interface MissCosts {
 /** One origin's model, and its open sums by conversation. */
 interface Account {
   readonly origin: Origin
-  readonly model: PricedModel
+  readonly model: BillableModel
   /** Reused for each call. */
   readonly question: PricedCall
   readonly stated: StatedPrices | undefined
@@ -55,19 +55,19 @@ const NO_REQUEST = Object.freeze({})
 
 /** Bills the calls whose prompts a log does not hold. It adds them up before pricing, which takes most of the time. */
 export class UsageBiller {
-  readonly #modelNamed: (name: string) => PricedModel
+  readonly #modelNamed: (name: string) => BillableModel
   readonly #statedCosts: StatedCosts
   readonly #onCharge: (charge: NotedCharge) => void
   readonly #accounts = new Map<Origin, Account>()
   readonly #statedPrices = new Map<string, StatedPrices>()
-  readonly #summingModels = new WeakMap<PricedModel, PricedModel>()
+  readonly #summingModels = new WeakMap<BillableModel, BillableModel>()
   /** That of the calls whose sum is being priced. */
   #size = 0
   #openSums = 0
   #day: string | null = null
 
   constructor(
-    modelNamed: (name: string) => PricedModel,
+    modelNamed: (name: string) => BillableModel,
     statedCosts: StatedCosts,
     onCharge: (charge: NotedCharge) => void,
   ) {
@@ -179,7 +179,7 @@ export class UsageBiller {
   }
 
   /** A sum has the rates of its calls, whatever its own size. */
-  #termsForSums(model: PricedModel): PricedModel {
+  #termsForSums(model: BillableModel): BillableModel {
     const { tariffFor } = model
     if (!tariffFor) return model
     return entryOf(this.#summingModels, model, () => ({

@@ -6,7 +6,7 @@ import { blockAt } from '../../misses/compare/place.ts'
 import { hashCombine, hashText } from '../../misses/search/hash.ts'
 import type { Pairing } from '../../misses/search/pairing.ts'
 import type { ClusterShape } from '../fixes/fix.ts'
-import { entryOf, Tally } from '../tally.ts'
+import { CostTally, entryOf } from '../tally.ts'
 import type { MeteredRequest } from './metered-request.ts'
 
 /** Where the prefix that a cluster's conversations have in common ends. */
@@ -42,7 +42,7 @@ export class PromptCluster {
   cacheRead = 0
   headTokens = 0
   /** What its requests came to in each simulated cache. */
-  readonly bills: Map<object, Tally> = new Map()
+  readonly bills: Map<object, CostTally> = new Map()
   /** The last block of its first request's tools and system prompt. */
   readonly headPath: string | null
   readonly #ends = new Map<string, FixedEnd>()
@@ -201,7 +201,7 @@ export class PromptClusters {
     cluster.mergedInto = this.#unrelatedOf(cluster.model)
     for (const key of ['requests', 'input', 'cacheRead'] as const) cluster.mergedInto[key] += cluster[key]
     for (const [cache, tally] of cluster.bills)
-      entryOf(cluster.mergedInto.bills, cache, () => new Tally()).absorb(tally)
+      entryOf(cluster.mergedInto.bills, cache, () => new CostTally()).absorb(tally)
     cluster.bills.clear()
   }
 }

@@ -5,7 +5,7 @@ import { formatPath } from '../../json/path.ts'
 import type { TokenCounts } from '../../prompt/counts.ts'
 import type { LogPlace } from '../import/read.ts'
 import type { UnreadWrites } from '../report/report.ts'
-import { entryOf, Tally } from '../tally.ts'
+import { CostTally, entryOf } from '../tally.ts'
 import type { PromptCluster } from './clusters.ts'
 import type { MeteredRequest } from './metered-request.ts'
 
@@ -17,7 +17,7 @@ export class ClusterWrites {
   readonly marker: FirstMarker
   tokens = 0
   unread = 0
-  readonly unreadTally: Tally = new Tally()
+  readonly unreadTally: CostTally = new CostTally()
 
   constructor(cluster: PromptCluster, marker: FirstMarker) {
     this.cluster = cluster
@@ -118,7 +118,7 @@ export class WriteWatch {
 }
 
 export function unreadOf(all: readonly ClusterWrites[]): UnreadWrites {
-  const tally = all.reduce((sum, { unreadTally }) => sum.absorb(unreadTally), new Tally())
+  const tally = all.reduce((sum, { unreadTally }) => sum.absorb(unreadTally), new CostTally())
   const [{ cacheWrite, cost }, plain] = [tally.outcome(), tally.costWithoutCache()]
   const writes = all.reduce((sum, { unread }) => sum + unread, 0)
   return { writes, tokens: cacheWrite, extraCost: cost && plain && subtractAmounts(cost, plain) }

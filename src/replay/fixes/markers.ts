@@ -9,7 +9,7 @@ import { lastPartAt } from '../../providers/placements.ts'
 import { cutOf } from '../findings/fixed-end.ts'
 import type { RequestPair } from '../findings/metered-request.ts'
 import type { ClusterShape, Fix } from './fix.ts'
-import type { RequestEdit, Scope } from './request-edit.ts'
+import type { MoveSource, RequestEdit } from './request-edit.ts'
 
 /** What the fixes want done to a request's markers. */
 export interface MarkerPlan {
@@ -18,7 +18,7 @@ export interface MarkerPlan {
   /** Mark the newest turn, and keep the other markers. */
   newestTurn: boolean
   /** The last scope that text was moved from, and how many text parts the opening then had left. */
-  moved: Scope | 'tools' | undefined
+  moved: MoveSource | 'tools' | undefined
   openingParts: number
   /** How many closing parts are gone on the next turn. Infinity: all since the last reply. */
   transient: number

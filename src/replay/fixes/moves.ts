@@ -7,7 +7,7 @@ import type { RequestPair } from '../findings/metered-request.ts'
 import type { ClusterShape, Fix } from './fix.ts'
 import { FixedText, wholeLines } from './fixed-text.ts'
 import { markerField, noOtherMarker } from './markers.ts'
-import { POINTER, type RequestEdit, type Scope, SEPARATOR, textIn } from './request-edit.ts'
+import { type MoveSource, POINTER, type RequestEdit, SEPARATOR, textIn } from './request-edit.ts'
 
 const MAX_QUOTED = 3
 const QUOTE_LENGTH = 40
@@ -15,7 +15,7 @@ const QUOTE_LENGTH = 40
 const MAX_SEARCHED = 16_384
 const MAX_VALUE_LENGTH = 160
 const MIN_LEAD_LENGTH = 5
-const SCOPE_NAMES: Record<Scope, string> = {
+const SCOPE_NAMES: Record<MoveSource, string> = {
   system: 'the system prompt',
   opening: 'the first user message',
 }
@@ -30,7 +30,7 @@ export function markingOf({ model, breakpoints }: RequestPair['after']): Marking
 }
 
 /** Where a difference stands, if text can be moved from there. */
-export function scopeOf({ section, part }: Difference, { after }: RequestPair): Scope | undefined {
+export function scopeOf({ section, part }: Difference, { after }: RequestPair): MoveSource | undefined {
   if (section !== 'messages') return section === 'system' ? section : undefined
   const answered = after.prompt.parts.slice(after.opening, part + 1).some(({ role }) => role === 'assistant')
   return answered ? undefined : 'opening'
@@ -46,7 +46,7 @@ export function turnsShared(pair: RequestPair): number {
 }
 
 /** Moves whatever varies behind the text that stays the same. */
-export function moveVarying(scope: Scope, { before, after }: RequestPair, turns = 1): Fix {
+export function moveVarying(scope: MoveSource, { before, after }: RequestPair, turns = 1): Fix {
   const text = new FixedText(textIn(before.conversation, scope, turns))
   const sample = textIn(after.conversation, scope, turns)
   const marked = markingOf(after)
@@ -115,7 +115,7 @@ export function moveLine({ cause, texts: [, sample], change }: Difference, { aft
 
 export function noteMove(
   edit: RequestEdit,
-  scope: Scope | 'tools',
+  scope: MoveSource | 'tools',
   pieces: readonly string[],
   staysPut: boolean,
 ): void {
@@ -132,7 +132,7 @@ export function quote(piece: string): string {
 }
 
 function describeMove(
-  scope: Scope,
+  scope: MoveSource,
   pieces: string[],
   staysPut: boolean,
   shape: ClusterShape,
@@ -154,7 +154,7 @@ export function endOfRequest({ converses }: ClusterShape): string {
 
 /** What a move needs beside it where a model caches at markers. It opens with a space. */
 export function describeMarkers(
-  scope: Scope | 'tools',
+  scope: MoveSource | 'tools',
   staysPut: boolean,
   shape: ClusterShape,
   { policy, hasMarkers }: Marking,

@@ -8,7 +8,7 @@ import type { Conversation, Part } from '../../prompt/conversation.ts'
 import type { PromptPart, Section } from '../../prompt/prompt.ts'
 import { LIST_KEYS } from '../../protocols/read.ts'
 import type { Fix } from './fix.ts'
-import { type RequestEdit, type Scope, SEPARATOR, textIn } from './request-edit.ts'
+import { type MoveSource, type RequestEdit, SEPARATOR, textIn } from './request-edit.ts'
 
 const MARKER_KEYS = ['cache_control', 'prompt_cache_breakpoint']
 const SCHEMA_KEYS = ['parameters', 'input_schema']
@@ -33,7 +33,7 @@ function permutedLength(reference: readonly string[], items: readonly string[]):
 }
 
 /** Puts the pieces of a text in the order that they had in `first`, as far as they are the same pieces. */
-export function orderText(scope: Scope, first: Conversation, delimiter: RegExp, place: string): Fix {
+export function orderText(scope: MoveSource, first: Conversation, delimiter: RegExp, place: string): Fix {
   const references = textIn(first, scope)
     .split(SEPARATOR)
     .map((text) => text.split(delimiter))

@@ -10,7 +10,7 @@ import type { ClusterShape, Fix } from './fix.ts'
 import { type MarkerPlan, noMarkerChanges, remark } from './markers.ts'
 
 /** Where text can be moved from: the system prompt, or the user's text in the first turns. */
-export type Scope = 'system' | 'opening'
+export type MoveSource = 'system' | 'opening'
 
 /** Stands between the texts of a scope. No prompt holds it. */
 export const SEPARATOR = '\uffff'
@@ -29,14 +29,14 @@ function openingOf({ messages }: Conversation, turns: number): Part[] {
 
 const isWritten = (part: Part): boolean => part.kind === 'text' && part.text !== ''
 
-function partsIn(conversation: Conversation, scope: Scope, turns: number): Part[] {
+function partsIn(conversation: Conversation, scope: MoveSource, turns: number): Part[] {
   const parts = scope === 'system' ? conversation.system : openingOf(conversation, turns)
   return parts.filter((part) => isWritten(part) && part.role !== 'assistant')
 }
 
 const textOf = (part: Part): string => (part.kind === 'text' ? part.text : '')
 
-export function textIn(conversation: Conversation, scope: Scope, turns = 1): string {
+export function textIn(conversation: Conversation, scope: MoveSource, turns = 1): string {
   return partsIn(conversation, scope, turns).map(textOf).join(SEPARATOR)
 }
 
@@ -81,7 +81,7 @@ export class RequestEdit {
   }
 
   /** `rewrite` gets `textIn` the scope, and must keep its separators. It gives undefined to change nothing. */
-  editText(scope: Scope, rewrite: (text: string) => string | undefined, turns = 1): void {
+  editText(scope: MoveSource, rewrite: (text: string) => string | undefined, turns = 1): void {
     const parts = partsIn(this.#unedited ?? this.read(), scope, turns)
     this.#unedited = undefined
     const texts = rewrite(parts.map(textOf).join(SEPARATOR))?.split(SEPARATOR)

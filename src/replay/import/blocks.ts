@@ -6,7 +6,7 @@ const BLOCK_BYTES = 1024 * 1024
 const LF = 0x0a
 
 /** A piece of a file's text. */
-export interface Block {
+export interface FileBlock {
   readonly bytes: Buffer
   readonly offset: number
   /** Whether the file holds these bytes at that offset, so that they can be read again. */
@@ -18,14 +18,14 @@ export interface Block {
 }
 
 /** Cuts files into blocks at the ends of lines. Its memory is reused, since fresh pages cost more than reading does. */
-export class BlockReader {
+export class FileBlockReader {
   readonly #free: Buffer[] = []
 
-  release({ bytes }: Block): void {
+  release({ bytes }: FileBlock): void {
     this.#free.push(Buffer.from(bytes.buffer))
   }
 
-  async *read(file: LogFile): AsyncGenerator<Block> {
+  async *read(file: LogFile): AsyncGenerator<FileBlock> {
     const source = PlainFile.open(file) ?? new Stream(file)
     let [carried, offset, midLine] = [Buffer.alloc(0), 0, false]
     try {

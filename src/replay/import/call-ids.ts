@@ -1,5 +1,5 @@
 import { native } from '../../native/index.ts'
-import { Column } from './column.ts'
+import { NumberColumn } from './column.ts'
 import type { ImportedCall } from './formats/format.ts'
 
 type Id = Pick<ImportedCall, 'id' | 'idCounts'>
@@ -10,7 +10,7 @@ const COUNTS_PER_ID = 3
 export class CallIds {
   readonly #table = new native.IdTable()
   /** By an id's number: its row, plus one. */
-  readonly #rows = new Column()
+  readonly #rows = new NumberColumn()
 
   /** Many at once, since a call into the binding takes longer than a look-up. */
   numbersOf(ids: readonly Id[]): Uint32Array {

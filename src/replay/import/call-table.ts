@@ -1,6 +1,6 @@
 import { native } from '../../native/index.ts'
 import type { ReportedCounts } from '../../prompt/counts.ts'
-import { Column } from './column.ts'
+import { NumberColumn } from './column.ts'
 
 /** Memory that is never written to is only address space. */
 const ROWS_RESERVED = 1 << 23
@@ -37,23 +37,23 @@ export function fitsInRow(reported: Readonly<ReportedCounts>): boolean {
 /** A log's calls and problems, at some 35 bytes each, since it may have millions. */
 export class CallTable {
   count = 0
-  readonly flags: Column = new Column()
-  readonly line: Column = new Column()
-  readonly origin: Column = new Column()
+  readonly flags: NumberColumn = new NumberColumn()
+  readonly line: NumberColumn = new NumberColumn()
+  readonly origin: NumberColumn = new NumberColumn()
   /** From 1, with 0 for none. */
-  readonly conversation: Column = new Column()
-  readonly input: Column = new Column()
-  readonly cacheRead: Column = new Column()
-  readonly cacheWrite: Column = new Column()
-  readonly hourWrite: Column = new Column()
-  readonly output: Column = new Column()
-  readonly estimatedOutput: Column = new Column()
+  readonly conversation: NumberColumn = new NumberColumn()
+  readonly input: NumberColumn = new NumberColumn()
+  readonly cacheRead: NumberColumn = new NumberColumn()
+  readonly cacheWrite: NumberColumn = new NumberColumn()
+  readonly hourWrite: NumberColumn = new NumberColumn()
+  readonly output: NumberColumn = new NumberColumn()
+  readonly estimatedOutput: NumberColumn = new NumberColumn()
   /** Of a line of our own, or of what tells an imported call from another with its id. */
-  readonly checksum: Column = new Column()
-  readonly replyTime: Column = new Column()
-  readonly loggedCost: Column = new Column()
-  readonly offset: Column = new Column()
-  readonly length: Column = new Column()
+  readonly checksum: NumberColumn = new NumberColumn()
+  readonly replyTime: NumberColumn = new NumberColumn()
+  readonly loggedCost: NumberColumn = new NumberColumn()
+  readonly offset: NumberColumn = new NumberColumn()
+  readonly length: NumberColumn = new NumberColumn()
   /** Its own time, or else one just after that of the row before. It is in one piece, to be sorted without a copy. */
   at: Float64Array = new Float64Array(ROWS_RESERVED)
 

@@ -1,11 +1,11 @@
-type Page = Uint16Array | Uint32Array | Float64Array
+type NumberPage = Uint16Array | Uint32Array | Float64Array
 
 const PAGE_BITS = 14
 const PAGE_ROWS = 1 << PAGE_BITS
 
 /** A number for each row, outside the heap. Each page is as narrow as its numbers allow, and one of zeros takes no room. */
-export class Column {
-  readonly #pages: (Page | undefined)[] = []
+export class NumberColumn {
+  readonly #pages: (NumberPage | undefined)[] = []
 
   get(row: number): number {
     const page = row >>> PAGE_BITS < this.#pages.length ? this.#pages[row >>> PAGE_BITS] : undefined
@@ -19,7 +19,7 @@ export class Column {
     if (value !== (page === undefined ? 0 : page[at])) this.#widen(row >>> PAGE_BITS, value)[at] = value
   }
 
-  #widen(number: number, value: number): Page {
+  #widen(number: number, value: number): NumberPage {
     while (this.#pages.length <= number) this.#pages.push(undefined)
     const Wide = value === (value & 0xffff) ? Uint16Array : value === value >>> 0 ? Uint32Array : Float64Array
     const page = new Wide(PAGE_ROWS)

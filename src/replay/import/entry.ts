@@ -8,7 +8,7 @@ import { nameIn } from '../../protocols/usage/fields.ts'
 import { isUsage, readUsage } from '../../protocols/usage/read.ts'
 import { SERVED_KEYS, servedIn, USAGE_HOLDERS, usageIn } from '../../protocols/usage/reply.ts'
 import { knownPrompt } from '../../providers/dialects.ts'
-import type { Fields, Picks } from './picker.ts'
+import type { PickedFields, Picks } from './picker.ts'
 import { parseTime, TIME_KEYS, timeOfLine } from './time.ts'
 
 /** One request of a log. */
@@ -47,7 +47,7 @@ export interface UsageEntry extends Omit<LogEntry, 'endpoint' | 'body' | 'usage'
 const BODY_KEYS = ['request', 'body', 'params']
 const PROMPT_KEYS = ['messages', 'input', 'contents', 'prompt', 'previous_response_id', 'instructions']
 
-const REPLY_FIELDS: Fields = {
+const REPLY_FIELDS: PickedFields = {
   ...Object.fromEntries([...USAGE_HOLDERS, ...SERVED_KEYS, 'id'].map((key) => [key, true])),
   x_groq: { usage: true },
   choices: { usage: true },

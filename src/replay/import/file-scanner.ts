@@ -2,7 +2,7 @@ import { crc32 } from 'node:zlib'
 import type { PickedLines } from '#binding'
 import { CachemeterError, messageOf } from '../../errors.ts'
 import type { JsonObject } from '../../json/values.ts'
-import type { Block } from './blocks.ts'
+import type { FileBlock } from './blocks.ts'
 import type { ImportContext } from './context.ts'
 import { isOwnLine, OWN_PICKS, wrapsRequest } from './entry.ts'
 import type { LogFile } from './file.ts'
@@ -93,13 +93,13 @@ export class FileScanner {
   }
 
   /** What to pick from a file that starts with this block, if its format says. */
-  picksFor({ bytes }: Block): Picks | undefined {
+  picksFor({ bytes }: FileBlock): Picks | undefined {
     this.#format = sniff(bytes, this.#options)
     return this.#format === OWN_FORMAT ? OWN_PICKS : this.#format?.picks
   }
 
   /** The plain way, for any JSON. */
-  read(block: Block): Scanned[] {
+  read(block: FileBlock): Scanned[] {
     this.#inPlace = block.inPlace
     if (block.offset === 0 && UTF_16.includes(block.bytes[0] as number)) {
       this.#found.push({ line: 0, problem: 'this is UTF-16 text; save it as UTF-8' })
@@ -107,7 +107,7 @@ export class FileScanner {
     return this.#afterBlock(block)
   }
 
-  readPicked(block: Block, picker: Picker, picked: PickedLines): Scanned[] {
+  readPicked(block: FileBlock, picker: Picker, picked: PickedLines): Scanned[] {
     const { bytes, offset } = block
     this.#inPlace = block.inPlace
     picker.forEach(picked, (line) => {
@@ -133,7 +133,7 @@ export class FileScanner {
     else if (this.#found.length > 0) this.unknown = this.#describe(this.#found as Problem[])
   }
 
-  #afterBlock({ bytes, damage }: Block): Scanned[] {
+  #afterBlock({ bytes, damage }: FileBlock): Scanned[] {
     if (bytes.length > 0) this.#endsInLineFeed = bytes.at(-1) === LF
     if (damage !== undefined) {
       this.#damaged = true
@@ -143,7 +143,7 @@ export class FileScanner {
   }
 
   /** False for a line that must be parsed whole. */
-  #readPicked(record: JsonObject, { start, end, checksum }: PickedLine, line: number, block: Block): boolean {
+  #readPicked(record: JsonObject, { start, end, checksum }: PickedLine, line: number, block: FileBlock): boolean {
     const format = this.#format
     try {
       if (format === OWN_FORMAT) {

@@ -45,7 +45,7 @@ const LOG_NAME = /\.(?:har|jsonl|ndjson)(?:\.gz|\.zst)?$/i
  * Files and folders in any format, as one log in order of time, with each call once. Memory holds a call's counts, or
  * the place of its line.
  */
-export class Log {
+export class RequestLog {
   /** The bytes of the lines that one reading reads. */
   size = 0
   readonly context: ImportContext = new ImportContext()
@@ -65,8 +65,8 @@ export class Log {
   }
 
   /** `-` is standard input. */
-  static async open(paths: readonly string[], options: SortedLogOptions = {}): Promise<Log> {
-    const log = new Log(options)
+  static async open(paths: readonly string[], options: SortedLogOptions = {}): Promise<RequestLog> {
+    const log = new RequestLog(options)
     try {
       await log.#index(paths)
       return log

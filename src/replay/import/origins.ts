@@ -12,7 +12,7 @@ export interface Origin {
   readonly served: Readonly<Pick<Served, 'model' | 'tier' | 'speed' | 'region' | 'host'>>
 }
 
-export interface Conversation {
+export interface ConversationOrigin {
   readonly tenant: string
   readonly session: string
   readonly agent: string | undefined
@@ -24,7 +24,7 @@ const NOTHING_SERVED: Served = {}
 export class Origins {
   readonly all: Origin[] = []
   /** By number, from 1. */
-  readonly conversations: (Conversation | undefined)[] = [undefined]
+  readonly conversations: (ConversationOrigin | undefined)[] = [undefined]
   readonly #byKey = new Map<string, Origin>()
   readonly #numbers = new Map<string, number>()
   #last: Origin | undefined

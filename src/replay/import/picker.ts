@@ -6,13 +6,13 @@ import { native } from '../../native/index.ts'
  * The members to keep of an object, or of each object in an array. `true` keeps a value whole, `'size'` gives the
  * length of its JSON, and `'time'` gives a time in UTC as epoch milliseconds.
  */
-export interface Fields {
-  readonly [key: string]: true | 'size' | 'time' | Fields
+export interface PickedFields {
+  readonly [key: string]: true | 'size' | 'time' | PickedFields
 }
 
 /** What a format needs of each line. */
 export interface Picks {
-  readonly fields: Fields
+  readonly fields: PickedFields
   /** A line with none of these holds no call, and is not parsed. Left out: every line is. */
   readonly keywords?: readonly string[]
   readonly checksums?: boolean

@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os'
 import type { PickedLines } from '#binding'
 import { entryOf } from '../tally.ts'
-import { type Block, BlockReader } from './blocks.ts'
+import { type FileBlock, FileBlockReader } from './blocks.ts'
 import type { ImportContext } from './context.ts'
 import type { LogFile } from './file.ts'
 import { FileScanner, type Scanned } from './file-scanner.ts'
@@ -19,9 +19,9 @@ export interface ScannedBatch {
 }
 
 /** A block that may be on the thread pool, or with none the end of a file. */
-interface Job {
+interface ScanJob {
   readonly scanner: FileScanner
-  readonly block?: Block
+  readonly block?: FileBlock
   readonly picker?: Picker | undefined
   readonly picked?: Promise<PickedLines> | undefined
 }
@@ -34,14 +34,14 @@ export async function* scanFiles(
   options: LogOptions,
   context: ImportContext,
 ): AsyncGenerator<ScannedBatch> {
-  const blocks = new BlockReader()
+  const blocks = new FileBlockReader()
   const pickers = new Map<Picks, Picker>()
-  const jobs: Job[] = []
+  const jobs: ScanJob[] = []
   let earlierFiles = 0
 
   async function* finishUntil(left: number): AsyncGenerator<ScannedBatch> {
     while (jobs.length > left) {
-      const { scanner, block, picker, picked } = jobs.shift() as Job
+      const { scanner, block, picker, picked } = jobs.shift() as ScanJob
       const { file } = scanner
       if (block) {
         const found = picker && picked ? scanner.readPicked(block, picker, await picked) : scanner.read(block)

@@ -4,7 +4,7 @@ import type { CacheKeys } from '../../cache/cache-keys.ts'
 import { MemoryStore } from '../../cache/stores/memory-store.ts'
 import { NO_MATCH, type Scope } from '../../cache/stores/store.ts'
 import type { PromptCluster } from '../findings/clusters.ts'
-import { entryOf, Tally } from '../tally.ts'
+import { CostTally, entryOf } from '../tally.ts'
 import type { Variant } from './variants.ts'
 
 /** What stays the same of a request, whatever is tried on it. */
@@ -45,7 +45,7 @@ export class SimulatedCache {
     const readable = readLimit === undefined ? promptTokens : firstReaching(scale, promptTokens, readLimit)
     const matchedTokens = Math.min(cacheKeys.position(match.depth), readable)
     const { cacheRead, cacheWrite, cacheWriteByTtl } = predictCounts({ policy, scale, matchedTokens, markers })
-    entryOf(call.cluster.bills, this, () => new Tally()).add(tariff, {
+    entryOf(call.cluster.bills, this, () => new CostTally()).add(tariff, {
       input,
       cacheRead,
       cacheWrite,
@@ -55,9 +55,9 @@ export class SimulatedCache {
   }
 
   /** Undefined where none of these clusters was served. */
-  total(clusters: readonly PromptCluster[]): Tally | undefined {
+  total(clusters: readonly PromptCluster[]): CostTally | undefined {
     const tallies = clusters.flatMap(({ bills }) => bills.get(this) ?? [])
-    return tallies.length === 0 ? undefined : tallies.reduce((sum, tally) => sum.absorb(tally), new Tally())
+    return tallies.length === 0 ? undefined : tallies.reduce((sum, tally) => sum.absorb(tally), new CostTally())
   }
 
   close(): void {

@@ -23,7 +23,7 @@ export interface SentRequest extends SimulatedCall {
 }
 
 /** How a request's positions count as billed tokens. */
-export interface Counting {
+export interface TokenScale {
   readonly input: number
   readonly scale: Scale
   /** The first position that reaches the policy's minimum. */
@@ -32,7 +32,7 @@ export interface Counting {
 }
 
 /** A request as it might have been sent and served. */
-export type Variant = Counting & Pick<KeyedRequest, 'policy' | 'cacheKeys' | 'promptTokens'>
+export type Variant = TokenScale & Pick<KeyedRequest, 'policy' | 'cacheKeys' | 'promptTokens'>
 
 const REWRITTEN_PARTS = 4
 

@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module'
 import { Worker } from 'node:worker_threads'
-import { type Answer, answerQuestions, type Question } from './worker.ts'
+import { answerQuestions, type QueryAnswer, type Question } from './worker.ts'
 
 /** How long a statement waits for another process's lock. */
 export const BUSY_MS = 5000
@@ -11,12 +11,12 @@ const SOURCE = `
   const { parentPort, workerData: { library, path } } = require('node:worker_threads');
   (${answerQuestions})(parentPort, new (require(library))(path, { timeout: ${BUSY_MS} }))`
 
-type Result = Exclude<Answer, { error: string }>
+type Result = Exclude<QueryAnswer, { error: string }>
 
 /** One SQLite connection on a thread of its own. It keeps the process alive only while it has work. */
 export class SqliteThread {
   readonly #worker: Worker
-  readonly #waiting: ((answer: Answer) => void)[] = []
+  readonly #waiting: ((answer: QueryAnswer) => void)[] = []
   readonly #exited: Promise<void>
   #ended: string | undefined
   #closing = false
@@ -31,7 +31,7 @@ export class SqliteThread {
       execArgv: [],
       resourceLimits: { maxYoungGenerationSizeMb: 4 },
     })
-    this.#worker.on('message', (answer: Answer) => {
+    this.#worker.on('message', (answer: QueryAnswer) => {
       this.#waiting.shift()?.(answer)
       if (this.#waiting.length === 0 && !this.#closing) this.#worker.unref()
     })

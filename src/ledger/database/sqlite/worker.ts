@@ -3,7 +3,7 @@ import type Sqlite from 'libsql'
 
 export type Question = [sql: string, parameters: readonly unknown[]]
 /** A long result comes as JSON in `slices`, which can be parsed a few at a time. */
-export type Answer =
+export type QueryAnswer =
   { rows: unknown[] } | { slices: string[] } | { changes: number } | { error: string; code: string | undefined }
 
 /**

@@ -3,7 +3,7 @@ import { dirname, resolve } from 'node:path'
 import { gunzipSync } from 'node:zlib'
 import { MAX_BODY_BYTES } from '../../../json/limits.ts'
 import { isObject, type JsonObject } from '../../../json/values.ts'
-import { ReplyReader } from '../../../providers/fetch/reply-reader.ts'
+import { ReplyUsageReader } from '../../../providers/fetch/reply-reader.ts'
 import type { ImportContext } from '../context.ts'
 import { compressionOf } from '../decompress.ts'
 import { type Format, type ImportedCall, objectIn, parsed, skipped } from './format.ts'
@@ -60,7 +60,7 @@ function callsOf(log: JsonObject, context: ImportContext, file: string): Importe
   if (log.errorCode != null && !outputTokenCount) return skipped(context, 'failed')
   if (/embed|rerank/.test(String(log.modelId))) return skipped(context, 'other_work')
   // A stream is logged as the list of its events.
-  const reader = new ReplyReader()
+  const reader = new ReplyUsageReader()
   reader.feed(Buffer.from(JSON.stringify(parsed(answer) ?? {})))
   const { usage, response } = reader.finish(true)
   const body = objectIn(sent)

@@ -22,7 +22,7 @@ const MAX_LINES_JOINED = 32
 /** Rebuilds requests on demand, and keeps the pieces of the last transcript. */
 export class TranscriptRequests {
   readonly #context: ImportContext
-  #last: { file: string; pieces: Promise<Pieces> } | undefined
+  #last: { file: string; pieces: Promise<RequestPieces> } | undefined
 
   constructor(context: ImportContext) {
     this.#context = context
@@ -36,8 +36,8 @@ export class TranscriptRequests {
   }
 }
 
-async function piecesOf(path: string): Promise<Pieces> {
-  const [pieces, splitter, file] = [new Pieces(), new RecordSplitter(true), await LogFile.open(path)]
+async function piecesOf(path: string): Promise<RequestPieces> {
+  const [pieces, splitter, file] = [new RequestPieces(), new RecordSplitter(true), await LogFile.open(path)]
   // A pipe cannot be read again.
   if (file.size === undefined) return pieces
   const add = (records: ReturnType<RecordSplitter['end']>): void => {
@@ -57,7 +57,7 @@ async function piecesOf(path: string): Promise<Pieces> {
   return pieces
 }
 
-class Pieces {
+class RequestPieces {
   readonly #shapes = new Map<unknown, JsonObject>()
   readonly #messages = new Map<unknown, JsonObject>()
   readonly #requests = new Map<unknown, JsonObject>()

@@ -1,11 +1,11 @@
 import { isObject, type JsonObject } from '../../../json/values.ts'
 import { nameIn } from '../../../protocols/usage/fields.ts'
 import type { ImportContext } from '../context.ts'
-import { type Fields, sizeOf } from '../picker.ts'
+import { type PickedFields, sizeOf } from '../picker.ts'
 import { parseTime } from '../time.ts'
 import { type Format, type FormatReader, type ImportedCall, objectIn } from './format.ts'
 
-const REPLY: Fields = {
+const REPLY: PickedFields = {
   ...{ type: true, timestamp: 'time', requestId: true, requestRef: 'size' },
   message: {
     ...{ id: true, model: true, stop_reason: true, usage: true, parts: 'size' },
@@ -54,7 +54,7 @@ const MAX_OPEN_REPLIES = 8
 const MAX_LINES_COMPARED = 256
 const NO_CALLS: readonly ImportedCall[] = []
 
-interface Reply extends ImportedCall {
+interface TranscriptReply extends ImportedCall {
   usage: JsonObject
   /** An estimate for the blocks of the lines so far, and each line's time and estimate in turn. */
   tokens: number
@@ -66,7 +66,7 @@ class Transcript implements FormatReader {
   readonly #file: string
   /** The folder of `~/.claude/projects` that the file is in, if it is. */
   readonly #folder: string | undefined
-  readonly #open: Reply[] = []
+  readonly #open: TranscriptReply[] = []
   /** The model that each of the agent's own tasks, such as compaction, last asked for. */
   readonly #asked = new Map<unknown, unknown>()
   #firstCwd: string | undefined
@@ -148,7 +148,7 @@ class Transcript implements FormatReader {
       tokens,
       lines: [time, tokens],
     })
-    return this.#open.length > MAX_OPEN_REPLIES ? [finished(this.#open.shift() as Reply)] : NO_CALLS
+    return this.#open.length > MAX_OPEN_REPLIES ? [finished(this.#open.shift() as TranscriptReply)] : NO_CALLS
   }
 
   /** A call that the agent makes for itself stands on two lines: what was sent, and what came. */
@@ -198,7 +198,7 @@ function asFolderName(path: string): string {
 }
 
 /** Many versions log a reply's usage as it was when the stream opened, with a few tokens of output. */
-function finished(reply: Reply): ImportedCall {
+function finished(reply: TranscriptReply): ImportedCall {
   const [logged, estimate] = [Number(reply.usage.output_tokens ?? 0), Math.round(reply.tokens)]
   if (reply.final || !(logged < estimate * MIN_SHARE_OF_ESTIMATE)) return reply
   reply.usage.output_tokens = estimate
@@ -207,7 +207,7 @@ function finished(reply: Reply): ImportedCall {
 }
 
 /** A line that stands twice adds nothing. */
-function addBlocks(reply: Reply, tokens: number, time: unknown): void {
+function addBlocks(reply: TranscriptReply, tokens: number, time: unknown): void {
   const { lines } = reply
   for (let at = 0; at < lines.length; at += 2) if (lines[at] === time && lines[at + 1] === tokens) return
   if (lines.length < MAX_LINES_COMPARED) lines.push(time, tokens)

@@ -35,7 +35,7 @@ interface Settings {
 }
 
 /** A `token_count` event, with the thread's running total, or a `token_usage_record`, with its response's id. */
-interface Count {
+interface UsageRecord {
   readonly at: number
   readonly time: unknown
   readonly line: number
@@ -49,7 +49,7 @@ interface Count {
 class Rollout implements FormatReader {
   readonly #context: ImportContext
   readonly #settings: Settings[] = []
-  readonly #counts: Count[] = []
+  readonly #counts: UsageRecord[] = []
   readonly #threads: string[] = []
   #session: string | undefined
   #project: string | undefined
@@ -107,7 +107,7 @@ class Rollout implements FormatReader {
     let response: JsonObject | undefined
     let before: JsonObject = {}
     for (let index = 0, next = 0; index < counts.length; index++) {
-      const { at, line, time, usage: own, total, record } = counts[index] as Count
+      const { at, line, time, usage: own, total, record } = counts[index] as UsageRecord
       for (; next < changes.length && (changes[next] as Settings).at <= at; next++) {
         const { model: chosen, tier } = changes[next] as Settings
         model = chosen ?? model
@@ -151,7 +151,7 @@ function isSameTotal(before: JsonObject | undefined, total: JsonObject): boolean
   return before.output_tokens === total.output_tokens && before.cached_input_tokens === total.cached_input_tokens
 }
 
-function repeats(count: Count | undefined, usage: JsonObject): boolean {
+function repeats(count: UsageRecord | undefined, usage: JsonObject): boolean {
   const other = count?.record ? undefined : count?.usage
   return other !== undefined && other.input_tokens === usage.input_tokens && other.output_tokens === usage.output_tokens
 }

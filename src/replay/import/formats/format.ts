@@ -3,7 +3,7 @@ import type { Endpoint } from '../../../prompt/conversation.ts'
 import type { ImportContext } from '../context.ts'
 import type { LeftOutReason } from '../left-out.ts'
 import type { Picks } from '../picker.ts'
-import type { Span } from '../span-tree.ts'
+import type { TraceSpan } from '../span-tree.ts'
 
 /** One call that another program logged, on its way to being a line of our own format. */
 export interface ImportedCall {
@@ -36,7 +36,7 @@ export interface ImportedCall {
   project?: unknown
   session?: unknown
   agent?: unknown
-  span?: Span
+  span?: TraceSpan
 }
 
 /** Reads one file. A reader may throw a `CachemeterError` for a record, or give one for a call within it. */

@@ -3,7 +3,7 @@ import { CachemeterError } from '../../../errors.ts'
 import { MAX_BODY_BYTES } from '../../../json/limits.ts'
 import { isObject, type JsonObject } from '../../../json/values.ts'
 import { objectsIn } from '../../../protocols/usage/fields.ts'
-import { ReplyReader, type ReplySummary } from '../../../providers/fetch/reply-reader.ts'
+import { type ReplySummary, ReplyUsageReader } from '../../../providers/fetch/reply-reader.ts'
 import { callRoute, polledId } from '../../../providers/routes.ts'
 import type { ImportContext } from '../context.ts'
 import { type Format, type ImportedCall, objectIn, parsed } from './format.ts'
@@ -60,7 +60,7 @@ function replyOf({ content }: JsonObject): ReplySummary {
   const coding = encoding === 'base64' ? 'base64' : binary ? 'hex' : 'utf8'
   // Polly.js keeps the chunks of an encoded body as a list.
   const chunks = coding === 'utf8' ? [text] : [parsed(text)].flat()
-  const reader = new ReplyReader()
+  const reader = new ReplyUsageReader()
   reader.feed(unzipped(Buffer.concat(chunks.map((chunk) => Buffer.from(String(chunk), coding))), coding !== 'utf8'))
   return reader.finish(true)
 }
