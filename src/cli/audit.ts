@@ -11,6 +11,7 @@ interface Flags extends LedgerFlags {
 
 export function command(): Command {
   return withLedgerFlags(new Command('audit'))
+    .summary('show the changes to keys, tenants and credit')
     .description('Show the changes to keys, tenants and their accounts, newest first.')
     .option('--tenant <name>', "only this tenant's")
     .option('--limit <count>', 'changes in a page (default: 100)')

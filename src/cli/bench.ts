@@ -20,6 +20,7 @@ const WARM_UP_CONVERSATIONS = 5
 
 export function command(): Command {
   const bench = new Command('bench')
+    .summary('time the meter')
     .description('Time the meter on cold and follow-up requests, compared with JSON.parse of the same bodies.')
     .argument('[file...]', 'request logs, as replay reads them (default: generated conversations)')
     .option('--turns', 'read each line as a whole conversation, and time the requests that led to it')

@@ -15,6 +15,7 @@ Examples:
 
 export function command(): Command {
   const credits: Command = withLedgerFlags(new Command('credits'))
+    .summary('add prepaid credit, and show a balance')
     .description("Add prepaid credit, and show a tenant's balance.")
     .addHelpText('afterAll', EXAMPLES)
   credits

@@ -48,6 +48,7 @@ function count(typed: string): number {
 
 export function command(): Command {
   return new Command('estimate')
+    .summary('price a workload with and without the cache')
     .description('Estimate what a workload costs with and without the cache, and which cache lifetime is cheapest.')
     .requiredOption('--fixed <tokens>', 'tokens in the prefix that every prompt shares', count)
     .option('--varying <tokens>', 'tokens that are new in each request (default: 0)', count)

@@ -75,17 +75,12 @@ async function read(path: string, most: number, { endpoint, model }: Flags): Pro
 function formatExplanation({ causes, input, cacheRead, fix, assumptions }: Explanation, compared: boolean): string {
   const verdict = compared
     ? `The second request reads ${formatCount(cacheRead)} of its ${formatCount(input)} tokens from the cache.`
-    : `The request has ${formatCount(input)} tokens. What may keep the next one from reading them:`
+    : `The request has ${formatCount(input)} tokens.${causes.length > 0 ? ' These may make the next request miss the cache:' : ''}`
   const lines = causes.flatMap((miss, index) => [
     `${index + 1}. ${styled('bold', titleOf(miss.cause))}: ${compared ? '' : 'up to '}${describeLoss(miss)}`,
     detail('cause', `${miss.cause}${atPlace(miss)}`),
     ...excerptLines(miss),
     detail('fix', miss.fix),
   ])
-  return [
-    verdict,
-    '',
-    ...(lines.length > 0 ? lines : [`${styled('bold', 'none')}: ${fix}`]),
-    ...assumptionLines(assumptions),
-  ].join('\n')
+  return [verdict, '', ...(lines.length > 0 ? lines : [fix]), ...assumptionLines(assumptions)].join('\n')
 }

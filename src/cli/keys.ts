@@ -17,6 +17,7 @@ Examples:
 
 export function command(): Command {
   const keys: Command = withLedgerFlags(new Command('keys'))
+    .summary('create, list, limit and revoke API keys')
     .description("Create, list, limit and revoke the gateway's keys.")
     .addHelpText('afterAll', EXAMPLES)
   const flags = (): LedgerFlags => keys.opts()

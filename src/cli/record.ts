@@ -24,6 +24,7 @@ function parsePort(typed: string): number {
 
 export function command(): Command {
   const record = new Command('record')
+    .summary("meter and log a program's calls to a provider")
     .description("Run a local proxy that forwards a program's calls to a provider, and meters and logs them.")
     .requiredOption('--upstream <url>', "the provider's base URL")
     .option('--port <port>', 'the port on 127.0.0.1; 0 takes a free one', parsePort, 8788)

@@ -5,6 +5,7 @@ import { print, printable, printJson } from './print/output.ts'
 
 export function command(): Command {
   return withLedgerFlags(new Command('refund'))
+    .summary("refund a call's cost")
     .description("Refund a call's cost. A call can be refunded only once, and its receipt is kept.")
     .argument('<id>', "the call's id, as in its x-request-id header")
     .option('--note <text>', 'a note that the tenant sees')

@@ -24,7 +24,10 @@ const IS_WORKER = cluster.isWorker && process.env.CACHEMETER_FIRST_WORKER !== un
 export function command(): Command {
   const description =
     'Run the gateway: Chat Completions, Responses and Messages in front of your engine, with API keys and billing.'
-  return addEngineFlags(new Command('serve').description(description), 'a JSON file of settings, read again on SIGHUP')
+  return addEngineFlags(
+    new Command('serve').summary('run the gateway in front of your engine').description(description),
+    'a JSON file of settings, read again on SIGHUP',
+  )
     .option('--host <address>', `the address to listen on (default: ${DEFAULT_HOST})`)
     .option('--port <number>', `the port to listen on, or 0 for any (default: ${DEFAULT_PORT})`)
     .option('--ledger <path>', 'an SQLite file or a PostgreSQL URL for keys and usage (default: cachemeter.db)')

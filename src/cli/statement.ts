@@ -9,6 +9,7 @@ import { formatTable, print, printable, printJson } from './print/output.ts'
 
 export function command(): Command {
   return withLedgerFlags(new Command('statement'))
+    .summary("print a tenant's monthly statement")
     .description('Show what a tenant was charged in a month of its own time zone.')
     .argument('<name>', 'the tenant')
     .option('--month <month>', 'such as 2027-01 (default: this month)')

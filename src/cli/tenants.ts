@@ -23,6 +23,7 @@ type SetFlags = LimitFlags &
 
 export function command(): Command {
   const tenants: Command = withLedgerFlags(new Command('tenants'))
+    .summary('limit, inspect and erase tenants')
     .description("Limit, inspect and erase the gateway's tenants.")
     .addHelpText('afterAll', EXAMPLES)
   const run = (job: (ledger: Ledger, flags: LedgerFlags) => Promise<void>): Promise<void> =>

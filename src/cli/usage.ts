@@ -40,6 +40,7 @@ Examples:
 
 export function command(): Command {
   const usage = withLedgerFlags(new Command('usage'))
+    .summary("show the gateway's calls and their totals")
     .description("Show the gateway's calls and their totals.")
     .option('--from <time>', 'from this time on')
     .option('--to <time>', 'up to this time, exclusive')
