@@ -17,6 +17,7 @@ COPY Cargo.toml Cargo.lock ./
 COPY crates crates
 RUN npm run build:native
 COPY tsconfig.json index.ts ./
+COPY scripts scripts
 COPY src src
 RUN npm run build:ts && chmod +x dist/src/cli/main.js
 # The image has the optional peers, for a fleet and for tracing. They stay at their locked versions.

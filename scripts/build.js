@@ -1,6 +1,6 @@
 // Installs and builds whatever is missing or out of date. It is JavaScript because it runs before anything is installed.
 import { execSync, spawnSync } from 'node:child_process'
-import { existsSync, readdirSync, rmSync, statSync } from 'node:fs'
+import { existsSync, readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 
@@ -51,7 +51,5 @@ const mustInstall =
 if (mustInstall) run('installing dependencies', 'npm ci --include=dev --include=optional --ignore-scripts')
 if (nativeIsStale)
   run('compiling the Rust code, which takes a few minutes the first time', 'npm run --silent build:native')
-if (newest(['src', 'index.ts', 'tsconfig.json']) > newest(['dist'])) {
-  rmSync('dist', { recursive: true, force: true })
+if (newest(['src', 'index.ts', 'tsconfig.json', 'package-lock.json', 'scripts/bundle.js']) > newest(['dist']))
   run('compiling the TypeScript', 'npm run --silent build:ts')
-}

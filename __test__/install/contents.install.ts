@@ -31,7 +31,7 @@ test('are-the-types-wrong', passes, 'attw', '--profile', 'esm-only', '--no-defin
 
 test('the package is small, and holds only what runs', (t) => {
   const expected =
-    /^(dist\/.*\.(js|d\.ts)|native\/binding\.(cjs|d\.cts)|index\.d\.ts|config\.schema\.json|package\.json|README\.md|LICENSE)$/
+    /^(dist\/(.*\.js|THIRD-PARTY-NOTICES\.txt)|native\/binding\.(cjs|d\.cts)|(index|gateway)\.d\.ts|config\.schema\.json|package\.json|README\.md|LICENSE)$/
   t.deepEqual(
     main.files.filter((name) => !expected.test(name)),
     [],
@@ -47,16 +47,23 @@ test('its optional dependencies are the binaries, each at its own version', (t) 
 
 test('it imports every dependency, and nothing else', (t) => {
   const IMPORT =
-    /(?:^(?:import|export)\b[^\n]*? from |^import |\b(?:import|require)\(|import\.meta\.url\)\()['"]([@\w][^'"]*)['"]/gm
+    /(?:^(?:import|export)\b[^\n]*? from |^import |\b(?:import|require)\(\s*|import\.meta\.url\)\()['"]([@\w][^'"]*)['"]/gm
   const code = main.files
     .filter((name) => name.endsWith('.js'))
-    .map((name) => `${main.read(name)}`.replace(/^\s*\*.*|\/\* \w+Ignore: true \*\/ /gm, ''))
+    .map((name) => `${main.read(name)}`.replace(/^\s*\*.*|\/\* \w+Ignore: true \*\//gm, ''))
   const imported = code
     .flatMap((text) => [...text.matchAll(IMPORT)].map(([, name]) => name))
     .filter((name) => !isBuiltin(name))
   const packages = new Set(imported.map((name) => /^(@[^/]+\/)?[^/]+/.exec(name)[0]))
   const { name, dependencies, peerDependencies } = main.manifest
   t.deepEqual([...packages].sort(), [name, ...Object.keys({ ...dependencies, ...peerDependencies })].sort())
+})
+
+test('its declarations name no package, and each bundled library has its notice', (t) => {
+  for (const name of ['index.d.ts', 'gateway.d.ts']) t.notRegex(`${main.read(name)}`, /^import .* from '(?!node:)/m)
+  const notices = `${main.read('dist/THIRD-PARTY-NOTICES.txt')}`
+  for (const text of ['\nkysely 0.', '\nvalibot 1.', '\nbintrees 1.', 'Apache License\n'])
+    t.true(notices.includes(text), text)
 })
 
 for (const [index, { files, read, manifest, bytes }] of binaries.entries()) {

@@ -1,4 +1,4 @@
-// Installs the last commit, so what is not committed is not tested here.
+// A git URL installs the last commit, so what is not committed is not tested that way.
 import { cpSync, existsSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { pathToFileURL } from 'node:url'
@@ -22,6 +22,13 @@ test.serial('git URL: it builds from source, and names no binary package', async
   await project.npm('install', `git+${pathToFileURL(ROOT).href.replace(/\/$/, '')}`)
   t.notRegex(JSON.stringify(project.json('package-lock.json').packages), /"(node_modules\/)?cachemeter-\w+-\w+(-\w+)?"/)
   t.deepEqual(project.binaryPackages(), [])
+})
+
+test.serial("`npm pack` gives one tarball with this machine's binary, which installs with no Rust", async (t) => {
+  const packed = new Project()
+  const [{ filename }] = JSON.parse(await packed.npm('pack', '--json', ROOT))
+  await packed.npm('install', '--ignore-scripts', `./${filename}`)
+  t.like(JSON.parse(await packed.node('import.mjs')), { cached: [0, 3136], health: 'ok' })
 })
 
 testUses('git URL', project)

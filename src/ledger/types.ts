@@ -2,7 +2,7 @@ import type { MissReason } from '../billing/miss-reasons.ts'
 import type { Amount } from '../billing/money.ts'
 import type { DatedPrice, Price } from '../billing/rates.ts'
 import type { CallEndpoint, CallStatus, Receipt } from '../billing/receipt.ts'
-import type { CallBrowser } from './reports/browse.ts'
+import type { BrowseQuery, MissTotal } from './reports/browse.ts'
 
 /** A receipt from before `cachedFrom` or `status` was kept lacks it. */
 export type StoredReceipt = Omit<Receipt, 'cachedFrom' | 'status' | 'endpoint'> &
@@ -306,7 +306,10 @@ export interface Ledger {
   /** Every matching receipt, newest first, a page at a time. */
   scan(filter?: UsageFilter): AsyncIterable<LedgerEntry[]>
   /** Pages of calls in any order, and misses by cause. */
-  readonly browser: CallBrowser
+  readonly browser: {
+    page(query: BrowseQuery): Promise<LedgerEntry[]>
+    missTotals(filter: UsageFilter): Promise<MissTotal[]>
+  }
   totals(filter?: UsageFilter): Promise<Totals>
   totalsBy<G extends Grouping>(groupings: readonly G[], filter?: UsageFilter): Promise<Group<G>[]>
 

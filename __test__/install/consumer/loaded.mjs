@@ -14,4 +14,10 @@ const { createMeter } = await import(process.argv[2])
 const body = { model: 'model', input: 'Hello' }
 await (await createMeter?.())?.record({ endpoint: 'responses', body, tenant: 'acme' })
 const imported = readFileSync(`loaded-${process.pid}.txt`, 'utf8').trim().split('\n')
-console.log(JSON.stringify([...imported, ...Object.keys(createRequire(import.meta.url).cache)]))
+// The bundler names each module of a file in a comment.
+const bundled = imported
+  .filter((url) => url.includes('/cachemeter/dist/'))
+  .flatMap((url) => readFileSync(new URL(url), 'utf8').match(/(?<=^\/\/ )(src|node_modules)\/\S+$/gm) ?? [])
+  .map((path) => `/${path}`)
+if (bundled.length === 0) throw new Error('The bundle does not name its modules.')
+console.log(JSON.stringify([...imported, ...bundled, ...Object.keys(createRequire(import.meta.url).cache)]))
