@@ -7,11 +7,14 @@ export const base = {
   workerThreads: false,
 }
 
-export default () => ({
-  files: ['__test__/**/*.spec.ts'],
+/** For the suites of many files, which are compiled once. */
+export const compiledSuite = async (suffix, environment = {}) => ({
+  files: [`__test__/**/*${suffix}`],
   extensions: { ts: 'commonjs' },
   require: ['./__test__/support/run-compiled.cjs'],
-  environmentVariables: { TEST_BUILD: compileTests() },
+  environmentVariables: { TEST_BUILD: await compileTests(suffix), ...environment },
   workerThreads: false,
-  timeout: '3m',
 })
+
+// Node reads extra certificates as each process starts, for about 0.1 s, and these tests stay on loopback.
+export default async () => ({ ...(await compiledSuite('.spec.ts', { NODE_EXTRA_CA_CERTS: '' })), timeout: '3m' })

@@ -1,9 +1,9 @@
 import { execFile } from 'node:child_process'
-import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 import test from 'ava'
 import { createMeter } from '../../index.ts'
 import { parseAddress } from '../../src/cache/stores/redis/address.ts'
+import { compiled } from '../support/cli.ts'
 import { storeContract } from './store-contract.ts'
 
 storeContract(test, 'memory', () => 'memory')
@@ -55,8 +55,8 @@ test('a bad URL is refused without being repeated', (t) => {
 })
 
 test('a node:cluster worker must name its store', async (t) => {
-  const script = fileURLToPath(new URL('cluster-worker.ts', import.meta.url))
-  const { stdout } = await promisify(execFile)(process.execPath, ['--import=@oxc-node/core/register', script])
+  const script = compiled('__test__/fleet/cluster-worker.ts')
+  const { stdout } = await promisify(execFile)(process.execPath, [script])
   const [unnamed, named] = JSON.parse(stdout)
   t.regex(unnamed, /^store must be given in a node:cluster worker/)
   t.is(named, 'opened')

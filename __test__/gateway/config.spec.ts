@@ -4,15 +4,12 @@ import { dirname, join } from 'node:path'
 import { promisify } from 'node:util'
 import test from 'ava'
 import { meterOptionsOf, readConfig } from '../../src/cli/config.ts'
-import { scratchFile } from '../support/cli.ts'
+import { compiled, scratchFile } from '../support/cli.ts'
 
 const SCHEMA = JSON.parse(readFileSync('config.schema.json', 'utf8'))
 
 test('config.schema.json is what scripts/config-schema.ts prints', async (t) => {
-  const { stdout } = await promisify(execFile)(process.execPath, [
-    '--import=@oxc-node/core/register',
-    'scripts/config-schema.ts',
-  ])
+  const { stdout } = await promisify(execFile)(process.execPath, [compiled('scripts/config-schema.ts')])
   t.deepEqual(SCHEMA, JSON.parse(stdout))
 })
 

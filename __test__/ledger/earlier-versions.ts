@@ -2,16 +2,16 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
-import { fileURLToPath } from 'node:url'
 import { gunzipSync } from 'node:zlib'
+import { compiled } from '../support/cli.ts'
 import { DAY, everything, expectedTotals, MARCH, open, receipt } from './support.ts'
 
 const read = (name) => readFileSync(new URL(`fixtures/${name}`, import.meta.url))
 export const unzipped = (name) => gunzipSync(read(name))
 
 export async function killMigration(t, location, afterVersion) {
-  const script = fileURLToPath(new URL('killed-migration.ts', import.meta.url))
-  const child = spawn(process.execPath, ['--import', '@oxc-node/core/register', script, location, afterVersion], {
+  const script = compiled('__test__/ledger/killed-migration.ts')
+  const child = spawn(process.execPath, [script, location, afterVersion], {
     stdio: 'inherit',
   })
   t.deepEqual(await once(child, 'exit'), [null, 'SIGKILL'])

@@ -3,13 +3,12 @@ import { once } from 'node:events'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { fileURLToPath } from 'node:url'
 import Big from 'big.js'
 import { Tariff } from '../../src/billing/tariff.ts'
 import { presetFor } from '../../src/cache/presets.ts'
 import { openLedger } from '../../src/ledger/index.ts'
 import { writeUsage } from '../../src/protocols/usage/write.ts'
-import { scratchFolder } from '../support/cli.ts'
+import { compiled, scratchFolder } from '../support/cli.ts'
 
 export const MARCH = Date.UTC(2026, 2, 1)
 export const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000]
@@ -97,8 +96,8 @@ export async function eventually(check) {
 
 /** Another process that writes without pause. `confirmed` holds the ids that it was told are durable. */
 export function startWriter(t, ...args: string[]) {
-  const script = fileURLToPath(new URL('writer-process.ts', import.meta.url))
-  const child = spawn(process.execPath, ['--import', '@oxc-node/core/register', script, ...args], {
+  const script = compiled('__test__/ledger/writer-process.ts')
+  const child = spawn(process.execPath, [script, ...args], {
     stdio: ['ignore', 'pipe', 'inherit'],
   })
   const closed = once(child, 'close')

@@ -9,6 +9,9 @@ import { fileURLToPath } from 'node:url'
 const ROOT = fileURLToPath(new URL('../..', import.meta.url))
 const MAIN = join(ROOT, 'dist/src/cli/main.js')
 
+/** This run's build of one of the `SCRIPTS` in compile.js. */
+export const compiled = (script: string) => join(process.env.TEST_BUILD, script.replace(/\.ts$/, '.js'))
+
 /** Starts the built `cachemeter` in the project's root, for a command that keeps running. */
 export function spawnCli(args, { env = {} } = {}) {
   return spawn(process.execPath, [MAIN, ...args], { cwd: ROOT, env: { ...process.env, ...env } })
