@@ -3,6 +3,7 @@ import { MAX_BODY_BYTES } from '../../json/limits.ts'
 import { isObject } from '../../json/values.ts'
 import type { Endpoint } from '../../prompt/conversation.ts'
 import { LIST_KEYS } from '../../protocols/read.ts'
+import { FairLru, type Slot } from '../fair-lru.ts'
 import { type ByteSnapshot, IncomingBytes } from './incoming-bytes.ts'
 import { IncomingValue } from './incoming-value.ts'
 import { Leaf, RadixTree } from './radix-tree.ts'
@@ -23,14 +24,14 @@ export interface Entry<T extends CacheValue> {
   readonly group: Group<T>
   /** What it was counted as. */
   bytes: number
-  readonly keptAt: number
+  /** Undefined once it has been dropped. */
+  slot: Slot<Leaf<Entry<T>>> | undefined
   symbolAt(position: number): unknown
 }
 
 /** One tenant's conversations on one endpoint, in bytes or parsed. */
 interface Group<T extends CacheValue> {
   readonly key: string
-  readonly tenant: string
   readonly tree: RadixTree<Entry<T>>
   latest: Leaf<Entry<T>> | undefined
 }
@@ -48,25 +49,26 @@ const NOTHING_EQUAL: Comparison = { position: 0, equalItems: 0 }
 const BYTES_PER_ENTRY = 3072
 /** A request that drops more of the items than this is a fork, and the earlier one may yet go on too. */
 const MAX_REWRITTEN_ITEMS = 2
-/** Dropping a sixteenth at a time spreads the cost of walking past the set's deleted entries. */
+/** Dropping a sixteenth at a time spreads the cost of looking for idle conversations. */
 const KEPT_SHARE = 15 / 16
 /** A conversation that has been silent for this long goes first, whoever's it is. */
 const IDLE_MS = 600_000
 
 /** Each conversation's latest request, by tenant and within a number of bytes. Forgetting one costs only time. */
 export class ConversationCache<T extends CacheValue> {
-  bytes = 0
   readonly #maxBytes: number
   readonly #groups = new Map<string, Group<T>>()
-  /** Oldest first. */
-  readonly #leaves = new Set<Leaf<Entry<T>>>()
-
+  readonly #order = new FairLru<Leaf<Entry<T>>>()
   readonly #skipsQuestions: boolean
 
   /** `skipsQuestions` suits a caller that has parsed each body: one without tools or history is then quicker read whole. */
   constructor(maxBytes: number, skipsQuestions = false) {
     this.#skipsQuestions = skipsQuestions
     this.#maxBytes = maxBytes
+  }
+
+  get bytes(): number {
+    return this.#order.weight
   }
 
   /** Undefined for a body that is short, or that only a parser can make sense of. */
@@ -97,7 +99,7 @@ export class ConversationCache<T extends CacheValue> {
     const shared = snapshot.shared.reduce((sum, { bytes }) => sum + bytes, cached.shared.bytes)
     if (!this.takes(bytes + shared)) return undefined
 
-    const group = this.#groups.get(key) ?? { key, tenant, tree: new RadixTree(), latest: undefined }
+    const group = this.#groups.get(key) ?? { key, tree: new RadixTree(), latest: undefined }
     const nearest = group.tree.nearest(snapshot)
     // Other requests may have been kept while this one was tokenized.
     const { position, equalItems } =
@@ -107,14 +109,13 @@ export class ConversationCache<T extends CacheValue> {
       cached,
       group,
       bytes,
-      keptAt: Date.now(),
+      slot: undefined,
       symbolAt: snapshot.symbolAt.bind(snapshot),
     })
     group.tree.insert(leaf, nearest, position)
     group.latest = leaf
     this.#groups.set(key, group)
-    this.#leaves.add(leaf)
-    this.#count(leaf.value, 1)
+    leaf.value.slot = this.#order.add(tenant, leaf, hold(leaf.value, 1), Date.now())
 
     const dropped = (nearest?.value.snapshot.items ?? Infinity) - equalItems
     if (nearest && dropped <= Math.min(MAX_REWRITTEN_ITEMS, Math.max(0, equalItems - cached.openingItems)))
@@ -126,35 +127,21 @@ export class ConversationCache<T extends CacheValue> {
 
   /** Drops a tenant's conversations, or everyone's. */
   forget(tenant?: string): void {
-    for (const leaf of this.#leaves) if (tenant === undefined || leaf.value.group.tenant === tenant) this.#delete(leaf)
+    for (const { item } of this.#order.before(Infinity, tenant)) this.#delete(item)
   }
 
-  #grow(leaf: Leaf<Entry<T>>, bytes: number): void {
-    if (!this.#leaves.has(leaf)) return
-    leaf.value.bytes += bytes
-    this.bytes += bytes
+  #grow({ value }: Leaf<Entry<T>>, bytes: number): void {
+    if (!value.slot) return
+    value.bytes += bytes
+    this.#order.grow(value.slot, bytes)
     this.#makeRoom()
   }
 
-  /** Takes the oldest conversations of the tenants that hold the most. */
   #makeRoom(): void {
     if (this.bytes <= this.#maxBytes) return
-    const target = this.#maxBytes * KEPT_SHARE
-    const idleSince = Date.now() - IDLE_MS
-    while (this.bytes > target && this.#leaves.size > 0) {
-      const held = new Map<string, number>()
-      for (const { value } of this.#leaves)
-        held.set(value.group.tenant, (held.get(value.group.tenant) ?? 0) + weightOf(value))
-      const share = fairShare([...held.values()], Math.max(1, this.bytes - target))
-      for (const leaf of this.#leaves) {
-        if (this.bytes <= target) return
-        const { tenant } = leaf.value.group
-        const holding = held.get(tenant) as number
-        if (holding <= share && leaf.value.keptAt > idleSince) continue
-        held.set(tenant, holding - weightOf(leaf.value))
-        this.#delete(leaf)
-      }
-    }
+    const order = this.#order
+    for (const { item } of order.before(Date.now() - IDLE_MS)) this.#delete(item)
+    while (order.next && this.bytes > this.#maxBytes * KEPT_SHARE) this.#delete(order.next.item)
   }
 
   #delete(leaf: Leaf<Entry<T>>): void {
@@ -162,42 +149,25 @@ export class ConversationCache<T extends CacheValue> {
     group.tree.delete(leaf)
     if (group.latest === leaf) group.latest = undefined
     if (group.tree.isEmpty) this.#groups.delete(group.key)
-    this.#leaves.delete(leaf)
-    this.#count(leaf.value, -1)
+    this.#order.remove(leaf.value.slot as Slot<Leaf<Entry<T>>>, hold(leaf.value, -1))
+    leaf.value.slot = undefined
   }
+}
 
-  #count({ snapshot, cached, bytes }: Entry<T>, change: 1 | -1): void {
-    this.bytes += change * bytes
-    this.#hold(cached.shared, change)
-    for (const shared of snapshot.shared) this.#hold(shared, change)
-  }
-
-  #hold(shared: Shared, change: 1 | -1): void {
+/** Takes or lets go of what an entry shares, and gives the bytes that come or go with it. */
+function hold({ snapshot, cached, bytes }: Entry<CacheValue>, change: 1 | -1): number {
+  let held = bytes
+  for (const shared of [cached.shared, ...snapshot.shared]) {
     shared.holders += change
-    if (shared.holders === (change === 1 ? 1 : 0)) this.bytes += change * shared.bytes
+    if (shared.holders === (change === 1 ? 1 : 0)) held += shared.bytes
   }
+  return held
 }
 
 function isQuestion(body: unknown, endpoint: Endpoint): boolean {
   const value = body instanceof RequestBody ? body.value : undefined
   const list = value?.[LIST_KEYS[endpoint]]
   return Array.isArray(list) && list.length <= 2 && value?.tools == null
-}
-
-/** An entry's bytes, with its part of what it shares. */
-function weightOf({ bytes, snapshot, cached }: Entry<CacheValue>): number {
-  return [cached.shared, ...snapshot.shared].reduce((sum, shared) => sum + shared.bytes / shared.holders, bytes)
-}
-
-/** The level to which the largest holdings must be cut to free `excess`. */
-function fairShare(holdings: number[], excess: number): number {
-  holdings.sort((a, b) => b - a)
-  let kept = -excess
-  for (const [index, holding] of holdings.entries()) {
-    kept += holding
-    if (kept / (index + 1) >= (holdings[index + 1] ?? 0)) return kept / (index + 1)
-  }
-  return 0
 }
 
 /** Half a surrogate pair has no UTF-8, so text that holds one is left to the parser. */

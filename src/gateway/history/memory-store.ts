@@ -1,85 +1,79 @@
-import { LRUCache } from 'lru-cache'
+import { FairLru, type Slot } from '../../cache/fair-lru.ts'
 import type { HistoryEntry, HistoryLimits, HistoryStore } from './store.ts'
 
-type Shelf = LRUCache<string, string>
+interface Stored {
+  readonly key: string
+  readonly text: string
+}
 
 /** V8 takes two bytes a character once a string holds one beyond Latin-1. */
 const BYTES_PER_CHARACTER = 2
 const ENTRY_OVERHEAD_BYTES = 256
 const MAX_SWEEP_MS = 60_000
 
-const sizeOf = (text: string, id: string): number =>
-  (text.length + id.length) * BYTES_PER_CHARACTER + ENTRY_OVERHEAD_BYTES
+const keyOf = (tenant: string, id: string): string => `${tenant.length} ${tenant}${id}`
+const sizeOf = ({ key, text }: Stored): number =>
+  (text.length + key.length) * BYTES_PER_CHARACTER + ENTRY_OVERHEAD_BYTES
 
-/** When full, it takes from the tenant that holds the most, so that a busy tenant cannot push out a quiet one. */
 export class MemoryHistory implements HistoryStore {
   readonly #limits: HistoryLimits
-  readonly #shelves = new Map<string, Shelf>()
+  readonly #slots = new Map<string, Slot<Stored>>()
+  readonly #order = new FairLru<Stored>()
   readonly #sweeper: NodeJS.Timeout
-  #bytes = 0
 
   constructor(limits: HistoryLimits) {
     this.#limits = limits
-    this.#sweeper = setInterval(() => this.#sweep(), Math.min(limits.ttlSeconds * 1000, MAX_SWEEP_MS)).unref()
+    // Expired text leaves memory even if nobody asks for it again.
+    const sweep = (): void => this.#removeBefore(this.#expiredBefore())
+    this.#sweeper = setInterval(sweep, Math.min(limits.ttlSeconds * 1000, MAX_SWEEP_MS)).unref()
   }
 
   async get(tenant: string, ids: readonly string[]): Promise<(string | undefined)[]> {
-    const shelf = this.#shelves.get(tenant)
-    return ids.map((id) => shelf?.get(id))
+    this.#removeBefore(this.#expiredBefore(), tenant)
+    return ids.map((id) => {
+      const stored = this.#slots.get(keyOf(tenant, id))?.item
+      if (stored) this.#set(tenant, stored)
+      return stored?.text
+    })
   }
 
   async put(tenant: string, entries: readonly HistoryEntry[]): Promise<void> {
-    const shelf = this.#shelves.get(tenant) ?? this.#addShelf(tenant)
-    for (const [id, text] of entries) {
-      const size = sizeOf(text, id)
-      shelf.delete(id)
-      if (size > this.#limits.maxBytes) continue
-      shelf.set(id, text, { size })
-      this.#bytes += size
-    }
-    while (this.#bytes > this.#limits.maxBytes) this.#fullest().pop()
+    for (const [id, text] of entries) this.#set(tenant, { key: keyOf(tenant, id), text })
+    const order = this.#order
+    while (order.next && order.weight > this.#limits.maxBytes) this.#remove(order.next.item.key)
   }
 
   async delete(tenant: string, ids: readonly string[]): Promise<void> {
-    for (const id of ids) this.#shelves.get(tenant)?.delete(id)
+    for (const id of ids) this.#remove(keyOf(tenant, id))
   }
 
   async forget(tenant: string): Promise<void> {
-    this.#shelves.get(tenant)?.clear()
+    this.#removeBefore(Infinity, tenant)
   }
 
   async close(): Promise<void> {
     clearInterval(this.#sweeper)
-    this.#shelves.clear()
-    this.#bytes = 0
+    this.#removeBefore(Infinity)
   }
 
-  #addShelf(tenant: string): Shelf {
-    const shelf: Shelf = new LRUCache({
-      maxSize: Number.MAX_SAFE_INTEGER,
-      ttl: this.#limits.ttlSeconds * 1000,
-      updateAgeOnGet: true,
-      dispose: (text, id) => {
-        this.#bytes -= sizeOf(text, id)
-      },
-    })
-    this.#shelves.set(tenant, shelf)
-    return shelf
+  #set(tenant: string, stored: Stored): void {
+    const size = sizeOf(stored)
+    this.#remove(stored.key)
+    if (size <= this.#limits.maxBytes)
+      this.#slots.set(stored.key, this.#order.add(tenant, stored, size, performance.now()))
   }
 
-  #fullest(): Shelf {
-    let fullest: Shelf | undefined
-    for (const shelf of this.#shelves.values()) {
-      if (!fullest || shelf.calculatedSize > fullest.calculatedSize) fullest = shelf
-    }
-    return fullest as Shelf
+  #remove(key: string): void {
+    const slot = this.#slots.get(key)
+    if (slot) this.#order.remove(slot, sizeOf(slot.item))
+    this.#slots.delete(key)
   }
 
-  /** Expired text leaves memory even if nobody asks for it again. */
-  #sweep(): void {
-    for (const [tenant, shelf] of this.#shelves) {
-      shelf.purgeStale()
-      if (shelf.size === 0) this.#shelves.delete(tenant)
-    }
+  #removeBefore(time: number, tenant?: string): void {
+    for (const { item } of this.#order.before(time, tenant)) this.#remove(item.key)
+  }
+
+  #expiredBefore(): number {
+    return performance.now() - this.#limits.ttlSeconds * 1000
   }
 }

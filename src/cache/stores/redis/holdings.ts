@@ -1,3 +1,4 @@
+import { FairLru, type Slot } from '../../fair-lru.ts'
 import { type Commit, KEY_BYTES, type Scope } from '../store.ts'
 import { GRACE_MS } from './entries.ts'
 import type { Link } from './link.ts'
@@ -7,13 +8,6 @@ interface Addition {
   readonly scope: Scope
   /** As text, which takes less memory than a buffer for a key or two. */
   readonly keys: string
-  readonly expires: number
-}
-
-interface Holding {
-  entries: number
-  /** Oldest first. */
-  readonly additions: Addition[]
 }
 
 /** Redis is asked how full it is after this many new entries. */
@@ -32,8 +26,9 @@ const entriesOf = ({ keys }: Addition): number => keys.length / KEY_BYTES
 /** What each tenant has added to Redis through this node, so that a full Redis loses the largest holder's entries. */
 export class Holdings {
   readonly #link: Link
-  readonly #byTenant = new Map<string, Holding>()
-  #remembered = 0
+  /** Each is weighed in entries, and timed by its expiry. */
+  readonly #additions = new FairLru<Addition>()
+  #count = 0
   #unchecked = 0
 
   constructor(link: Link) {
@@ -45,29 +40,27 @@ export class Holdings {
     const start = known * KEY_BYTES
     if (start >= keys.length) return undefined
     const added = Buffer.from(keys.buffer, keys.byteOffset, keys.length).toString('latin1', start)
-    const addition = { scope, keys: added, expires: at + (ttlSeconds[0] ?? 0) * 1000 + GRACE_MS }
-    const holding = this.#byTenant.get(scope.tenant) ?? { entries: 0, additions: [] }
-    this.#byTenant.set(scope.tenant, holding)
-    holding.additions.push(addition)
-    this.#count(holding, addition, 1)
+    const addition = { scope, keys: added }
+    this.#additions.add(scope.tenant, addition, entriesOf(addition), at + (ttlSeconds[0] ?? 0) * 1000 + GRACE_MS)
+    this.#count++
     this.#unchecked += entriesOf(addition)
     return this.#unchecked < CHECK_EVERY ? undefined : this.#makeRoom(at, entriesOf(addition))
   }
 
   async #makeRoom(now: number, coming: number): Promise<string[]> {
     this.#unchecked = 0
-    for (const [tenant, holding] of this.#byTenant) {
-      while ((holding.additions[0]?.expires ?? Infinity) < now) this.#takeOldest(holding)
-      if (holding.entries === 0) this.#byTenant.delete(tenant)
-    }
-    while (this.#remembered > MAX_REMEMBERED) this.#takeOldest(this.#largest() as Holding)
-    const largest = this.#largest()
-    if (!largest || largest.entries <= LARGE_HOLDING) return []
+    const additions = this.#additions
+    for (const expired of additions.before(now)) this.#take(expired)
+    while (additions.next && additions.weight + ADDITION_WEIGHT * this.#count > MAX_REMEMBERED)
+      this.#take(additions.next)
+    const isLarge = (slot: Slot<Addition> | undefined): slot is Slot<Addition> =>
+      (slot?.holder.weight ?? 0) > LARGE_HOLDING
+    if (!isLarge(additions.next)) return []
 
     const excess = coming - (await this.#link.run(0, () => this.#freeBytes())) / BYTES_PER_ENTRY
     const names: string[] = []
-    while (names.length < excess && largest.entries > LARGE_HOLDING) {
-      const { scope, keys } = this.#takeOldest(largest)
+    while (names.length < excess && isLarge(additions.next)) {
+      const { scope, keys } = this.#take(additions.next)
       for (const name of entryNames(scope, Buffer.from(keys, 'latin1'))) names.push(name)
     }
     return names
@@ -84,20 +77,9 @@ export class Holdings {
     return Math.min(...free) * shards.length
   }
 
-  #largest(): Holding | undefined {
-    let largest: Holding | undefined
-    for (const holding of this.#byTenant.values()) if (holding.entries > (largest?.entries ?? 0)) largest = holding
-    return largest
-  }
-
-  #takeOldest(holding: Holding): Addition {
-    const oldest = holding.additions.shift() as Addition
-    this.#count(holding, oldest, -1)
-    return oldest
-  }
-
-  #count(holding: Holding, addition: Addition, change: 1 | -1): void {
-    holding.entries += change * entriesOf(addition)
-    this.#remembered += change * (entriesOf(addition) + ADDITION_WEIGHT)
+  #take(slot: Slot<Addition>): Addition {
+    this.#additions.remove(slot, entriesOf(slot.item))
+    this.#count--
+    return slot.item
   }
 }
