@@ -4,7 +4,7 @@ const KEY_WORDS = KEY_BYTES / 4
 // A part's words, as `measured.rs` lays them out. The parts begin after one word.
 const END = 1
 const CONTENT_HASH = END + 1
-const DIGEST = CONTENT_HASH + 1
+const DIGEST = CONTENT_HASH + 2
 const PREFIX = DIGEST + KEY_WORDS
 const PART_WORDS = PREFIX + KEY_WORDS - END
 /** A start, an end and a key, as `rendered.rs` lays them out. */
@@ -86,6 +86,11 @@ export class Plan extends Tokenized {
   /** One of the four words of the key of the prefix that ends with a part. */
   prefixWord(part: number, word: number): number {
     return this.words[PREFIX + part * PART_WORDS + word] as number
+  }
+
+  /** The words of the parts from this one on, by which Rust finds their tokens again. */
+  partsFrom(part: number): Uint32Array {
+    return this.words.subarray(END + part * PART_WORDS, END + this.parts * PART_WORDS)
   }
 
   span(part: number): MediaSpan {

@@ -33,6 +33,8 @@ export interface RenderRequest {
   readonly at: number
   /** About how many of the last bytes the next turn may rewrite. */
   readonly openBytes: number
+  /** From `Plan.partsFrom`. Where the template repeats their text, it is not tokenized again. */
+  readonly parts: Uint32Array
 }
 
 /** Reused, because making a typed array costs as much as planning a short prompt. */
@@ -153,7 +155,7 @@ export class Planner {
   }
 
   #render(
-    { template, json, salt, at, openBytes }: RenderRequest,
+    { template, json, salt, at, openBytes, parts }: RenderRequest,
     { tokenizer, keySpace, policy }: PlannedModel,
     tenant: string,
     otherJson: Chunks,
@@ -167,7 +169,9 @@ export class Planner {
     const size = blockTokensOf(policy)
     return andThen(joinChunks(json), (request) =>
       andThen(joinChunks(otherJson), (other) => {
-        const words = callNative(() => render(space, tenant, size, at, openBytes, request, other, earlier, setting))
+        const words = callNative(() =>
+          render(space, tenant, size, at, openBytes, request, other, earlier, setting, parts),
+        )
         return finish(words, toRendering, tenant)
       }),
     )

@@ -11,7 +11,7 @@ import { inSlices, runSync, type Sliced } from '../native/time-slices.ts'
 import { type Conversation, ENDPOINTS, type Endpoint } from '../prompt/conversation.ts'
 import { LIST_KEYS, readRequest } from '../protocols/read.ts'
 import type { AlreadyRead, ReadOptions } from '../protocols/reader.ts'
-import { render } from '../upstream/template/render.ts'
+import { type Rendered, render } from '../upstream/template/render.ts'
 import { START } from './checkpoints.ts'
 import type { Services } from './context.ts'
 import { forModel } from './for-model.ts'
@@ -78,17 +78,9 @@ function* measuring(
   yield
   if (fromBytes) conversation.body.value[LIST_KEYS[conversation.endpoint]] = undefined
   const { tenant, at } = request
-  const rendering =
-    template &&
-    render(
-      { planner, model, template, tenant, at },
-      conversation,
-      turn.enginePrompt(),
-      earlier?.model === model ? earlier.rendered : undefined,
-      turn.keptMessages,
-    )
+  const before = earlier?.model === model ? earlier.rendered : undefined
 
-  const finish = (plan: Plan, rendered: Awaited<typeof rendering>): Measured => {
+  const finish = (plan: Plan, rendered?: Rendered | CachemeterError): Measured => {
     const refused = rendered instanceof CachemeterError
     turn.plan = plan
     turn.rendered = refused ? undefined : rendered
@@ -99,8 +91,13 @@ function* measuring(
     const sent = fromBytes && model.tariffFor ? (snapshot as ByteSnapshot) : undefined
     return measuredOf(conversation, turn, refused ? rendered : rendered?.rendering, sent, source)
   }
-  if (!(rendering instanceof Promise)) return andThen(started.plan, (plan) => finish(plan, rendering))
-  return Promise.all([started.plan, rendering]).then(([plan, rendered]) => finish(plan, rendered))
+  // The rendering waits for the plan, since it takes the tokens of the parts' text from there.
+  return andThen(started.plan, (plan) => {
+    if (!template) return finish(plan)
+    const context = { planner, model, template, tenant, at, plan, keptParts: turn.keptParts }
+    const rendering = render(context, conversation, turn.enginePrompt(), before, turn.keptMessages)
+    return andThen(rendering, (rendered) => finish(plan, rendered))
+  })
 }
 
 /** Apart from `measure`, so that an open call holds nothing of the request's bytes or of the turn before. */

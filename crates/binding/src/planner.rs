@@ -16,7 +16,7 @@ use crate::tokenizer::Tokenizer;
 use crate::{milliseconds, number, size, strings};
 
 type PlanArguments<'a> = (String, String, u32, Array<'a>, &'a [u32], &'a [u32], u32, u32, u32);
-type RenderArguments<'a> = (String, String, u32, f64, u32, Bytes<'a>, Bytes<'a>, &'a [u32], Option<String>);
+type RenderArguments<'a> = (String, String, u32, f64, u32, Bytes<'a>, Bytes<'a>, &'a [u32], Option<String>, &'a [u32]);
 
 /// Buffers that every call on the event loop uses again.
 #[derive(Default)]
@@ -109,7 +109,7 @@ impl Planner {
     /// one's window, and no words say that the two do not join. With a setting, it is the request without its tools.
     #[napi(ts_return_type = "(space: string, tenant: string, blockTokens: number, now: number, openBytes: number, \
         request: Uint8Array | LongBytes, other: Uint8Array | LongBytes, earlier: Uint32Array, \
-        setting: string | undefined) => Uint32Array | PendingWords")]
+        setting: string | undefined, parts: Uint32Array) => Uint32Array | PendingWords")]
     pub fn bind_render<'env>(
         &self,
         env: &'env Env,
@@ -119,7 +119,7 @@ impl Planner {
         let (planner, scratch) = (Arc::clone(&self.inner), Rc::clone(&self.scratch));
         let (tokenizer, template) = (Arc::clone(&tokenizer.inner), Arc::clone(&template.inner));
         bind(env, "render", move |call| {
-            let (space, tenant, block_tokens, now, open_bytes, request, other, earlier, setting): RenderArguments =
+            let (space, tenant, block_tokens, now, open_bytes, request, other, earlier, setting, parts): RenderArguments =
                 call.args()?;
             let extent = match setting {
                 _ if !earlier.is_empty() => {
@@ -134,6 +134,7 @@ impl Planner {
                 template: Arc::clone(&template),
                 request: owned(request),
                 extent,
+                parts: bytemuck::pod_collect_to_vec(parts),
                 now: milliseconds(now),
                 open_bytes: open_bytes as usize,
             };

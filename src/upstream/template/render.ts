@@ -1,4 +1,4 @@
-import type { Rendering } from '../../cache/plan.ts'
+import type { Plan, Rendering } from '../../cache/plan.ts'
 import type { PlannedModel, Planner, RenderRequest } from '../../cache/planner.ts'
 import { CachemeterError } from '../../errors.ts'
 import { andThen, type MaybePromise } from '../../native/thread-pool.ts'
@@ -14,6 +14,9 @@ export interface RenderContext {
   readonly template: ModelTemplate
   readonly tenant: string
   readonly at: number
+  /** The request's parts, of which the first `keptParts` are those of the turn before. */
+  readonly plan: Plan
+  readonly keptParts: number
 }
 
 /** All but the messages that a rendering was made from. */
@@ -76,19 +79,24 @@ function sameHead(one: Inputs, other: Inputs): boolean {
   )
 }
 
-function requestFor({ template, at }: RenderContext, { prompt, tools, salt }: Inputs, json: Buffer[]): RenderRequest {
+function requestFor(
+  { template, at, plan }: RenderContext,
+  { prompt, tools, salt }: Inputs,
+  json: Buffer[],
+  firstPart: number,
+): RenderRequest {
   const { roles, ends, messages } = prompt
   const since = (message: number): number => messages.length - (ends[message - 1] ?? 0)
   const turn = since(roles.lastIndexOf('u'))
   const openBytes = GENERATION_PROMPT_BYTES + (turn <= MAX_OPEN_BYTES ? turn : 0)
-  return { template: template.compiled(tools.json), json, salt, at, openBytes }
+  return { template: template.compiled(tools.json), json, salt, at, openBytes, parts: plan.partsFrom(firstPart) }
 }
 
 function renderWhole(context: RenderContext, inputs: Inputs): MaybePromise<Rendering> {
   const { planner, model, template, tenant } = context
   const { prompt, tools, variables } = inputs
   const messages = [prompt.system, ...prompt.messages.from(0)]
-  const request = requestFor(context, inputs, template.request(messages, [tools.json], variables))
+  const request = requestFor(context, inputs, template.request(messages, [tools.json], variables), 0)
   if (tools.choice === undefined) return planner.render(request, model, tenant)
   return planner.render(request, model, tenant, {
     json: tools.choice,
@@ -110,7 +118,7 @@ function renderWindow(
   const system = template.hasMarkup(prompt.system) ? prompt.system : undefined
   const [before, after] = [earlier.prompt, prompt].map((each) => windowOf(each, start, tools.json.length > 0, system))
   if (!before || !after || start > inputs.firstWithMarkup) return renderWindow(context, inputs, earlier, wider)
-  const request = requestFor(context, inputs, template.request(...after, variables))
+  const request = requestFor(context, inputs, template.request(...after, variables), context.keptParts)
   const json = template.request(...before, variables)
   const joined = orRefusal(() => planner.renderWindow(request, model, tenant, { rendering: earlier.rendering, json }))
   return andThen(joined, (rendering) =>

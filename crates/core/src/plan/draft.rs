@@ -14,14 +14,21 @@ const KEYS_MADE_PER_MILLISECOND: usize = 2000;
 /// Starting a thread takes some tens of microseconds; below this much work it does not pay.
 const MILLISECONDS_PER_THREAD: usize = 2;
 
+enum Slot {
+    Known(Arc<Part>),
+    /// The next of `Draft::unseen`.
+    Unseen,
+    /// Rendered text that is not worth keeping in the store. It needs no digest.
+    Tokens(Vec<u32>),
+}
+
 /// A prompt whose known parts have been recognised.
 pub struct Draft {
     planner: Arc<Planner>,
     root: Root,
     /// What is known before the first slot.
     start: Plan,
-    /// A known part, or `None` for the next of `unseen`.
-    slots: Vec<Option<Arc<Part>>>,
+    slots: Vec<Slot>,
     unseen: Vec<Unseen>,
     unseen_units: usize,
     unhashed_tokens: usize,
@@ -54,8 +61,13 @@ impl Draft {
             self.unhashed_tokens += record.len() / 3 + weight as usize;
             self.unseen.push(Unseen { hash, record: buffer.take(), similar });
         }
-        self.slots.push(known);
+        self.slots.push(known.map_or(Slot::Unseen, Slot::Known));
         buffer.clear();
+    }
+
+    pub(super) fn add_tokens(&mut self, tokens: Vec<u32>) {
+        self.unhashed_tokens += tokens.len();
+        self.slots.push(Slot::Tokens(tokens));
     }
 
     /// How many parts the plan will have.
@@ -113,15 +125,22 @@ impl Draft {
         parts.reserve(self.slots.len());
         keep(&parts, &mut hasher);
         for slot in &self.slots {
-            let (hash, digest) = if let Some(part) = slot {
-                hasher.add_tokens(&part.tokens);
-                hasher.end_part(part.len(), part.padding, part.digest)?;
-                (part.hash, part.digest)
-            } else {
-                let (hash, part) = (unseen[encoded.len()].hash, encode_next(&mut hasher)?);
-                let digest = part.digest;
-                encoded.push(part);
-                (hash, digest)
+            let (hash, digest) = match slot {
+                Slot::Known(part) => {
+                    hasher.add_tokens(&part.tokens);
+                    hasher.end_part(part.len(), part.padding, part.digest)?;
+                    (part.hash, part.digest)
+                }
+                Slot::Unseen => {
+                    let (hash, part) = (unseen[encoded.len()].hash, encode_next(&mut hasher)?);
+                    let digest = part.digest;
+                    encoded.push(part);
+                    (hash, digest)
+                }
+                Slot::Tokens(tokens) => {
+                    hasher.add_tokens(tokens);
+                    Default::default()
+                }
             };
             let prefix = self.planner.chain(parts.last().map_or(root, |part| part.prefix), digest);
             let content_hash = owner.content_hash(hash);

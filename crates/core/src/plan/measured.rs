@@ -12,7 +12,7 @@ pub struct MeasuredPart {
     /// The token position at which it ends.
     pub end: u32,
     /// A hash of the part as sent, alike under every tokenizer but not from one planner to the next.
-    pub content_hash: u32,
+    pub content_hash: [u32; 2],
     /// Covers the tenant and this part alone.
     pub digest: Key,
     /// Covers the root and all parts up to this one.

@@ -10,6 +10,7 @@ mod encode;
 mod measured;
 mod parallel;
 mod part;
+mod quoted;
 mod record;
 mod rendered;
 mod reuse;

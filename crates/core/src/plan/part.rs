@@ -14,9 +14,13 @@ impl Owner {
         self.tokenizer.words().next().unwrap_or_default().into()
     }
 
-    /// Half of a part's hash in the store, without what the tokenizer added.
-    pub fn content_hash(&self, hash: u64) -> u32 {
-        bytemuck::cast::<_, [u32; 2]>(hash ^ self.tokenizer_bits())[0]
+    /// A part's hash in the store, without what the tokenizer added.
+    pub fn content_hash(&self, store_hash: u64) -> [u32; 2] {
+        bytemuck::cast(store_hash ^ self.tokenizer_bits())
+    }
+
+    pub fn store_hash(&self, content_hash: [u32; 2]) -> u64 {
+        bytemuck::cast::<_, u64>(content_hash) ^ self.tokenizer_bits()
     }
 }
 

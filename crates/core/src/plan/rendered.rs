@@ -5,15 +5,17 @@
 //! The caller answers for the template being one on which that equals the whole render. It is checked here that the
 //! ids that come off are the ones that were there.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::blocks::{Blocks, position};
 use super::draft::{Draft, end_of};
+use super::quoted::{Quote, find_quotes};
 use super::record::{Descriptor, RecordBuffer};
 use super::words::{Reader, push_list};
-use super::{Plan, Planner, Root};
+use super::{MeasuredPart, Plan, Planner, Root};
 use crate::json::common_prefix;
 use crate::template::{ChatTemplate, Effort, Piece, Rendered, STAND_IN, pieces};
 use crate::tokenizer::{Specials, Tokenizer};
@@ -25,6 +27,8 @@ const WIDEST_CHAR: usize = 4;
 const CUT_SEARCH_BYTES: usize = 512;
 /// Few texts spell more tokens than one for this many bytes. One that does is rendered whole when it is rewritten.
 const BYTES_PER_TOKEN: usize = 2;
+/// A shorter piece is tokenized as quickly as it is kept in the store.
+const MIN_STORED_BYTES: usize = 256;
 
 /// An image, a sound or another block that the template cannot show. `rendering.ts` reads this layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -81,6 +85,8 @@ pub struct RenderJob {
     /// The JSON of the engine's messages and tools, and of the template's variables.
     pub request: Vec<u8>,
     pub extent: Extent,
+    /// The planned parts whose text the template may repeat, in order.
+    pub parts: Vec<MeasuredPart>,
     /// Epoch milliseconds.
     pub now: i64,
     /// About how many of the last bytes the next request may rewrite.
@@ -132,15 +138,13 @@ impl RenderJob {
         Ok(blocks.map(|blocks| Rendering { blocks, ..earlier }))
     }
 
-    /// Text goes through the store in pieces that end at special tokens, so a piece is tokenized once.
+    /// Text is added in pieces that end at special tokens, so that the store knows a piece that it has seen before.
     fn extend(&self, start: Rendering, text: &str, salt: Option<(usize, &str)>) -> Result<Rendering> {
         let Rendering { mut media, blocks, clock } = start;
-        let first = blocks.tokens();
-        let mut draft = Draft::new(&self.planner, self.root.clone(), Plan { parts: Vec::new(), blocks });
-        let mut buffer = RecordBuffer::default();
-        let mut add = |draft: &mut Draft, descriptor, field: &str| {
-            buffer.push_field(descriptor, field).map(|()| draft.add(&mut buffer))
-        };
+        let (first, tokenizer) = (blocks.tokens(), &*self.root.tokenizer);
+        let draft = Draft::new(&self.planner, self.root.clone(), Plan { parts: Vec::new(), blocks });
+        let quotes = self.quotes_in(text)?;
+        let mut added = RenderedDraft { draft, buffer: RecordBuffer::default(), tokenizer, text, quotes: &quotes };
         let (mut media_parts, mut left, mut first_open) = (Vec::new(), text.len(), 0);
 
         let (head, rest) = text.split_at(salt.map_or(0, |(cut, _)| cut));
@@ -148,25 +152,26 @@ impl RenderJob {
             for piece in pieces(stretch) {
                 match piece {
                     Piece::Media { digest, weight } => {
-                        media_parts.push(draft.parts());
-                        add(&mut draft, Descriptor::media(weight), digest)?;
+                        media_parts.push(added.draft.parts());
+                        added.add_field(Descriptor::media(weight), digest)?;
                     }
-                    Piece::Text(text) => {
+                    Piece::Text(piece) => {
+                        let offset = piece.as_ptr().addr() - text.as_ptr().addr();
                         let mut from = 0;
-                        for end in self.root.tokenizer.special_cuts(text).into_iter().chain([text.len()]) {
-                            first_open = if left >= self.open_bytes { draft.parts() } else { first_open };
+                        for end in tokenizer.special_cuts(piece).into_iter().chain([piece.len()]) {
+                            first_open = if left >= self.open_bytes { added.draft.parts() } else { first_open };
                             left -= end - from;
-                            add(&mut draft, Descriptor::RENDERED, &text[std::mem::replace(&mut from, end)..end])?;
+                            added.add_piece(offset + std::mem::replace(&mut from, end)..offset + end)?;
                         }
                     }
                 }
             }
-            setting.map(|setting| add(&mut draft, Descriptor::SALT, setting)).transpose()?;
+            setting.map(|setting| added.add_field(Descriptor::SALT, setting)).transpose()?;
         }
 
         // What is open may begin before this text.
         let earlier_open = self.open_bytes.saturating_sub(text.len()) / BYTES_PER_TOKEN;
-        let plan = draft.plan_keeping(|parts| {
+        let plan = added.draft.plan_keeping(|parts| {
             (parts.len() == first_open).then(|| end_of(parts).max(first).saturating_sub(earlier_open))
         })?;
         for index in media_parts {
@@ -175,6 +180,54 @@ impl RenderJob {
             media.push(MediaSpan { start, end: part.end, key });
         }
         Ok(Rendering { media, blocks: plan.blocks, clock })
+    }
+
+    fn quotes_in(&self, text: &str) -> Result<Vec<Quote>> {
+        let Root { tokenizer, owner, .. } = &self.root;
+        if !tokenizer.cuts_at_all_specials() {
+            return Ok(Vec::new());
+        }
+        let stored = |part: &MeasuredPart| self.planner.store.lock().peek(owner.store_hash(part.content_hash), owner);
+        find_quotes(tokenizer, self.parts.iter().filter_map(stored), text)
+    }
+}
+
+/// A draft of rendered text, which is added from start to end.
+struct RenderedDraft<'a> {
+    draft: Draft,
+    buffer: RecordBuffer,
+    tokenizer: &'a Tokenizer,
+    text: &'a str,
+    /// Those that are still ahead.
+    quotes: &'a [Quote],
+}
+
+impl RenderedDraft<'_> {
+    fn add_field(&mut self, descriptor: Descriptor, field: &str) -> Result<()> {
+        self.buffer.push_field(descriptor, field).map(|()| self.draft.add(&mut self.buffer))
+    }
+
+    /// A quote that is not wholly inside a piece holds a special token, and is passed over.
+    fn add_piece(&mut self, Range { mut start, end }: Range<usize>) -> Result<()> {
+        while let [quote, later @ ..] = self.quotes
+            && quote.bytes.start < end
+        {
+            self.quotes = later;
+            if quote.bytes.start > start && quote.bytes.end < end {
+                self.add_text(&self.text[start..quote.bytes.start])?;
+                self.draft.add_tokens(quote.tokens().to_vec());
+                start = quote.bytes.end;
+            }
+        }
+        self.add_text(&self.text[start..end])
+    }
+
+    fn add_text(&mut self, text: &str) -> Result<()> {
+        if text.len() >= MIN_STORED_BYTES {
+            return self.add_field(Descriptor::RENDERED, text);
+        }
+        let mut tokens = Vec::new();
+        self.tokenizer.encode(text, Specials::Parsed, &mut tokens).map(|()| self.draft.add_tokens(tokens))
     }
 }
 

@@ -78,10 +78,14 @@ impl TextStore {
         self.parts.map.get(&hash).filter(|part| part.is(owner, record)).cloned()
     }
 
+    /// The part that most likely has this hash. The caller must compare its text.
+    pub fn peek(&self, hash: u64, owner: &Owner) -> Option<Arc<Part>> {
+        self.parts.map.peek(&hash).filter(|part| part.owner == *owner).cloned()
+    }
+
     /// An earlier part whose last field begins or ends as `field` does, and has marks to take tokens from.
     pub fn find_similar(&self, owner: &Owner, field: &[u16]) -> Option<Arc<Part>> {
-        let similar = |end| self.parts.map.peek(self.ends.map.peek(&end)?).filter(|part| part.owner == *owner);
-        self.end_hashes(owner, field)?.into_iter().find_map(similar).cloned()
+        self.end_hashes(owner, field)?.into_iter().find_map(|end| self.peek(*self.ends.map.peek(&end)?, owner))
     }
 
     pub fn add_part(&mut self, part: Arc<Part>) {

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use super::part::{RESERVED, token_bytes};
 use super::*;
+use crate::template::{ChatTemplate, Dialect, Effort};
 use crate::tokenizer::Specials;
 
 static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Arc::new(Tokenizer::embedded().unwrap()));
@@ -139,4 +140,57 @@ fn keys_depend_on_the_secret() {
     let texts = ["some words".to_owned()];
     let plan = |secret| draft(&Planner::new(secret, 0, 1), "t", 4, &texts).plan(0).unwrap();
     assert_ne!(plan("one").blocks, plan("two").blocks);
+}
+
+#[test]
+fn a_rendering_takes_from_its_parts_the_tokens_that_it_would_have_made() {
+    const SOURCES: [&str; 3] = [
+        "{% for m in messages %}<|endofprompt|>user\n{{ m.content }}{% endfor %}",
+        "{% for m in messages %}{{ m.content | trim }}s{% endfor %}",
+        "{% for m in messages | reverse %}{{ m.content | replace('12345A', '') }}<|endoftext|>{% endfor %}",
+    ];
+    let mut random = Random(blake3::Hasher::new().update(&[9]).finalize_xof());
+    let (planner, mut quoted, mut rendered) = (Planner::new("secret", 1 << 26, 2), 0, 0);
+    for source in SOURCES.iter().cycle().take(150) {
+        let mut text = || {
+            let (words, middle) = ([0, 60, 200, 2000][random.below(4)], ["", "", "<|endoftext|>"][random.below(3)]);
+            let before = random.below(words + 1);
+            [random.text(before), middle.into(), random.text(words - before)].concat()
+        };
+        let texts: Vec<String> = std::iter::repeat_with(&mut text).take(6).collect();
+        let messages: Vec<_> = texts.iter().map(|text| serde_json::json!({ "content": text })).collect();
+        let request = serde_json::json!({ "messages": messages }).to_string();
+        let template = Arc::new(ChatTemplate::new(source, Dialect::default()).unwrap());
+        let root = planner.root(&TOKENIZER, "model", "t", 1);
+        let parts = draft(&planner, "t", 1, &texts).plan(0).unwrap().parts;
+
+        let whole = template.render(&request).unwrap();
+        let stored = parts
+            .iter()
+            .filter_map(|part| planner.store.lock().peek(root.owner.store_hash(part.content_hash), &root.owner));
+        quoted += quoted::find_quotes(&TOKENIZER, stored, &whole)
+            .unwrap()
+            .iter()
+            .map(|quote| quote.bytes.len())
+            .sum::<usize>();
+        rendered += whole.len();
+        let mut tokens = Vec::new();
+        TOKENIZER.encode(&whole, Specials::Parsed, &mut tokens).unwrap();
+        let mut plain = blocks::BlockHasher::new(&planner.secret, root.key, 1, blocks::Blocks::default());
+        plain.add_tokens(&tokens);
+
+        let request = request.into_bytes();
+        let mut job = RenderJob {
+            planner: Arc::clone(&planner),
+            root,
+            template,
+            request,
+            extent: Extent::Whole,
+            parts,
+            now: 0,
+            open_bytes: 0,
+        };
+        assert_eq!(job.run(Effort::Full).unwrap().unwrap().blocks.keys, plain.finish().keys);
+    }
+    assert!(quoted > rendered / 2);
 }

@@ -14,6 +14,7 @@ mod split_points;
 mod stages;
 
 use crate::Result;
+pub(crate) use pipeline::MAX_UNCUT_BYTES;
 use pipeline::Pipeline;
 
 /// What the spelling of a special token, such as `<|endoftext|>`, means in a text.
@@ -96,6 +97,11 @@ impl Tokenizer {
     /// that the [`Specials::Parsed`] encodings of the pieces join to that of the whole.
     pub fn special_cuts(&self, rendered: &str) -> Vec<usize> {
         self.pipeline.special_cuts(rendered)
+    }
+
+    /// Whether the pieces between [`Self::special_cuts`] hold no special token but at their start.
+    pub fn cuts_at_all_specials(&self) -> bool {
+        self.pipeline.cuts_at_all_specials
     }
 
     /// About how many bytes of unseen text take a millisecond.

@@ -17,6 +17,8 @@ use crate::{Error, Result};
 /// Long texts go to the library in pieces of about this size. Its buffers then stay small and in the
 /// processor's cache.
 const WINDOW: usize = 16 * 1024;
+/// Merging a run of one character takes some 60 times its bytes, so a longer one is cut all the same.
+pub const MAX_UNCUT_BYTES: usize = 1 << 20;
 
 pub fn invalid(cause: impl Display) -> Error {
     Error::InvalidTokenizer(cause.to_string())
@@ -44,6 +46,8 @@ pub struct Pipeline {
     stages: Stages,
     /// The special tokens that a rendered template may be cut before.
     cut_before: AHashSet<u32>,
+    /// Whether [`Self::special_cuts`] finds every special token.
+    pub cuts_at_all_specials: bool,
 }
 
 impl Pipeline {
@@ -58,9 +62,13 @@ impl Pipeline {
         } else {
             added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect()
         };
+        let unchanged = library.get_normalizers().is_empty();
+        let cuts_at_all_specials = added
+            .iter()
+            .all(|(id, token)| !token.special || (cut_before.contains(id) && (unchanged || !token.normalized)));
         let cuts = SafeCuts::of(&library, &added, merging == Merging::ByteFallback);
         let split_points = if merging == Merging::Plain { SplitPoints::of(&library) } else { None };
-        Ok(Self { library, cuts, split_points, stages: Stages::new(&added), cut_before })
+        Ok(Self { library, cuts, split_points, stages: Stages::new(&added), cut_before, cuts_at_all_specials })
     }
 
     /// Takes now the memory that encoding on one thread needs.
@@ -76,14 +84,12 @@ impl Pipeline {
         self
     }
 
-    /// `text` in pieces that encode independently, except in a run of more than `MAX_PIECE` bytes with no safe cut.
+    /// `text` in pieces that encode independently, except in a run of more than [`MAX_UNCUT_BYTES`] with no safe cut.
     fn pieces<'a>(&self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
         std::iter::from_fn(move || {
-            /// Merging a run of one character takes some 60 times its bytes, so a longer one is cut all the same.
-            const MAX_PIECE: usize = 1 << 20;
             let mut end = self.next_safe_cut(text, WINDOW).unwrap_or(text.len());
-            if end > WINDOW + MAX_PIECE && self.cuts.is_some() {
-                end = (0..=MAX_PIECE).rfind(|&at| text.is_char_boundary(at)).unwrap_or(end);
+            if end > WINDOW + MAX_UNCUT_BYTES && self.cuts.is_some() {
+                end = (0..=MAX_UNCUT_BYTES).rfind(|&at| text.is_char_boundary(at)).unwrap_or(end);
             }
             let piece;
             (piece, text) = text.split_at(end);
