@@ -1,6 +1,7 @@
 import test from 'ava'
 import fc from 'fast-check'
 import { Leaf, RadixTree } from '../../src/cache/conversations/radix-tree.ts'
+import { cases } from '../support/cases.ts'
 import { chat, meterWith, PRICE, refusal } from '../support/meters.ts'
 import { ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
 import { openTwins } from './twins.ts'
@@ -203,5 +204,5 @@ test('the tree finds a sequence with the longest common prefix, as others come a
       for (const dropped of leaves.splice(gone, 1)) tree.delete(dropped)
     }
   })
-  fc.assert(property, { seed: 7, numRuns: 200 })
+  fc.assert(property, { seed: 7, numRuns: cases(200) })
 })

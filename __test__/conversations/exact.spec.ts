@@ -3,6 +3,7 @@ import test from 'ava'
 import fc from 'fast-check'
 import { childrenOf } from '../../src/json/json-spans.ts'
 import { native } from '../../src/native/index.ts'
+import { cases } from '../support/cases.ts'
 import { readAsWhole } from './properties.ts'
 import { openTwins } from './twins.ts'
 
@@ -30,11 +31,11 @@ test('keys, receipts and engine requests are those of requests that are read who
     'claude-haiku-4-5': { cache: { preset: 'anthropic', minTokens: 0 } },
     toolsLast: { cache: { preset: 'openai', ...cache, order: ['messages', 'tools', 'system'] } },
   }
-  await holds(t, models, 90)
+  await holds(t, models, cases(90))
 })
 
 test('so they are under a template that drops earlier reasoning', async (t) => {
-  t.true((await holds(t, { qwen: { cache, tokenizer: QWEN } }, 30)).windows > 80)
+  t.true((await holds(t, { qwen: { cache, tokenizer: QWEN } }, cases(30))).windows > cases(80))
 })
 
 test('and under templates that count their messages, or look far back', async (t) => {
@@ -45,7 +46,7 @@ test('and under templates that count their messages, or look far back', async (t
     `${LOOP}{% if loop.revindex < 4 %}{{ m.reasoning_content }}{% endif %}{% endfor %}`,
     `${LOOP}{% if loop.last %}{{ messages[1].content }}{% endif %}{% endfor %}`,
   ]
-  await holds(t, Object.fromEntries(templates.map((chatTemplate, n) => [`t${n}`, { cache, chatTemplate }])), 30)
+  await holds(t, Object.fromEntries(templates.map((chatTemplate, n) => [`t${n}`, { cache, chatTemplate }])), cases(30))
 })
 
 test('the scanner finds the values that JSON.parse does', (t) => {
@@ -59,5 +60,5 @@ test('the scanner finds the values that JSON.parse does', (t) => {
     t.is(native.valueEnd(Buffer.from(`${json}]`), 0), Buffer.byteLength(json))
     t.is(native.valueEnd(Buffer.from(json.slice(0, -1)), 0), null)
   })
-  fc.assert(property, { seed: 7, numRuns: 500 })
+  fc.assert(property, { seed: 7, numRuns: cases(500) })
 })

@@ -3,6 +3,7 @@ import fc from 'fast-check'
 import { createMeter } from '../../index.ts'
 import { MemoryStore } from '../../src/cache/stores/memory-store.ts'
 import { openStore } from '../../src/cache/stores/open-store.ts'
+import { cases } from '../support/cases.ts'
 import { ask, handbook } from '../support/requests.ts'
 
 export const MIB = 1024 * 1024
@@ -171,7 +172,7 @@ export function storeContract(test, name, setting) {
         }
       },
     )
-    await fc.assert(property, { seed: 6, numRuns: 25 })
+    await fc.assert(property, { seed: 6, numRuns: cases(25) })
   })
 
   each('any commits under a capacity leave what the embedded index leaves', async (t, store) => {
@@ -182,7 +183,7 @@ export function storeContract(test, name, setting) {
         t.is(await depth(store, scope, asked), await depth(embedded, scope, asked))
       }
     })
-    await fc.assert(property, { seed: 6, numRuns: 10 })
+    await fc.assert(property, { seed: 6, numRuns: cases(10) })
   })
 
   test.serial(`${name}: every policy gives the receipts of the embedded index`, async (t) => {

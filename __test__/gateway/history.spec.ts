@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import test from 'ava'
 import fc from 'fast-check'
 import { MemoryHistory } from '../../src/gateway/history/memory-store.ts'
+import { cases } from '../support/cases.ts'
 import { handbook } from '../support/requests.ts'
 import { PATHS, shareGateway } from './support.ts'
 
@@ -106,5 +107,5 @@ test('the store keeps to its bound, and no tenant pushes out one that holds litt
     await store.close()
     return note === 'kept' && 2 * (a.length + b.length) <= maxBytes && !a.includes('b') && !b.includes('a')
   })
-  await t.notThrowsAsync(fc.assert(holds, { seed: 1 }))
+  await t.notThrowsAsync(fc.assert(holds, { seed: 1, numRuns: cases(100) }))
 })

@@ -6,6 +6,7 @@ import { openDatabase } from '../../src/ledger/database/location.ts'
 import { migrate } from '../../src/ledger/database/migrations.ts'
 import { copyLedger, openLedger } from '../../src/ledger/index.ts'
 import { rollUp } from '../../src/ledger/receipts/roll-up.ts'
+import { cases } from '../support/cases.ts'
 import {
   appendAll,
   DAY,
@@ -143,8 +144,8 @@ export function ledgerContract(kind, create) {
       const more = fc.sample(receipts, { seed, numRuns: 150 })
       await appendAll(ledger, more)
       all.push(...more)
-      await fc.assert(check, { seed, numRuns: 15 })
-      await Promise.all([rollUp(inside), rollUp(rival), fc.assert(check, { seed: -seed, numRuns: 15 })])
+      await fc.assert(check, { seed, numRuns: cases(15) })
+      await Promise.all([rollUp(inside), rollUp(rival), fc.assert(check, { seed: -seed, numRuns: cases(15) })])
     }
     const stored = await sql<any>`select sum(calls) as calls from cachemeter_totals group by span`.execute(inside.db)
     t.deepEqual(

@@ -7,6 +7,7 @@ import { createMeter } from '../../index.ts'
 import { parseInSlices } from '../../src/json/sliced-json.ts'
 import { runSync, SLICE_LENGTH } from '../../src/native/time-slices.ts'
 import { PATHS } from '../gateway/support.ts'
+import { cases } from '../support/cases.ts'
 import { openLimited, times } from './support.ts'
 
 const image = (data) => ({ type: 'image_url', image_url: { url: `data:image/png;base64,${data}` } })
@@ -46,7 +47,7 @@ test('JSON that is parsed in slices is taken and refused as by JSON.parse', (t) 
       )
     },
   )
-  fc.assert(property, { seed: 3, numRuns: 4000 })
+  fc.assert(property, { seed: 3, numRuns: cases(4000) })
   for (const json of [
     '[1,]',
     '[,1]',

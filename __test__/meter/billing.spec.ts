@@ -1,6 +1,7 @@
 import test from 'ava'
 import Big from 'big.js'
 import fc from 'fast-check'
+import { cases } from '../support/cases.ts'
 import { chat, meterWith, PRICE } from '../support/meters.ts'
 import { ask, ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
 
@@ -170,7 +171,7 @@ test('money agrees with decimal arithmetic', async (t) => {
     )
     t.is(receipt.tokens.billed, weighted.round(0, Big.roundUp).toNumber() + output)
   })
-  await fc.assert(property, { seed: 7, numRuns: 300 })
+  await fc.assert(property, { seed: 7, numRuns: cases(300) })
 })
 
 test('a call whose price fails or is malformed stays open, and is billed once by a later settle', async (t) => {

@@ -1,6 +1,7 @@
 import { fileURLToPath } from 'node:url'
 import test from 'ava'
 import fc from 'fast-check'
+import { cases } from '../support/cases.ts'
 import { after, chat, exactMeter, meterWith, PRICE, refusal, samePrompt } from '../support/meters.ts'
 import { ask, ENDPOINTS, handbook, moveTo } from '../support/requests.ts'
 
@@ -98,7 +99,7 @@ test('adding, changing or removing what is not forwarded changes no count and no
       t.deepEqual(await outcomes(padded), await outcomes([[], []]))
     },
   )
-  await fc.assert(property, { seed: 7, numRuns: 150 })
+  await fc.assert(property, { seed: 7, numRuns: cases(150) })
 })
 
 test('padding that is not forwarded buys no discount on a new question', async (t) => {

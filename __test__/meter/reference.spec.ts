@@ -1,5 +1,6 @@
 import test from 'ava'
 import fc from 'fast-check'
+import { cases } from '../support/cases.ts'
 import { meterWith } from '../support/meters.ts'
 import { ENDPOINTS, moveTo } from '../support/requests.ts'
 
@@ -118,8 +119,8 @@ test('the real cache gives the answers of the plain one', async (t) => {
       }
     },
   )
-  await fc.assert(property, { seed: 7, numRuns: 200 })
-  t.true(hits > 1000)
+  await fc.assert(property, { seed: 7, numRuns: cases(200) })
+  t.true(hits > cases(1000))
 })
 
 test('the four-token example of the manual', async (t) => {

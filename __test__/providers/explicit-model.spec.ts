@@ -1,7 +1,9 @@
 // The `explicit` policy against a plain model of its rules, which shares no code with it.
+
 import test from 'ava'
 import fc from 'fast-check'
 import { createMeter } from '../../index.ts'
+import { cases } from '../support/cases.ts'
 import { assistant, FIVE, HOUR, text, user } from './marked.ts'
 
 const LOOKBACK = 4
@@ -101,6 +103,6 @@ test('any sequence of marked requests is billed as the plain model bills it', as
     }
     return true
   })
-  await fc.assert(property, { seed: 4, numRuns: 300 })
-  for (const [name, count] of Object.entries(seen)) t.true(count > 100, `${name} occurred ${count} times`)
+  await fc.assert(property, { seed: 4, numRuns: cases(300) })
+  for (const [name, count] of Object.entries(seen)) t.true(count > cases(100), `${name} occurred ${count} times`)
 })

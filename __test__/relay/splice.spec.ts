@@ -1,6 +1,7 @@
 import test from 'ava'
 import fc from 'fast-check'
 import { Translation } from '../../src/relay/translation.ts'
+import { cases } from '../support/cases.ts'
 import { meterWith } from '../support/meters.ts'
 import { ENDPOINTS, moveTo } from '../support/requests.ts'
 import { QUESTION } from './support/clients.ts'
@@ -89,6 +90,6 @@ test('spliced events and their bill equal the parsed ones, however the stream is
     // An event that ends in CRLF is never spliced.
     t.deepEqual(await relayed(endpoint, stream, sizes), await relayed(endpoint, stream.replaceAll('\n', '\r\n'), sizes))
   })
-  await fc.assert(property, { seed: 21, numRuns: 400 })
-  t.true(spliced > 200, `${spliced} events were spliced`)
+  await fc.assert(property, { seed: 21, numRuns: cases(400) })
+  t.true(spliced > cases(200), `${spliced} events were spliced`)
 })

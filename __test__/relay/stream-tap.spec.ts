@@ -7,6 +7,7 @@ import { Client } from 'undici'
 import { AbortFlag } from '../../src/upstream/abort-flag.ts'
 import { EngineClient } from '../../src/upstream/client.ts'
 import { TappedClient } from '../../src/upstream/stream-tap.ts'
+import { cases } from '../support/cases.ts'
 
 const HEAD = 'HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n'
 const data = fc.string({
@@ -80,7 +81,7 @@ test('a stream that is read from the socket equals the one that undici reads, ho
     t.deepEqual([ours.broke === undefined, theirs.broke === undefined], [whole, whole])
     t.true(ours.text === theirs.text, 'the bodies differ')
   })
-  await fc.assert(property, { seed: 4, numRuns: 150 })
+  await fc.assert(property, { seed: 4, numRuns: cases(150) })
 
   Object.assign(reply, { bytes: Buffer.from(`${HEAD}1\r\na\r\n0\r\n\r\n`), sizes: [999], whole: true })
   await tapped()

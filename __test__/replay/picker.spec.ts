@@ -4,6 +4,7 @@ import { createMeter, loadListPrices } from '../../index.ts'
 import { addAmounts } from '../../src/billing/money.ts'
 import { Picker } from '../../src/replay/import/picker.ts'
 import { replay } from '../../src/replay/replay.ts'
+import { cases } from '../support/cases.ts'
 import { scratchFile } from '../support/cli.ts'
 import { CLAUDE, chat, clock, jsonLines, leftOutOf, replayLines, replyLine, times, user } from './logs.ts'
 
@@ -46,7 +47,7 @@ test('picked fields are those that JSON.parse gives', async (t) => {
       const expected = records.map((record) => JSON.stringify(picked(JSON.parse(JSON.stringify(record)), FIELDS)))
       t.deepEqual(found, [...expected, ...expected])
     }),
-    { seed: 5, numRuns: 200 },
+    { seed: 5, numRuns: cases(200) },
   )
 })
 

@@ -2,6 +2,7 @@ import { fileURLToPath } from 'node:url'
 import test from 'ava'
 import fc from 'fast-check'
 import { createMeter, explain, placeMarkers, replay } from '../../index.ts'
+import { cases } from '../support/cases.ts'
 import { ENDPOINTS, moveTo } from '../support/requests.ts'
 import { clock, passage, RULES, times, tool } from './logs.ts'
 
@@ -85,7 +86,7 @@ for (const [model, settings] of Object.entries(MODELS)) {
     // Each explain and replay loads the tokenizer anew.
     await fc.assert(property, {
       seed: 24,
-      numRuns: 'tokenizer' in settings ? 3 : Number(process.env.RUNS ?? 24),
+      numRuns: cases('tokenizer' in settings ? 3 : 24),
       endOnFailure: true,
     })
     await meter.close()
