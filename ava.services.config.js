@@ -1,4 +1,4 @@
-import { base } from './ava.config.js'
+import { compiledSuite } from './ava.config.js'
 
 // One file at a time: each starts real servers, and some kill them.
-export default { ...base, files: ['__test__/services/*.services.ts'], concurrency: 1, timeout: '10m' }
+export default async () => ({ ...(await compiledSuite('.services.ts')), concurrency: 1, timeout: '10m' })
