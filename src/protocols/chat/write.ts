@@ -2,6 +2,7 @@ import type { CachemeterError } from '../../errors.ts'
 import { isObject, type JsonObject } from '../../json/values.ts'
 import type { ToolPart } from '../../prompt/conversation.ts'
 import type { TokenCounts } from '../../prompt/counts.ts'
+import { extend } from '../../prompt/extend.ts'
 import { CustomInput, toolFinder } from '../custom-input.ts'
 import { errorJson } from '../errors.ts'
 import {
@@ -53,17 +54,14 @@ export class ChatWriter implements ReplyWriter {
         finish_reason: this.#finish(choice),
         ...choice.extras,
       }))
-    return JSON.stringify({
-      ...this.#envelope('chat.completion'),
-      choices: written,
-      usage: chatUsage(tokens),
-      ...extras,
-    })
+    return JSON.stringify(
+      Object.assign(this.#envelope('chat.completion'), { choices: written, usage: chatUsage(tokens) }, extras),
+    )
   }
 
   start({ extras }: Reply): string {
     const { system_fingerprint, ...once } = extras ?? {}
-    this.#head = `data: ${JSON.stringify({ ...this.#envelope('chat.completion.chunk'), system_fingerprint }).slice(0, -1)}`
+    this.#head = `data: ${JSON.stringify(extend(this.#envelope('chat.completion.chunk'), { system_fingerprint })).slice(0, -1)}`
     if (Object.keys(once).length > 0) this.#once = `,${JSON.stringify(once).slice(1, -1)}`
     return ''
   }
