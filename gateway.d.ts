@@ -54,7 +54,7 @@ export declare interface AuditEntry {
 
 export declare interface AuditQuery {
     tenant?: string | undefined;
-    /** Left out: 100. */
+    /** If omitted, 100. */
     limit?: number | undefined;
     /** The id of the last change of the page before. */
     after?: string | undefined;
@@ -149,9 +149,9 @@ declare interface CallRequest<E extends Endpoint = Endpoint> {
     body: BodyInput;
     /** Whose cache this is. No tenant gets a hit from another's prompt. */
     tenant: string;
-    /** When the request began, in epoch milliseconds. Left out: now. */
+    /** When the request began, in epoch milliseconds. If omitted, now. */
     at?: number | undefined;
-    /** The receipt's id. Left out: a new UUID. */
+    /** The receipt's id. If omitted, a new UUID. */
     id?: string | undefined;
     labels?: Record<string, string> | undefined;
 }
@@ -163,7 +163,7 @@ declare interface CallRequest<E extends Endpoint = Endpoint> {
 declare type CallStatus = 'completed' | 'cancelled' | 'failed' | 'recovered';
 
 export declare interface ChangeOptions {
-    /** Who the audit log names. Left out: `library`. */
+    /** Who the audit log names. If omitted, `library`. */
     actor?: string | undefined;
 }
 
@@ -350,11 +350,11 @@ declare type EngineContent = {
 };
 
 declare interface EngineOptions {
-    /** The engine's name for the model. Left out: the caller's. */
+    /** The engine's name for the model. If omitted, the caller's. */
     model?: string | undefined;
     /**
      * True says that the engine honours `cache_salt`, so that tenants need no tag. False is for a host that refuses fields
-     * it does not know, such as that one. Left out: both the salt and the tag are sent.
+     * it does not know, such as that one. If omitted, both the salt and the tag are sent.
      */
     cacheSalt?: boolean | undefined;
 }
@@ -410,7 +410,7 @@ declare type EngineToolCall = {
 
 export declare interface EntryQuery {
     reference?: string | undefined;
-    /** Left out: 100. */
+    /** If omitted, 100. */
     limit?: number | undefined;
     /** The id of the last entry of the page before. */
     after?: string | undefined;
@@ -441,16 +441,16 @@ export declare type EventType = (typeof EVENT_TYPES)[number];
 export declare interface FallbackOptions {
     /** The base URL of each replica, such as `http://127.0.0.1:8000/v1`. */
     urls: string[];
-    /** The engine's name for the model. Left out: the name that the caller asked for. */
+    /** The engine's name for the model. If omitted, the name that the caller asked for. */
     model?: string | undefined;
     /** The environment variable that holds the engine's key. */
     apiKeyEnv?: string | undefined;
     /**
      * True says that the engine honours `cache_salt`, so that tenants need no tag. False leaves the field out, for a host
-     * that rejects it. Left out: as the engine says of itself.
+     * that rejects it. If omitted, as the engine says of itself.
      */
     cacheSalt?: boolean | undefined;
-    /** The longest that the engine may stay silent, before its reply or within it. Left out: 600. */
+    /** The longest that the engine may stay silent, before its reply or within it. If omitted, 600. */
     timeoutSeconds?: number | undefined;
 }
 
@@ -485,7 +485,7 @@ export declare interface GatewayOptions extends GatewaySettings {
     authenticate?: Authenticate | undefined;
     /** Sees each receipt once it is in the ledger. The reply's end waits for it, and its failure is only logged. */
     onReceipt?: ((receipt: Receipt) => unknown) | undefined;
-    /** Left out: warnings and errors go to standard error as JSON lines. */
+    /** If omitted, warnings and errors go to standard error as JSON lines. */
     log?: GatewayLog | undefined;
 }
 
@@ -493,26 +493,26 @@ export declare interface GatewayOptions extends GatewaySettings {
 export declare interface GatewaySettings extends ServedModels {
     /** `'memory'` or a Redis URL. */
     store?: string | undefined;
-    /** An SQLite path, `':memory:'` or a PostgreSQL URL. Left out: `cachemeter.db`. */
+    /** An SQLite path, `':memory:'` or a PostgreSQL URL. If omitted, `cachemeter.db`. */
     ledger?: string | undefined;
-    /** The folder where receipts wait while PostgreSQL is down. Left out: `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
+    /** The folder where receipts wait while PostgreSQL is down. If omitted, `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
     spool?: string | undefined;
-    /** How long known keys keep working while the ledger cannot be asked about them. Left out: 3600. */
+    /** How long known keys keep working while the ledger cannot be asked about them. If omitted, 3600. */
     keyGraceSeconds?: number | undefined;
     history?: HistoryOptions | undefined;
-    /** Receipts older than this many days are deleted, and their totals kept. Left out: none is. */
+    /** Receipts older than this many days are deleted, and their totals kept. If omitted, none is. */
     retentionDays?: number | undefined;
     /** Where receipts, entries and warnings are sent. */
     webhooks?: WebhookOptions[] | undefined;
-    /** The hosts that media URLs may name, such as `cdn.example.com` or `*.example.com`. Left out: only `data:` URLs pass. */
+    /** The hosts that media URLs may name, such as `cdn.example.com` or `*.example.com`. If omitted, only `data:` URLs pass. */
     mediaHosts?: string[] | undefined;
-    /** The origins whose pages may call the API, such as `https://app.example.com`. Left out: none. */
+    /** The origins whose pages may call the API, such as `https://app.example.com`. If omitted, none. */
     corsOrigins?: string[] | undefined;
-    /** The bytes of all request bodies in progress. A tenant gets half of what the others leave. Left out: 256 MiB. */
+    /** The bytes of all request bodies in progress. A tenant gets half of what the others leave. If omitted, 256 MiB. */
     maxInflightBytes?: number | undefined;
-    /** How long a body may take to arrive. Left out: 60. */
+    /** How long a body may take to arrive. If omitted, 60. */
     uploadTimeoutSeconds?: number | undefined;
-    /** How long a client may leave a reply unread. Left out: 120. */
+    /** How long a client may leave a reply unread. If omitted, 120. */
     readTimeoutSeconds?: number | undefined;
     maxMemoryBytes?: number | undefined;
     maxThreads?: number | undefined;
@@ -541,9 +541,9 @@ export declare interface GroupValues {
 
 /** How long, and how much of, the Responses history is kept. */
 export declare interface HistoryOptions {
-    /** Left out: 3600. */
+    /** If omitted, 3600. */
     ttlSeconds?: number | undefined;
-    /** Over all tenants, in this process. 0 keeps nothing. Left out: 128 MiB. */
+    /** Over all tenants, in this process. 0 keeps nothing. If omitted, 128 MiB. */
     maxBytes?: number | undefined;
 }
 
@@ -627,7 +627,7 @@ export declare interface Ledger {
     prepaidBalance(tenant: string): Promise<Amount | null>;
     /** Newest first. */
     listEntries(tenant: string, query?: EntryQuery): Promise<AccountEntry[]>;
-    /** `month` is such as `2027-01`. Left out: the present one. */
+    /** `month` is such as `2027-01`. If omitted, the present one. */
     statement(tenant: string, month?: string): Promise<Statement>;
     /** Newest first. */
     audit(query?: AuditQuery): Promise<AuditEntry[]>;
@@ -652,13 +652,13 @@ export declare interface LedgerLog {
 }
 
 export declare interface LedgerOptions {
-    /** Whether to create a ledger that does not exist yet. Left out: true. */
+    /** Whether to create a ledger that does not exist yet. If omitted, true. */
     create?: boolean | undefined;
-    /** The folder where receipts wait for PostgreSQL, or false for none. Left out: `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
+    /** The folder where receipts wait for PostgreSQL, or false for none. If omitted, `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
     spool?: string | false | undefined;
-    /** How long known keys keep working while the database cannot be asked about them. Left out: an hour. */
+    /** How long known keys keep working while the database cannot be asked about them. If omitted, an hour. */
     keyGraceSeconds?: number | undefined;
-    /** Receipts are pruned once they are this many days old. Left out: never. */
+    /** Receipts are pruned once they are this many days old. If omitted, never. */
     retentionDays?: number | undefined;
     /** Hears of each outage and recovery. */
     log?: LedgerLog | undefined;
@@ -690,7 +690,7 @@ export declare interface LimitChanges {
 export declare interface Limits {
     /** US dollars in each `period`, such as `'25.00'`. */
     spend?: string | undefined;
-    /** A day or a month in UTC. Left out: `total`. */
+    /** A day or a month in UTC. If omitted, `total`. */
     period?: Period | undefined;
     /** Calls in progress at once. */
     concurrency?: number | undefined;
@@ -824,9 +824,9 @@ declare interface ModelInfo {
 }
 
 declare interface ModelOptions extends ModelTerms {
-    /** A Hugging Face id, a folder or a file. Left out: the embedded o200k vocabulary. */
+    /** A Hugging Face id, a folder or a file. If omitted, the embedded o200k vocabulary. */
     tokenizer?: TokenizerSource | undefined;
-    /** Jinja source, or the path of a file that holds it. Left out: the template that comes with the tokenizer. */
+    /** Jinja source, or the path of a file that holds it. If omitted, the template that comes with the tokenizer. */
     chatTemplate?: string | undefined;
     /** The size of the engine's real cache, over all tenants. */
     capacityTokens?: number | undefined;
@@ -834,15 +834,15 @@ declare interface ModelOptions extends ModelTerms {
     mediaTokens?: {
         [Kind in MediaKind]?: number | undefined;
     } | undefined;
-    /** Left out: found by trying the template, and `user` without one. */
+    /** If omitted, found by trying the template, and `user` without one. */
     laterSystem?: LaterSystem | undefined;
-    /** The most tokens that the engine takes in one call. Left out: as the engine says of itself. */
+    /** The most tokens that the engine takes in one call. If omitted, as the engine says of itself. */
     contextTokens?: number | undefined;
-    /** What the model reads beside text. Other media become a notice. Left out: as the engine says of itself. */
+    /** What the model reads beside text. Other media become a notice. If omitted, as the engine says of itself. */
     modalities?: ('image' | 'audio')[] | undefined;
-    /** Where a tool that a search has loaded goes: after the other tools, or into the history. Left out: by the engine. */
+    /** Where a tool that a search has loaded goes: after the other tools, or into the history. If omitted, by the engine. */
     loadedTools?: 'tools' | 'history' | undefined;
-    /** What a gateway serves it on. Left out: all, but `completions` only on an engine that honours `cache_salt`. */
+    /** What a gateway serves it on. If omitted, all, but `completions` only on an engine that honours `cache_salt`. */
     endpoints?: CallEndpoint[] | undefined;
     /** Members that a gateway adds to its entry in OpenRouter's list, such as `hugging_face_id`. */
     openRouter?: Record<string, unknown> | undefined;
@@ -850,7 +850,7 @@ declare interface ModelOptions extends ModelTerms {
 
 /** What `configure` can replace. */
 declare interface ModelSettings {
-    /** By name; `'*'` matches every other model. Left out: any model, with the defaults and no price. */
+    /** By name; `'*'` matches every other model. If omitted, any model, with the defaults and no price. */
     models?: Record<string, ModelOptions> | undefined;
     /** Gives the terms of a model that only `'*'` matches, such as a list price. What `'*'` itself sets wins. */
     termsFor?: ((model: string) => OfferedTerms | undefined) | undefined;
@@ -906,7 +906,7 @@ declare type Policy = BlockPolicy | MarkerPolicy | NoCachePolicy;
 
 /** A policy that starts from a preset: `{ preset: 'automatic', blockTokens: 16, ttlSeconds: 3600 }`. */
 declare interface PolicyOptions {
-    /** Left out: `automatic`. */
+    /** If omitted, `automatic`. */
     preset?: PresetName | undefined;
     order?: Section[] | undefined;
     minTokens?: number | undefined;
@@ -928,11 +928,11 @@ declare type PresetName = (typeof PRESET_NAMES)[number];
 declare interface Price {
     input: number | string;
     output: number | string;
-    /** Left out: the input rate times the policy's `readMultiple`. */
+    /** If omitted, the input rate times the policy's `readMultiple`. */
     cachedInput?: number | string | undefined;
-    /** By lifetime, such as `{ '1h': 6 }`. Left out: the input rate times that lifetime's `writeMultiple`. */
+    /** By lifetime, such as `{ '1h': 6 }`. If omitted, the input rate times that lifetime's `writeMultiple`. */
     cacheWrite?: Record<string, number | string> | undefined;
-    /** For the tokens that a provider reports as audio, image or video. Left out: the rates of text. */
+    /** For the tokens that a provider reports as audio, image or video. If omitted, the rates of text. */
     media?: {
         [Kind in Modality]?: MediaPrice | undefined;
     } | undefined;
@@ -1020,7 +1020,7 @@ declare interface RelayOutcome {
 }
 
 declare interface ReplyOptions {
-    /** How long a stream may be silent before a ping. Left out: 15 seconds. */
+    /** How long a stream may be silent before a ping. If omitted, 15 seconds. */
     pingMs?: number | undefined;
     /** For the Response object to repeat, where you replaced `previous_response_id` with its history. */
     previousResponseId?: string | undefined;
@@ -1082,13 +1082,13 @@ declare interface Served {
 }
 
 export declare interface ServedModelOptions extends ModelOptions {
-    /** Left out: the gateway's own `upstream`. */
+    /** If omitted, the gateway's own `upstream`. */
     upstream?: UpstreamOptions | undefined;
 }
 
 /** What a running gateway can replace. */
 export declare interface ServedModels {
-    /** By name; `'*'` matches every other model. Left out: the models that `upstream` lists, with no price. */
+    /** By name; `'*'` matches every other model. If omitted, the models that `upstream` lists, with no price. */
     models?: Record<string, ServedModelOptions> | undefined;
     /** The engine of every model that names none. */
     upstream?: UpstreamOptions | undefined;
@@ -1101,7 +1101,7 @@ declare type SettingName = (typeof SETTING_NAMES)[number];
 declare interface SettleOptions {
     /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
     estimated?: boolean | undefined;
-    /** For a stream that ended early: its client `cancelled` it, or the engine `failed`. Left out: `completed`. */
+    /** For a stream that ended early: its client `cancelled` it, or the engine `failed`. If omitted, `completed`. */
     status?: Exclude<CallStatus, 'recovered'> | undefined;
 }
 
@@ -1262,7 +1262,7 @@ export declare interface Totals {
 
 /** An engine, and what becomes of the calls that it cannot take. */
 export declare interface UpstreamOptions extends FallbackOptions {
-    /** A call that would wait longer for a replica goes to a fallback, or gets a 429. Left out: calls wait. */
+    /** A call that would wait longer for a replica goes to a fallback, or gets a 429. If omitted, calls wait. */
     maxQueueSeconds?: number | undefined;
     /** Other engines, in order, for calls that would wait too long or that no replica can serve. */
     fallback?: FallbackOptions[] | undefined;
@@ -1288,7 +1288,7 @@ export declare interface UsageFilter {
     /** Epoch milliseconds: `from` is included and `to` is not. */
     from?: number | undefined;
     to?: number | undefined;
-    /** Where the days and months of totals begin. Left out: UTC. */
+    /** Where the days and months of totals begin. If omitted, UTC. */
     timeZone?: string | undefined;
 }
 
@@ -1299,7 +1299,7 @@ export declare interface UsagePage {
 }
 
 export declare interface UsageQuery extends UsageFilter {
-    /** Left out: 100. */
+    /** If omitted, 100. */
     limit?: number | undefined;
     /** The id of the last receipt of the page before. */
     after?: string | undefined;
@@ -1309,7 +1309,7 @@ export declare interface WebhookOptions {
     url: string;
     /** The environment variable that holds the secret by which events are signed, in base64. */
     secretEnv: string;
-    /** Left out: all of them. */
+    /** If omitted, all of them. */
     events?: EventType[] | undefined;
 }
 

@@ -80,9 +80,9 @@ export declare interface CallRequest<E extends Endpoint = Endpoint> {
     body: BodyInput;
     /** Whose cache this is. No tenant gets a hit from another's prompt. */
     tenant: string;
-    /** When the request began, in epoch milliseconds. Left out: now. */
+    /** When the request began, in epoch milliseconds. If omitted, now. */
     at?: number | undefined;
-    /** The receipt's id. Left out: a new UUID. */
+    /** The receipt's id. If omitted, a new UUID. */
     id?: string | undefined;
     labels?: Record<string, string> | undefined;
 }
@@ -279,11 +279,11 @@ declare type EngineContent = {
 };
 
 export declare interface EngineOptions {
-    /** The engine's name for the model. Left out: the caller's. */
+    /** The engine's name for the model. If omitted, the caller's. */
     model?: string | undefined;
     /**
      * True says that the engine honours `cache_salt`, so that tenants need no tag. False is for a host that refuses fields
-     * it does not know, such as that one. Left out: both the salt and the tag are sent.
+     * it does not know, such as that one. If omitted, both the salt and the tag are sent.
      */
     cacheSalt?: boolean | undefined;
 }
@@ -397,9 +397,9 @@ export declare function estimate(workload: Workload): Estimate;
 export declare function explain(before: BodyInput, after?: BodyInput | null, options?: ExplainOptions): Promise<Explanation>;
 
 export declare interface ExplainOptions extends ModelSettings {
-    /** Left out: inferred from each body. */
+    /** If omitted, inferred from each body. */
     endpoint?: Endpoint | undefined;
-    /** The time from the first request to the second. Left out: none, unless both are log lines with a `time`. */
+    /** The time from the first request to the second. If omitted, none, unless both are log lines with a `time`. */
     gapSeconds?: number | undefined;
 }
 
@@ -567,9 +567,9 @@ export declare interface MarkerStrategy {
     path?: string | undefined;
     /** For `shared-prefix`: splits that block's text here, and marks the first half. */
     offset?: number | undefined;
-    /** Such as `1h`. Left out: the provider's default. */
+    /** Such as `1h`. If omitted, the provider's default. */
     ttl?: string | undefined;
-    /** Left out: inferred from the body. */
+    /** If omitted, inferred from the body. */
     endpoint?: Endpoint | undefined;
 }
 
@@ -653,25 +653,25 @@ export declare function meterFetch(options?: MeterFetchOptions): MeteredFetch;
 export declare interface MeterFetchOptions extends Pick<MeterOptions, 'models' | 'store' | 'maxMemoryBytes' | 'maxThreads'> {
     /** Sees each call once its reply has ended. */
     onReceipt?: ((receipt: Receipt, details: CallDetails) => unknown) | undefined;
-    /** Sees each fault in the metering; the call itself goes on. Left out: a process warning for each kind. */
+    /** Sees each fault in the metering; the call itself goes on. If omitted, a process warning for each kind. */
     onError?: ((error: Error) => unknown) | undefined;
     /** A file to append each call to, for `cachemeter replay`. */
     log?: string | undefined;
-    /** Whose cache a call uses, such as a workspace's name. Left out: `default`. */
+    /** Whose cache a call uses, such as a workspace's name. If omitted, `default`. */
     tenant?: string | ((request: {
         url: URL;
         headers: Headers;
     }) => string) | undefined;
-    /** Sends the requests. Left out: the global `fetch`. */
+    /** Sends the requests. If omitted, the global `fetch`. */
     fetch?: typeof fetch | undefined;
 }
 
 export declare interface MeterOptions extends ModelSettings {
     /** `'memory'` or a Redis URL. */
     store?: string | undefined;
-    /** The bound on the index, the tokenized text and all other state. Left out: 256 MiB. */
+    /** The bound on the index, the tokenized text and all other state. If omitted, 256 MiB. */
     maxMemoryBytes?: number | undefined;
-    /** How many threads may share the tokenizing of one long prompt. Left out: the cores, up to 4. */
+    /** How many threads may share the tokenizing of one long prompt. If omitted, the cores, up to 4. */
     maxThreads?: number | undefined;
     /** Sees each receipt once. `settle` waits for a promise that it returns. */
     onReceipt?: ((receipt: Receipt<Endpoint>) => unknown) | undefined;
@@ -755,9 +755,9 @@ export declare interface ModelInfo {
 }
 
 export declare interface ModelOptions extends ModelTerms {
-    /** A Hugging Face id, a folder or a file. Left out: the embedded o200k vocabulary. */
+    /** A Hugging Face id, a folder or a file. If omitted, the embedded o200k vocabulary. */
     tokenizer?: TokenizerSource | undefined;
-    /** Jinja source, or the path of a file that holds it. Left out: the template that comes with the tokenizer. */
+    /** Jinja source, or the path of a file that holds it. If omitted, the template that comes with the tokenizer. */
     chatTemplate?: string | undefined;
     /** The size of the engine's real cache, over all tenants. */
     capacityTokens?: number | undefined;
@@ -765,15 +765,15 @@ export declare interface ModelOptions extends ModelTerms {
     mediaTokens?: {
         [Kind in MediaKind]?: number | undefined;
     } | undefined;
-    /** Left out: found by trying the template, and `user` without one. */
+    /** If omitted, found by trying the template, and `user` without one. */
     laterSystem?: LaterSystem | undefined;
-    /** The most tokens that the engine takes in one call. Left out: as the engine says of itself. */
+    /** The most tokens that the engine takes in one call. If omitted, as the engine says of itself. */
     contextTokens?: number | undefined;
-    /** What the model reads beside text. Other media become a notice. Left out: as the engine says of itself. */
+    /** What the model reads beside text. Other media become a notice. If omitted, as the engine says of itself. */
     modalities?: ('image' | 'audio')[] | undefined;
-    /** Where a tool that a search has loaded goes: after the other tools, or into the history. Left out: by the engine. */
+    /** Where a tool that a search has loaded goes: after the other tools, or into the history. If omitted, by the engine. */
     loadedTools?: 'tools' | 'history' | undefined;
-    /** What a gateway serves it on. Left out: all, but `completions` only on an engine that honours `cache_salt`. */
+    /** What a gateway serves it on. If omitted, all, but `completions` only on an engine that honours `cache_salt`. */
     endpoints?: CallEndpoint[] | undefined;
     /** Members that a gateway adds to its entry in OpenRouter's list, such as `hugging_face_id`. */
     openRouter?: Record<string, unknown> | undefined;
@@ -781,7 +781,7 @@ export declare interface ModelOptions extends ModelTerms {
 
 /** What `configure` can replace. */
 export declare interface ModelSettings {
-    /** By name; `'*'` matches every other model. Left out: any model, with the defaults and no price. */
+    /** By name; `'*'` matches every other model. If omitted, any model, with the defaults and no price. */
     models?: Record<string, ModelOptions> | undefined;
     /** Gives the terms of a model that only `'*'` matches, such as a list price. What `'*'` itself sets wins. */
     termsFor?: ((model: string) => OfferedTerms | undefined) | undefined;
@@ -863,7 +863,7 @@ export declare type Policy = BlockPolicy | MarkerPolicy | NoCachePolicy;
 
 /** A policy that starts from a preset: `{ preset: 'automatic', blockTokens: 16, ttlSeconds: 3600 }`. */
 export declare interface PolicyOptions {
-    /** Left out: `automatic`. */
+    /** If omitted, `automatic`. */
     preset?: PresetName | undefined;
     order?: Section[] | undefined;
     minTokens?: number | undefined;
@@ -885,11 +885,11 @@ export declare type PresetName = (typeof PRESET_NAMES)[number];
 export declare interface Price {
     input: number | string;
     output: number | string;
-    /** Left out: the input rate times the policy's `readMultiple`. */
+    /** If omitted, the input rate times the policy's `readMultiple`. */
     cachedInput?: number | string | undefined;
-    /** By lifetime, such as `{ '1h': 6 }`. Left out: the input rate times that lifetime's `writeMultiple`. */
+    /** By lifetime, such as `{ '1h': 6 }`. If omitted, the input rate times that lifetime's `writeMultiple`. */
     cacheWrite?: Record<string, number | string> | undefined;
-    /** For the tokens that a provider reports as audio, image or video. Left out: the rates of text. */
+    /** For the tokens that a provider reports as audio, image or video. If omitted, the rates of text. */
     media?: {
         [Kind in Modality]?: MediaPrice | undefined;
     } | undefined;
@@ -998,18 +998,18 @@ export declare interface RelayOutcome {
 export declare function replay(requests: Iterable<BodyInput>, settings?: ReplaySettings): Promise<Report>;
 
 export declare interface ReplaySettings extends ModelSettings {
-    /** Left out: inferred from each body. */
+    /** If omitted, inferred from each body. */
     endpoint?: Endpoint | undefined;
     /** Reads each request as a whole conversation, and replays the requests that led to it. */
     turns?: boolean | undefined;
-    /** The time from one request to the next, for those without a `time`. Left out: a second. */
+    /** The time from one request to the next, for those without a `time`. If omitted, a second. */
     spacingSeconds?: number | undefined;
     /** Gets each request with the report's fixes made, as a line of a log. */
     onFixed?: ((line: string) => unknown) | undefined;
 }
 
 declare interface ReplyOptions {
-    /** How long a stream may be silent before a ping. Left out: 15 seconds. */
+    /** How long a stream may be silent before a ping. If omitted, 15 seconds. */
     pingMs?: number | undefined;
     /** For the Response object to repeat, where you replaced `previous_response_id` with its history. */
     previousResponseId?: string | undefined;
@@ -1093,7 +1093,7 @@ export declare interface Route {
 export declare interface RouteOptions {
     /** Replicas that are down, or that have failed this call. */
     exclude?: readonly string[] | undefined;
-    /** The tenant's share of the engines, beside the others'. Left out: 1. */
+    /** The tenant's share of the engines, beside the others'. If omitted, 1. */
     weight?: number | undefined;
 }
 
@@ -1110,7 +1110,7 @@ export declare type RouteReason = 'prefix' | 'overflow' | 'load';
 export declare interface RouterOptions {
     /** The names of one model's replicas, such as their URLs. Gateways that share a store must spell them alike. */
     replicas: readonly string[];
-    /** `queue` rejects with `rate_limited` for a call that would wait longer. Left out: calls wait. */
+    /** `queue` rejects with `rate_limited` for a call that would wait longer. If omitted, calls wait. */
     maxQueueSeconds?: number | undefined;
 }
 
@@ -1146,7 +1146,7 @@ declare type SettingName = (typeof SETTING_NAMES)[number];
 export declare interface SettleOptions {
     /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
     estimated?: boolean | undefined;
-    /** For a stream that ended early: its client `cancelled` it, or the engine `failed`. Left out: `completed`. */
+    /** For a stream that ended early: its client `cancelled` it, or the engine `failed`. If omitted, `completed`. */
     status?: Exclude<CallStatus, 'recovered'> | undefined;
 }
 
@@ -1272,27 +1272,27 @@ declare interface Views {
 export declare interface Workload {
     /** The tokens that open every prompt alike, such as tools and a rulebook. */
     fixedTokens: number;
-    /** The tokens that are new in each request. Left out: 0. */
+    /** The tokens that are new in each request. If omitted, 0. */
     varyingTokens?: number | undefined;
-    /** The tokens of each reply. Later turns send them back. Left out: 0. */
+    /** The tokens of each reply. Later turns send them back. If omitted, 0. */
     outputTokens?: number | undefined;
     /** Every turn counts as a request. */
     requestsPerDay: number;
     /** Dollars per million tokens, or a function that gives them for a prompt's length. */
     price: WorkloadPrice | ((promptTokens: number) => Price);
-    /** Left out: `explicit`. */
+    /** If omitted, `explicit`. */
     cache?: ModelTerms['cache'];
     /** Chooses among the rules of a provider's preset. */
     model?: string | undefined;
-    /** The requests in one conversation. Left out: 1. */
+    /** The requests in one conversation. If omitted, 1. */
     turns?: number | undefined;
-    /** Left out: 60. */
+    /** If omitted, 60. */
     secondsBetweenTurns?: number | undefined;
-    /** How many different fixed parts share the traffic equally. Left out: 1. */
+    /** How many different fixed parts share the traffic equally. If omitted, 1. */
     prefixes?: number | undefined;
-    /** The hours of a day over which the traffic is spread. Left out: 24. */
+    /** The hours of a day over which the traffic is spread. If omitted, 24. */
     activeHours?: number | undefined;
-    /** Whether conversations start at random, as people's do, or evenly, as a timer's do. Left out: `random`. */
+    /** Whether conversations start at random, as people's do, or evenly, as a timer's do. If omitted, `random`. */
     arrivals?: (typeof ARRIVALS)[number] | undefined;
 }
 

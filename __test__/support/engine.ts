@@ -21,7 +21,7 @@ export interface EngineReply {
   reasoning?: string
   toolCalls?: { id: string; name: string; arguments: string }[]
   finishReason?: string
-  /** Left out: a token for every four characters. Null: none is reported. */
+  /** If omitted, a token for every four characters. Null: none is reported. */
   usage?: object | null
 }
 

@@ -9,7 +9,7 @@ export class Calendar {
   /** The day that was last asked for, and a stretch of time within it. */
   #last = { day: '', from: 0, until: 0 }
 
-  /** `timeZone` is an IANA name. Left out: the machine's own. */
+  /** `timeZone` is an IANA name. If omitted, the machine's own. */
   constructor(timeZone?: string) {
     try {
       this.#format = new Intl.DateTimeFormat('en-US', { timeZone, timeZoneName: 'longOffset' })

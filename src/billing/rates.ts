@@ -7,11 +7,11 @@ import type { Amount } from './money.ts'
 export interface Price {
   input: number | string
   output: number | string
-  /** Left out: the input rate times the policy's `readMultiple`. */
+  /** If omitted, the input rate times the policy's `readMultiple`. */
   cachedInput?: number | string | undefined
-  /** By lifetime, such as `{ '1h': 6 }`. Left out: the input rate times that lifetime's `writeMultiple`. */
+  /** By lifetime, such as `{ '1h': 6 }`. If omitted, the input rate times that lifetime's `writeMultiple`. */
   cacheWrite?: Record<string, number | string> | undefined
-  /** For the tokens that a provider reports as audio, image or video. Left out: the rates of text. */
+  /** For the tokens that a provider reports as audio, image or video. If omitted, the rates of text. */
   media?: { [Kind in Modality]?: MediaPrice | undefined } | undefined
   /** US dollars per thousand of the provider's own web searches. */
   webSearches?: number | string | undefined

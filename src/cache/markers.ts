@@ -58,7 +58,8 @@ function anthropicRules(marked: Breakpoint[], automatic: Breakpoint | undefined,
   if (automatic) {
     const newest = marked.at(-1)
     if (newest?.part !== automatic.part) marked.push(automatic)
-    else if (newest.ttl !== automatic.ttl) throw invalid(automatic.path, `has another ttl than the last block's marker`)
+    else if (newest.ttl !== automatic.ttl)
+      throw invalid(automatic.path, `has a different ttl from the last block's marker`)
   }
   const excess = marked[policy.maxMarkers]
   if (excess) throw invalid(excess.path, `is one marker too many: at most ${policy.maxMarkers} are allowed`)

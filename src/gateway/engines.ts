@@ -88,7 +88,7 @@ export class Engines {
       this.#relearning = false
       if (!this.#settings || this.#dispatcher.destroyed) return
       await this.#configure(this.#settings).catch((error) =>
-        this.#log.warn({ problem: messageOf(error) }, 'engine not learned'),
+        this.#log.warn({ problem: messageOf(error) }, "could not read the engine's settings"),
       )
     })
   }

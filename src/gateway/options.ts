@@ -29,7 +29,7 @@ export interface GatewayOptions extends GatewaySettings {
   authenticate?: Authenticate | undefined
   /** Sees each receipt once it is in the ledger. The reply's end waits for it, and its failure is only logged. */
   onReceipt?: ((receipt: Receipt) => unknown) | undefined
-  /** Left out: warnings and errors go to standard error as JSON lines. */
+  /** If omitted, warnings and errors go to standard error as JSON lines. */
   log?: GatewayLog | undefined
 }
 

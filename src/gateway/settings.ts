@@ -13,13 +13,13 @@ export type LogLevel = (typeof LOG_LEVELS)[number]
 export type { FallbackOptions, UpstreamOptions }
 
 export interface ServedModelOptions extends ModelOptions {
-  /** Left out: the gateway's own `upstream`. */
+  /** If omitted, the gateway's own `upstream`. */
   upstream?: UpstreamOptions | undefined
 }
 
 /** What a running gateway can replace. */
 export interface ServedModels {
-  /** By name; `'*'` matches every other model. Left out: the models that `upstream` lists, with no price. */
+  /** By name; `'*'` matches every other model. If omitted, the models that `upstream` lists, with no price. */
   models?: Record<string, ServedModelOptions> | undefined
   /** The engine of every model that names none. */
   upstream?: UpstreamOptions | undefined
@@ -27,9 +27,9 @@ export interface ServedModels {
 
 /** How long, and how much of, the Responses history is kept. */
 export interface HistoryOptions {
-  /** Left out: 3600. */
+  /** If omitted, 3600. */
   ttlSeconds?: number | undefined
-  /** Over all tenants, in this process. 0 keeps nothing. Left out: 128 MiB. */
+  /** Over all tenants, in this process. 0 keeps nothing. If omitted, 128 MiB. */
   maxBytes?: number | undefined
 }
 
@@ -37,7 +37,7 @@ export interface WebhookOptions {
   url: string
   /** The environment variable that holds the secret by which events are signed, in base64. */
   secretEnv: string
-  /** Left out: all of them. */
+  /** If omitted, all of them. */
   events?: EventType[] | undefined
 }
 
@@ -45,26 +45,26 @@ export interface WebhookOptions {
 export interface GatewaySettings extends ServedModels {
   /** `'memory'` or a Redis URL. */
   store?: string | undefined
-  /** An SQLite path, `':memory:'` or a PostgreSQL URL. Left out: `cachemeter.db`. */
+  /** An SQLite path, `':memory:'` or a PostgreSQL URL. If omitted, `cachemeter.db`. */
   ledger?: string | undefined
-  /** The folder where receipts wait while PostgreSQL is down. Left out: `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
+  /** The folder where receipts wait while PostgreSQL is down. If omitted, `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
   spool?: string | undefined
-  /** How long known keys keep working while the ledger cannot be asked about them. Left out: 3600. */
+  /** How long known keys keep working while the ledger cannot be asked about them. If omitted, 3600. */
   keyGraceSeconds?: number | undefined
   history?: HistoryOptions | undefined
-  /** Receipts older than this many days are deleted, and their totals kept. Left out: none is. */
+  /** Receipts older than this many days are deleted, and their totals kept. If omitted, none is. */
   retentionDays?: number | undefined
   /** Where receipts, entries and warnings are sent. */
   webhooks?: WebhookOptions[] | undefined
-  /** The hosts that media URLs may name, such as `cdn.example.com` or `*.example.com`. Left out: only `data:` URLs pass. */
+  /** The hosts that media URLs may name, such as `cdn.example.com` or `*.example.com`. If omitted, only `data:` URLs pass. */
   mediaHosts?: string[] | undefined
-  /** The origins whose pages may call the API, such as `https://app.example.com`. Left out: none. */
+  /** The origins whose pages may call the API, such as `https://app.example.com`. If omitted, none. */
   corsOrigins?: string[] | undefined
-  /** The bytes of all request bodies in progress. A tenant gets half of what the others leave. Left out: 256 MiB. */
+  /** The bytes of all request bodies in progress. A tenant gets half of what the others leave. If omitted, 256 MiB. */
   maxInflightBytes?: number | undefined
-  /** How long a body may take to arrive. Left out: 60. */
+  /** How long a body may take to arrive. If omitted, 60. */
   uploadTimeoutSeconds?: number | undefined
-  /** How long a client may leave a reply unread. Left out: 120. */
+  /** How long a client may leave a reply unread. If omitted, 120. */
   readTimeoutSeconds?: number | undefined
   maxMemoryBytes?: number | undefined
   maxThreads?: number | undefined

@@ -18,7 +18,7 @@ export interface Chart {
   readonly labels: readonly string[]
   readonly series: readonly Series[]
   readonly format: (value: number) => string
-  /** The top of the scale, such as 1 for a share. Left out: fitted to the values. */
+  /** The top of the scale, such as 1 for a share. If omitted, fitted to the values. */
   readonly max?: number | undefined
   /** What the labels are, for the table of figures. */
   readonly labelHeading?: string | undefined

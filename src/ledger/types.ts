@@ -18,7 +18,7 @@ export type Period = (typeof PERIODS)[number]
 export interface Limits {
   /** US dollars in each `period`, such as `'25.00'`. */
   spend?: string | undefined
-  /** A day or a month in UTC. Left out: `total`. */
+  /** A day or a month in UTC. If omitted, `total`. */
   period?: Period | undefined
   /** Calls in progress at once. */
   concurrency?: number | undefined
@@ -95,7 +95,7 @@ export interface CreditRequest {
 
 export interface EntryQuery {
   reference?: string | undefined
-  /** Left out: 100. */
+  /** If omitted, 100. */
   limit?: number | undefined
   /** The id of the last entry of the page before. */
   after?: string | undefined
@@ -173,14 +173,14 @@ export interface AuditEntry {
 
 export interface AuditQuery {
   tenant?: string | undefined
-  /** Left out: 100. */
+  /** If omitted, 100. */
   limit?: number | undefined
   /** The id of the last change of the page before. */
   after?: string | undefined
 }
 
 export interface ChangeOptions {
-  /** Who the audit log names. Left out: `library`. */
+  /** Who the audit log names. If omitted, `library`. */
   actor?: string | undefined
 }
 
@@ -231,12 +231,12 @@ export interface UsageFilter {
   /** Epoch milliseconds: `from` is included and `to` is not. */
   from?: number | undefined
   to?: number | undefined
-  /** Where the days and months of totals begin. Left out: UTC. */
+  /** Where the days and months of totals begin. If omitted, UTC. */
   timeZone?: string | undefined
 }
 
 export interface UsageQuery extends UsageFilter {
-  /** Left out: 100. */
+  /** If omitted, 100. */
   limit?: number | undefined
   /** The id of the last receipt of the page before. */
   after?: string | undefined
@@ -344,7 +344,7 @@ export interface Ledger {
   prepaidBalance(tenant: string): Promise<Amount | null>
   /** Newest first. */
   listEntries(tenant: string, query?: EntryQuery): Promise<AccountEntry[]>
-  /** `month` is such as `2027-01`. Left out: the present one. */
+  /** `month` is such as `2027-01`. If omitted, the present one. */
   statement(tenant: string, month?: string): Promise<Statement>
   /** Newest first. */
   audit(query?: AuditQuery): Promise<AuditEntry[]>
@@ -364,13 +364,13 @@ export interface LedgerLog {
 }
 
 export interface LedgerOptions {
-  /** Whether to create a ledger that does not exist yet. Left out: true. */
+  /** Whether to create a ledger that does not exist yet. If omitted, true. */
   create?: boolean | undefined
-  /** The folder where receipts wait for PostgreSQL, or false for none. Left out: `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
+  /** The folder where receipts wait for PostgreSQL, or false for none. If omitted, `CACHEMETER_SPOOL`, or `cachemeter-spool`. */
   spool?: string | false | undefined
-  /** How long known keys keep working while the database cannot be asked about them. Left out: an hour. */
+  /** How long known keys keep working while the database cannot be asked about them. If omitted, an hour. */
   keyGraceSeconds?: number | undefined
-  /** Receipts are pruned once they are this many days old. Left out: never. */
+  /** Receipts are pruned once they are this many days old. If omitted, never. */
   retentionDays?: number | undefined
   /** Hears of each outage and recovery. */
   log?: LedgerLog | undefined

@@ -21,7 +21,7 @@ import { tariffOf } from './tariffs.ts'
 export interface SettleOptions {
   /** Set when `usage` holds a count of your own, such as the output of a stream that was cut. */
   estimated?: boolean | undefined
-  /** For a stream that ended early: its client `cancelled` it, or the engine `failed`. Left out: `completed`. */
+  /** For a stream that ended early: its client `cancelled` it, or the engine `failed`. If omitted, `completed`. */
   status?: Exclude<CallStatus, 'recovered'> | undefined
 }
 

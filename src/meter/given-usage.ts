@@ -33,7 +33,7 @@ export function refuseToDropCounts(model: Model, given: object, { tokens, report
   if (!HOSTED_MODEL.test(model.name) && !(written > 0 && HOSTED_USAGE.some((key) => key in usage))) return
   const problem =
     `has a provider's cache counts (${read} read, ${written} written), which this model's settings would not bill. ` +
-    "Set its cache to the provider's preset, such as 'anthropic' or 'openai', or set cachedFrom: 'upstream' bills " +
-    "the provider's counts, and 'confirmed' or 'index' bills by this meter's own cache"
+    "Set its cache to the provider's preset, such as 'anthropic' or 'openai'. Or set cachedFrom: 'upstream' to bill " +
+    "the provider's counts, or 'confirmed' or 'index' to bill by this meter's own cache"
   throw invalidUsage('usage', problem)
 }

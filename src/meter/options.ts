@@ -10,7 +10,7 @@ import type { TokenizerSource } from '../tokenizer/index.ts'
 
 /** A policy that starts from a preset: `{ preset: 'automatic', blockTokens: 16, ttlSeconds: 3600 }`. */
 export interface PolicyOptions {
-  /** Left out: `automatic`. */
+  /** If omitted, `automatic`. */
   preset?: PresetName | undefined
   order?: Section[] | undefined
   minTokens?: number | undefined
@@ -41,23 +41,23 @@ export interface OfferedTerms extends ModelTerms {
 }
 
 export interface ModelOptions extends ModelTerms {
-  /** A Hugging Face id, a folder or a file. Left out: the embedded o200k vocabulary. */
+  /** A Hugging Face id, a folder or a file. If omitted, the embedded o200k vocabulary. */
   tokenizer?: TokenizerSource | undefined
-  /** Jinja source, or the path of a file that holds it. Left out: the template that comes with the tokenizer. */
+  /** Jinja source, or the path of a file that holds it. If omitted, the template that comes with the tokenizer. */
   chatTemplate?: string | undefined
   /** The size of the engine's real cache, over all tenants. */
   capacityTokens?: number | undefined
   /** How many tokens each image, sound and file counts as. */
   mediaTokens?: { [Kind in MediaKind]?: number | undefined } | undefined
-  /** Left out: found by trying the template, and `user` without one. */
+  /** If omitted, found by trying the template, and `user` without one. */
   laterSystem?: LaterSystem | undefined
-  /** The most tokens that the engine takes in one call. Left out: as the engine says of itself. */
+  /** The most tokens that the engine takes in one call. If omitted, as the engine says of itself. */
   contextTokens?: number | undefined
-  /** What the model reads beside text. Other media become a notice. Left out: as the engine says of itself. */
+  /** What the model reads beside text. Other media become a notice. If omitted, as the engine says of itself. */
   modalities?: ('image' | 'audio')[] | undefined
-  /** Where a tool that a search has loaded goes: after the other tools, or into the history. Left out: by the engine. */
+  /** Where a tool that a search has loaded goes: after the other tools, or into the history. If omitted, by the engine. */
   loadedTools?: 'tools' | 'history' | undefined
-  /** What a gateway serves it on. Left out: all, but `completions` only on an engine that honours `cache_salt`. */
+  /** What a gateway serves it on. If omitted, all, but `completions` only on an engine that honours `cache_salt`. */
   endpoints?: CallEndpoint[] | undefined
   /** Members that a gateway adds to its entry in OpenRouter's list, such as `hugging_face_id`. */
   openRouter?: Record<string, unknown> | undefined
@@ -65,7 +65,7 @@ export interface ModelOptions extends ModelTerms {
 
 /** What `configure` can replace. */
 export interface ModelSettings {
-  /** By name; `'*'` matches every other model. Left out: any model, with the defaults and no price. */
+  /** By name; `'*'` matches every other model. If omitted, any model, with the defaults and no price. */
   models?: Record<string, ModelOptions> | undefined
   /** Gives the terms of a model that only `'*'` matches, such as a list price. What `'*'` itself sets wins. */
   termsFor?: ((model: string) => OfferedTerms | undefined) | undefined
@@ -74,9 +74,9 @@ export interface ModelSettings {
 export interface MeterOptions extends ModelSettings {
   /** `'memory'` or a Redis URL. */
   store?: string | undefined
-  /** The bound on the index, the tokenized text and all other state. Left out: 256 MiB. */
+  /** The bound on the index, the tokenized text and all other state. If omitted, 256 MiB. */
   maxMemoryBytes?: number | undefined
-  /** How many threads may share the tokenizing of one long prompt. Left out: the cores, up to 4. */
+  /** How many threads may share the tokenizing of one long prompt. If omitted, the cores, up to 4. */
   maxThreads?: number | undefined
   /** Sees each receipt once. `settle` waits for a promise that it returns. */
   onReceipt?: ((receipt: Receipt<Endpoint>) => unknown) | undefined

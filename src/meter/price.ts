@@ -78,10 +78,10 @@ function pricePart(model: NamedTerms, call: CountedCall, served: Served, note: N
 /** A price from the settings is one price, whatever served the call. */
 function noteUnpriced(asked: string, { model, tier }: Served, note: Note): void {
   if (model !== undefined && !model.includes(asked) && !asked.includes(model)) {
-    note(`${model} served this call, which is priced as the settings price ${asked}.`)
+    note(`${model} served this call, but it is billed at the configured price of ${asked}.`)
   }
   if (tier === 'batch' || tier === 'flex' || tier === 'priority') {
-    note(`The ${tier} tier served this call, which is priced as the settings price any other.`)
+    note(`The ${tier} tier served this call, but it is billed at the configured price.`)
   }
 }
 

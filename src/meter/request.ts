@@ -15,9 +15,9 @@ export interface CallRequest<E extends Endpoint = Endpoint> {
   body: BodyInput
   /** Whose cache this is. No tenant gets a hit from another's prompt. */
   tenant: string
-  /** When the request began, in epoch milliseconds. Left out: now. */
+  /** When the request began, in epoch milliseconds. If omitted, now. */
   at?: number | undefined
-  /** The receipt's id. Left out: a new UUID. */
+  /** The receipt's id. If omitted, a new UUID. */
   id?: string | undefined
   labels?: Record<string, string> | undefined
 }

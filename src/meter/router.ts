@@ -8,14 +8,14 @@ import { checkSettings, invalidConfig, nonEmptyText } from './schema.ts'
 export interface RouterOptions {
   /** The names of one model's replicas, such as their URLs. Gateways that share a store must spell them alike. */
   replicas: readonly string[]
-  /** `queue` rejects with `rate_limited` for a call that would wait longer. Left out: calls wait. */
+  /** `queue` rejects with `rate_limited` for a call that would wait longer. If omitted, calls wait. */
   maxQueueSeconds?: number | undefined
 }
 
 export interface RouteOptions {
   /** Replicas that are down, or that have failed this call. */
   exclude?: readonly string[] | undefined
-  /** The tenant's share of the engines, beside the others'. Left out: 1. */
+  /** The tenant's share of the engines, beside the others'. If omitted, 1. */
   weight?: number | undefined
 }
 

@@ -92,7 +92,7 @@ export interface OtherPart extends Placed {
   readonly kind: 'other'
   readonly type: string
   readonly json: string
-  /** The text that an engine is sent in its place, which may be none. Left out: it cannot be forwarded. */
+  /** The text that an engine is sent in its place, which may be none. If omitted, it cannot be forwarded. */
   readonly standIn?: string
   /** The tools that it adds or loads. */
   readonly tools?: readonly (ToolPart | OtherPart)[]

@@ -7,9 +7,9 @@ export type LaterSystem = 'system' | 'user' | 'joined'
 /** What a model and its engine can be given. */
 export interface EngineRules {
   readonly laterSystem: LaterSystem
-  /** What the model reads beside text. Left out: images and audio are sent. */
+  /** What the model reads beside text. If omitted, images and audio are sent. */
   readonly modalities?: readonly string[] | undefined
-  /** Where a tool goes that is loaded in mid-conversation. Left out: after the other tools. */
+  /** Where a tool goes that is loaded in mid-conversation. If omitted, after the other tools. */
   readonly loadedTools?: 'tools' | 'history' | undefined
   /** False where a tool can only be forced by sending no other. */
   readonly forcesByName?: boolean | undefined

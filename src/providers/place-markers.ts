@@ -15,9 +15,9 @@ export interface MarkerStrategy {
   path?: string | undefined
   /** For `shared-prefix`: splits that block's text here, and marks the first half. */
   offset?: number | undefined
-  /** Such as `1h`. Left out: the provider's default. */
+  /** Such as `1h`. If omitted, the provider's default. */
   ttl?: string | undefined
-  /** Left out: inferred from the body. */
+  /** If omitted, inferred from the body. */
   endpoint?: Endpoint | undefined
 }
 

@@ -28,7 +28,7 @@ export interface RelayOutcome {
 }
 
 export interface ReplyOptions {
-  /** How long a stream may be silent before a ping. Left out: 15 seconds. */
+  /** How long a stream may be silent before a ping. If omitted, 15 seconds. */
   pingMs?: number | undefined
   /** For the Response object to repeat, where you replaced `previous_response_id` with its history. */
   previousResponseId?: string | undefined

@@ -13,27 +13,27 @@ export type WorkloadPrice = Omit<Price, 'output'> & { output?: Price['output'] |
 export interface Workload {
   /** The tokens that open every prompt alike, such as tools and a rulebook. */
   fixedTokens: number
-  /** The tokens that are new in each request. Left out: 0. */
+  /** The tokens that are new in each request. If omitted, 0. */
   varyingTokens?: number | undefined
-  /** The tokens of each reply. Later turns send them back. Left out: 0. */
+  /** The tokens of each reply. Later turns send them back. If omitted, 0. */
   outputTokens?: number | undefined
   /** Every turn counts as a request. */
   requestsPerDay: number
   /** Dollars per million tokens, or a function that gives them for a prompt's length. */
   price: WorkloadPrice | ((promptTokens: number) => Price)
-  /** Left out: `explicit`. */
+  /** If omitted, `explicit`. */
   cache?: ModelTerms['cache']
   /** Chooses among the rules of a provider's preset. */
   model?: string | undefined
-  /** The requests in one conversation. Left out: 1. */
+  /** The requests in one conversation. If omitted, 1. */
   turns?: number | undefined
-  /** Left out: 60. */
+  /** If omitted, 60. */
   secondsBetweenTurns?: number | undefined
-  /** How many different fixed parts share the traffic equally. Left out: 1. */
+  /** How many different fixed parts share the traffic equally. If omitted, 1. */
   prefixes?: number | undefined
-  /** The hours of a day over which the traffic is spread. Left out: 24. */
+  /** The hours of a day over which the traffic is spread. If omitted, 24. */
   activeHours?: number | undefined
-  /** Whether conversations start at random, as people's do, or evenly, as a timer's do. Left out: `random`. */
+  /** Whether conversations start at random, as people's do, or evenly, as a timer's do. If omitted, `random`. */
   arrivals?: (typeof ARRIVALS)[number] | undefined
 }
 

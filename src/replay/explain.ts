@@ -4,9 +4,9 @@ import type { Miss } from '../misses/miss.ts'
 import type { Endpoint } from '../prompt/conversation.ts'
 
 export interface ExplainOptions extends ModelSettings {
-  /** Left out: inferred from each body. */
+  /** If omitted, inferred from each body. */
   endpoint?: Endpoint | undefined
-  /** The time from the first request to the second. Left out: none, unless both are log lines with a `time`. */
+  /** The time from the first request to the second. If omitted, none, unless both are log lines with a `time`. */
   gapSeconds?: number | undefined
 }
 

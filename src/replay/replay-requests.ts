@@ -4,11 +4,11 @@ import type { Endpoint } from '../prompt/conversation.ts'
 import type { Report } from './report/report.ts'
 
 export interface ReplaySettings extends ModelSettings {
-  /** Left out: inferred from each body. */
+  /** If omitted, inferred from each body. */
   endpoint?: Endpoint | undefined
   /** Reads each request as a whole conversation, and replays the requests that led to it. */
   turns?: boolean | undefined
-  /** The time from one request to the next, for those without a `time`. Left out: a second. */
+  /** The time from one request to the next, for those without a `time`. If omitted, a second. */
   spacingSeconds?: number | undefined
   /** Gets each request with the report's fixes made, as a line of a log. */
   onFixed?: ((line: string) => unknown) | undefined

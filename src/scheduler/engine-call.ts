@@ -29,9 +29,9 @@ export interface SentCall {
 }
 
 export interface SendOptions {
-  /** The tenant's share of the engines, beside the others'. Left out: 1. */
+  /** The tenant's share of the engines, beside the others'. If omitted, 1. */
   readonly weight?: number | undefined
-  /** Under the base URL, such as `/embeddings`. Left out: `/chat/completions`. */
+  /** Under the base URL, such as `/embeddings`. If omitted, `/chat/completions`. */
   readonly path?: string | undefined
   /** Writes the body of a call with a `path` again, for a fallback or an adapter. Without it, the call has neither. */
   readonly write?: ((options: EngineOptions) => Buffer[]) | undefined

@@ -19,22 +19,22 @@ import type { Replica } from './replica.ts'
 export interface FallbackOptions {
   /** The base URL of each replica, such as `http://127.0.0.1:8000/v1`. */
   urls: string[]
-  /** The engine's name for the model. Left out: the name that the caller asked for. */
+  /** The engine's name for the model. If omitted, the name that the caller asked for. */
   model?: string | undefined
   /** The environment variable that holds the engine's key. */
   apiKeyEnv?: string | undefined
   /**
    * True says that the engine honours `cache_salt`, so that tenants need no tag. False leaves the field out, for a host
-   * that rejects it. Left out: as the engine says of itself.
+   * that rejects it. If omitted, as the engine says of itself.
    */
   cacheSalt?: boolean | undefined
-  /** The longest that the engine may stay silent, before its reply or within it. Left out: 600. */
+  /** The longest that the engine may stay silent, before its reply or within it. If omitted, 600. */
   timeoutSeconds?: number | undefined
 }
 
 /** An engine, and what becomes of the calls that it cannot take. */
 export interface UpstreamOptions extends FallbackOptions {
-  /** A call that would wait longer for a replica goes to a fallback, or gets a 429. Left out: calls wait. */
+  /** A call that would wait longer for a replica goes to a fallback, or gets a 429. If omitted, calls wait. */
   maxQueueSeconds?: number | undefined
   /** Other engines, in order, for calls that would wait too long or that no replica can serve. */
   fallback?: FallbackOptions[] | undefined

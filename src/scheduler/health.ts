@@ -3,7 +3,7 @@ export interface HealthOptions<Host> {
   probe(host: Host, signal: AbortSignal): Promise<number>
   /** `silent` is a replica that did not answer in time, which may only be busy. One that is `down` has stopped. */
   onChange?: ((host: Host, state: HealthState) => void) | undefined
-  /** Left out: 2 seconds. */
+  /** If omitted, 2 seconds. */
   intervalMs?: number | undefined
 }
 

@@ -5,7 +5,7 @@ import type { Tenant } from './tenant.ts'
 /** A call that asks for a replica. */
 export interface Job extends Work {
   readonly tenant: string
-  /** The tenant's share, beside the others'. Left out: 1. */
+  /** The tenant's share, beside the others'. If omitted, 1. */
   readonly weight?: number | undefined
   readonly sightings?: Sightings | undefined
   /** The names of replicas that it must not go to. */

@@ -7,7 +7,7 @@ import type { AdmissionWindow } from './window.ts'
 
 export interface SchedulerOptions {
   readonly clock: Clock
-  /** A job that would wait longer overflows. Left out: none does. */
+  /** A job that would wait longer overflows. If omitted, none does. */
   readonly maxQueueMs?: number | undefined
 }
 

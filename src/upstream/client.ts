@@ -22,7 +22,7 @@ export interface ClientOptions {
 
 /** Where on a replica a call goes. */
 export interface Target {
-  /** Under the base URL. Left out: `/chat/completions`. */
+  /** Under the base URL. If omitted, `/chat/completions`. */
   readonly path?: string | undefined
   /** Names and values in turn. */
   readonly headers?: readonly string[] | undefined

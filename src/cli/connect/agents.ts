@@ -10,7 +10,7 @@ export interface AgentModel {
 }
 
 interface Agent {
-  /** Names such as those that it asks for by default. Left out: it has to be given one. */
+  /** Names such as those that it asks for by default. If omitted, it has to be given one. */
   readonly ownNames?: readonly string[]
   /** Says where the settings go. */
   readonly where: string

@@ -115,6 +115,6 @@ export class Upload implements BodyLimits {
 }
 
 function tooManyBytes(): WireError {
-  const problem = "the bodies of this tenant's requests in progress fill its share of the gateway's memory"
+  const problem = 'this tenant has too many large requests in progress: retry when one has finished'
   return new WireError('rate_limited', problem, { wireCode: 'rate_limit_exceeded', retryAfter: '2' })
 }

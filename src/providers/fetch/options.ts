@@ -19,13 +19,13 @@ export interface CallDetails {
 export interface MeterFetchOptions extends Pick<MeterOptions, 'models' | 'store' | 'maxMemoryBytes' | 'maxThreads'> {
   /** Sees each call once its reply has ended. */
   onReceipt?: ((receipt: Receipt, details: CallDetails) => unknown) | undefined
-  /** Sees each fault in the metering; the call itself goes on. Left out: a process warning for each kind. */
+  /** Sees each fault in the metering; the call itself goes on. If omitted, a process warning for each kind. */
   onError?: ((error: Error) => unknown) | undefined
   /** A file to append each call to, for `cachemeter replay`. */
   log?: string | undefined
-  /** Whose cache a call uses, such as a workspace's name. Left out: `default`. */
+  /** Whose cache a call uses, such as a workspace's name. If omitted, `default`. */
   tenant?: string | ((request: { url: URL; headers: Headers }) => string) | undefined
-  /** Sends the requests. Left out: the global `fetch`. */
+  /** Sends the requests. If omitted, the global `fetch`. */
   fetch?: typeof fetch | undefined
 }
 

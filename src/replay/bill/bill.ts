@@ -22,7 +22,7 @@ const MAX_BREAKDOWN_ROWS = 50
 
 export interface ViewOptions {
   by?: readonly GroupName[] | undefined
-  /** An IANA name, for the days. Left out: the machine's own. */
+  /** An IANA name, for the days. If omitted, the machine's own. */
   timeZone?: string | undefined
   /** Epoch milliseconds. A call at `to` is left out. */
   from?: number | undefined

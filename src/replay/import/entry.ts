@@ -29,7 +29,7 @@ export interface LogEntry {
 export const DEFAULT_TENANT = 'default'
 
 export interface EntryOptions {
-  /** For a line that names none. Left out: inferred from the body. */
+  /** For a line that names none. If omitted, inferred from the body. */
   endpoint?: Endpoint | undefined
   /** For a body that names none. */
   model?: string | undefined

@@ -13,7 +13,7 @@ export interface PickedFields {
 /** What a format needs of each line. */
 export interface Picks {
   readonly fields: PickedFields
-  /** A line with none of these holds no call, and is not parsed. Left out: every line is. */
+  /** A line with none of these holds no call, and is not parsed. If omitted, every line is. */
   readonly keywords?: readonly string[]
   readonly checksums?: boolean
 }

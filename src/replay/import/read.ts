@@ -11,7 +11,7 @@ import { scanFiles } from './scan.ts'
 import { turnsOf } from './turns.ts'
 
 export interface LogOptions extends EntryOptions {
-  /** Left out: chosen by each file's content. */
+  /** If omitted, chosen by each file's content. */
   format?: FormatName | undefined
   /** Reads each line as a whole conversation, and gives the requests that led to it. */
   turns?: boolean | undefined

@@ -92,7 +92,10 @@ export async function describeReplica(
   try {
     listed = await listModels(client)
   } catch (error) {
-    log.warn({ url, problem: messageOf(error) }, 'the engine did not describe itself, so the safe assumptions hold')
+    log.warn(
+      { url, problem: messageOf(error) },
+      'the engine did not describe itself, so it is assumed to ignore cache_salt',
+    )
     return error instanceof EngineDown ? undefined : { kind: undefined, engine: {}, models: new Map() }
   }
 

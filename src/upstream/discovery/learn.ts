@@ -16,7 +16,7 @@ export interface Lesson {
   /** One for each replica. */
   readonly descriptions: readonly (Description | undefined)[]
   readonly counter: EngineCounter
-  /** The engine's name for the model. Left out: whichever a caller asks for. */
+  /** The engine's name for the model. If omitted, whichever a caller asks for. */
   readonly model: string | undefined
   /** The model's settings, which override what the engine says. */
   readonly settings: { readonly tokenizer?: TokenizerSource | undefined; readonly chatTemplate?: string | undefined }
@@ -27,6 +27,7 @@ export interface Lesson {
 const COUNTING_KINDS = new Set<unknown>(['llama.cpp', 'vllm', 'sglang'])
 /** A start waits this long for a tokenizer that only the engine asked for. */
 const DOWNLOAD_MS = 60_000
+const COUNTS_DIFFER = "its token counts differ from the engine's"
 const THINKING = /enable_thinking|reasoning_content|reasoning_effort|<think>/
 /** vLLM's parsers for these models drop a call to a tool that is not listed, as the other engines do for all. */
 const CHECKS_TOOL_NAMES = /glm|minimax|<arg_key>/i
@@ -51,8 +52,7 @@ export async function learnEngine(lesson: Lesson): Promise<ServingEngine> {
         Promise.reject(new Error('it did not load in time')),
       )
       const candidate = await Promise.race([lesson.loadTokenizer(source), late])
-      if (!(await verifier.acceptsTokenizer(candidate)))
-        throw new Error("the engine's counting route does not bear it out")
+      if (!(await verifier.acceptsTokenizer(candidate))) throw new Error(COUNTS_DIFFER)
       tokenizer = candidate
       break
     } catch (error) {
@@ -68,8 +68,7 @@ export async function learnEngine(lesson: Lesson): Promise<ServingEngine> {
   else {
     const candidates = [await read(named), tokenizer.templates].filter((sources) => sources.default !== undefined)
     for (const sources of candidates) templates ??= await verifier.acceptedTemplate(sources, tokenizer)
-    if (!templates && candidates.length > 0)
-      distrust('chat template', { problem: "the engine's counting route does not bear it out" })
+    if (!templates && candidates.length > 0) distrust('chat template', { problem: COUNTS_DIFFER })
     // The template of a tokenizer that the settings name is a setting too.
     templates ??= settings.tokenizer === undefined ? {} : tokenizer.templates
   }

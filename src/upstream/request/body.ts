@@ -15,11 +15,11 @@ import { capOutput } from './output-tokens.ts'
 import { type TagPlaces, withTag } from './tenant-tag.ts'
 
 export interface EngineOptions {
-  /** The engine's name for the model. Left out: the caller's. */
+  /** The engine's name for the model. If omitted, the caller's. */
   model?: string | undefined
   /**
    * True says that the engine honours `cache_salt`, so that tenants need no tag. False is for a host that refuses fields
-   * it does not know, such as that one. Left out: both the salt and the tag are sent.
+   * it does not know, such as that one. If omitted, both the salt and the tag are sent.
    */
   cacheSalt?: boolean | undefined
 }
