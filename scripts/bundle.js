@@ -1,6 +1,6 @@
 // Bundles the TypeScript into dist/, with the parts that it uses of the libraries in `devDependencies`.
 import { readdirSync, readFileSync } from 'node:fs'
-import { join, resolve } from 'node:path'
+import { join, relative, resolve } from 'node:path'
 import { build } from 'rolldown'
 
 const ENTRIES = ['index', 'src/gateway/index', 'src/cli/main']
@@ -11,14 +11,16 @@ const INTERNALS = [
   'src/misses/trace',
   'src/replay/replay',
 ]
+const PACKAGE_FOLDER = /^.*node_modules[\\/](?:@[^\\/]+[\\/])?[^\\/]+/
 
 const readManifest = (folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'))
 const { dependencies, peerDependencies } = readManifest('.')
 const installed = Object.keys({ ...dependencies, ...peerDependencies })
 
 /** A bundled library brings its own dependencies, even one that is an optional peer of ours. */
-function isExternal(id, importer = '') {
-  return !importer.includes('node_modules') && installed.some((name) => id === name || id.startsWith(`${name}/`))
+function isExternal(id, importer = '.') {
+  const isOurs = !relative('.', importer).includes('node_modules')
+  return isOurs && installed.some((name) => id === name || id.startsWith(`${name}/`))
 }
 
 function noticeOf(folder) {
@@ -33,7 +35,7 @@ const notices = {
   name: 'notices',
   generateBundle(_, chunks) {
     const modules = Object.values(chunks).flatMap(({ moduleIds = [] }) => moduleIds)
-    const folders = new Set(modules.flatMap((id) => /^.*node_modules[\\/](?:@[^\\/]+[\\/])?[^\\/]+/.exec(id) ?? []))
+    const folders = new Set(modules.flatMap((id) => PACKAGE_FOLDER.exec(relative('.', id)) ?? []))
     const parts = ['This folder holds code from the following.', ...[...folders].sort().map(noticeOf)]
     const source = `${parts.join(`\n\n${'='.repeat(80)}\n\n`)}\n`
     this.emitFile({ type: 'asset', fileName: 'THIRD-PARTY-NOTICES.txt', source })
