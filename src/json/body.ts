@@ -30,7 +30,7 @@ const utf8 = new TextDecoder('utf-8', { fatal: true })
 export function* checkStructure(json: Uint8Array): Sliced<void> {
   if (json.length > MAX_BODY_BYTES) throw bodyTooLarge()
   if (json.length <= SCAN_FIRST_LENGTH) return
-  const stats = new native.JsonCensus()
+  const stats = new native.JsonStats()
   for (let ended = false; !ended; yield) {
     ended = stats.advance(json, SLICE_LENGTH)
     if (stats.maxDepth > MAX_DEPTH) throw tooDeep('body')

@@ -16,12 +16,12 @@ pub fn canonical_json(text: String) -> Result<Option<String>> {
 /// Counts the values within a JSON text and how deep they nest, without parsing it.
 #[napi]
 #[derive(Default)]
-pub struct JsonCensus {
-    inner: json::Census,
+pub struct JsonStats {
+    inner: json::Stats,
 }
 
 #[napi]
-impl JsonCensus {
+impl JsonStats {
     #[napi(constructor)]
     pub fn new() -> Self {
         Self::default()

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use jiter::{Jiter, JiterError, Peek};
 
 use crate::{Error, Result};
-pub use scan::{Census, common_prefix, item_ends, run_end, string_slice_end, value_end};
+pub use scan::{Stats, common_prefix, item_ends, run_end, string_slice_end, value_end};
 use write::Form;
 
 const MAX_DEPTH: usize = 128;
@@ -143,14 +143,14 @@ mod tests {
         let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
         assert!(Json::parse(&nested(128)).is_ok());
         assert!(matches!(Json::parse(&nested(129)), Err(Error::TooDeep(_))));
-        let census = |json: &[u8], bytes| {
-            let mut census = Census::default();
-            while !census.advance(json, bytes) {}
-            (census.max_depth, census.values)
+        let stats = |json: &[u8], bytes| {
+            let mut stats = Stats::default();
+            while !stats.advance(json, bytes) {}
+            (stats.max_depth, stats.values)
         };
-        assert_eq!(census(nested(129).as_bytes(), 50).0, 129);
+        assert_eq!(stats(nested(129).as_bytes(), 50).0, 129);
         for bytes in 1..20 {
-            assert_eq!(census(br#"["[[,[\"[[\\", [ ], {"a":"\u005b"}]"#, bytes), (2, 4));
+            assert_eq!(stats(br#"["[[,[\"[[\\", [ ], {"a":"\u005b"}]"#, bytes), (2, 4));
         }
     }
 }

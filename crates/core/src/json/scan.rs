@@ -74,7 +74,7 @@ fn is_space(byte: u8) -> bool {
 
 /// Counts a text's values and how deep they nest, a slice at a time.
 #[derive(Default)]
-pub struct Census {
+pub struct Stats {
     /// Those within the outermost, arrays and objects among them.
     pub values: usize,
     pub max_depth: usize,
@@ -84,7 +84,7 @@ pub struct Census {
     in_string: bool,
 }
 
-impl Census {
+impl Stats {
     /// Reads about `bytes` more, and says whether that was the end.
     pub fn advance(&mut self, json: &[u8], bytes: usize) -> bool {
         let slice = &json[..json.len().min(self.at.saturating_add(bytes))];
