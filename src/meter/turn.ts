@@ -2,9 +2,10 @@ import { isDeepStrictEqual } from 'node:util'
 import type { CacheValue } from '../cache/conversations/conversation-cache.ts'
 import type { Shared } from '../cache/conversations/snapshot.ts'
 import type { Plan } from '../cache/plan.ts'
+import { OPENING_PARTS } from '../misses/compare/outline.ts'
 import { runSync, type Sliced } from '../native/time-slices.ts'
 import type { Conversation, Part, Setting, SettingName } from '../prompt/conversation.ts'
-import { bytesOfParts, elide } from '../prompt/elide.ts'
+import { bytesOfParts, charactersOf, elide } from '../prompt/elide.ts'
 import { engineParts } from '../prompt/engine-parts.ts'
 import { engineTools, sameTools } from '../prompt/engine-tools.ts'
 import { type EngineMessage, engineMessages } from '../prompt/messages.ts'
@@ -29,6 +30,7 @@ export interface Resumption {
 
 /** A client may rewrite its last messages, so a later turn can go on from this many checkpoints before the last. */
 const OPEN_CHECKPOINTS = 2
+const MAX_KEPT_OPENING = 8192
 const BYTES_PER_CHECKPOINT = 96
 /** As parts, as one joined text, and as the engine's bytes. */
 const SYSTEM_WEIGHT = 3
@@ -188,10 +190,8 @@ export class Turn implements CacheValue {
     // The last message stays whole: it may be a reply's opening, or the text by which the call is routed.
     let to = last
     while (to.parts > 0 && to.messages >= this.#messageCount) to = to.previous as Checkpoint
-    for (let index = elidedBefore.parts; index < to.parts; index++) messages[index] = elide(messages[index] as Part)
-    const end = this.firstMessagePart + to.promptParts
-    for (let index = this.firstMessagePart + elidedBefore.promptParts; index < end; index++)
-      parts[index] = elide(parts[index] as Part)
+    elideRange(messages, 0, elidedBefore.parts, to.parts)
+    elideRange(parts, this.firstMessagePart, elidedBefore.promptParts, to.promptParts)
     // A request that went back to an earlier turn has even its last message from the elided ones.
     if (to.parts > elidedBefore.parts) this.elidedBefore = to
   }
@@ -212,6 +212,17 @@ export class Turn implements CacheValue {
     const written = this.#written ?? this.#unwritten?.earlier
     const words = (this.plan?.words.byteLength ?? 0) + (this.rendered?.bytes ?? 0)
     return this.#otherBytes + words + (written ? written.messages.bytes + 8 * written.ends.length : 0)
+  }
+}
+
+/**
+ * The search for a miss's previous request reads the opening messages, as it does for every fork. Keeping short ones
+ * spares it parsing the whole request again.
+ */
+function elideRange(parts: Part[], first: number, from: number, to: number): void {
+  for (let index = from; index < to; index++) {
+    const part = parts[first + index] as Part
+    if (index >= OPENING_PARTS || charactersOf(part) > MAX_KEPT_OPENING) parts[first + index] = elide(part)
   }
 }
 
