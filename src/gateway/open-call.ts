@@ -1,4 +1,5 @@
 import { type CallEndpoint, isRawEndpoint, type Receipt } from '../billing/receipt.ts'
+import { nextTurn } from '../clock.ts'
 import { CachemeterError } from '../errors.ts'
 import type { CallIdentity } from '../ledger/receipts/node.ts'
 import { notWritable } from '../ledger/receipts/queue.ts'
@@ -53,7 +54,7 @@ export class OpenCall implements CallOwner {
 
   /** Takes the call as far as an engine. It never rejects: a failure is a reply in the endpoint's shape. */
   async run(client: Client): Promise<void> {
-    const { auth, ledger, leases, history, meter, engines, uploads, media } = this.#services
+    const { auth, ledger, node, leases, history, meter, engines, uploads, media } = this.#services
     const [endpoint, at, { signal }] = [this.#endpoint, this.#at, this.relayed]
     let expanded: Expanded | undefined
     try {
@@ -70,7 +71,10 @@ export class OpenCall implements CallOwner {
         await this.#reservation.enter(() => meter.hasFreeModel(caller.customer))
       }
       this.#upload = new Upload(uploads, tenant, signal)
+      // The other endpoints read their bytes again later.
+      this.#upload.pooled = endpoint === 'chat' || endpoint === 'messages'
       const bytes = await client.body(this.#upload)
+      await nextTurn(node.clock)
       const received = performance.now()
       const begin = (body: Buffer): Promise<MeteredCall> =>
         uploads.inTurn(tenant, body, () => {
@@ -106,6 +110,8 @@ export class OpenCall implements CallOwner {
     } catch (error) {
       if (error instanceof Refusal) this.#refusal = error
       this.relayed.fail(expanded ? asSent(error, expanded) : error)
+    } finally {
+      this.#upload?.recycle()
     }
   }
 
@@ -203,6 +209,7 @@ export class OpenCall implements CallOwner {
   /** Once an engine has answered, the request is never sent again, so its bytes are let go. */
   async #watch(sending: Promise<Sent>): Promise<Sent['reply']> {
     const sent = await sending
+    await nextTurn(this.#services.node.clock)
     if (this.relayed.phase === 'settled') sent.release()
     this.#sent = sent
     this.#firstTokenMs = this.#services.node.clock.now() - this.#at

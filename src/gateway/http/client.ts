@@ -27,6 +27,8 @@ export interface BodyLimits {
   expect(bytes: number): Promise<void> | undefined
   /** Throws if there is no room for a body to come to this length. */
   grow(bytes: number): void
+  /** Memory for a body of this length, if there is any to lend. */
+  borrow(bytes: number): Buffer | undefined
 }
 
 export function headersOf({ headers }: Request): HasHeaders {
@@ -37,13 +39,14 @@ export function headersOf({ headers }: Request): HasHeaders {
 class Collector {
   readonly #limits: BodyLimits
   readonly #chunks: Uint8Array[] = []
-  /** For a large body of a known length. Joining its chunks at the end would hold the event loop, and twice the memory. */
+  /** For a long body of a known length. Joining its chunks at the end would hold the event loop, and twice the memory. */
   #whole: Buffer | undefined
   #length = 0
 
   constructor(limits: BodyLimits, announced = 0) {
     this.#limits = limits
-    if (announced > LARGE_BODY_BYTES) this.#whole = Buffer.allocUnsafeSlow(announced)
+    if (announced > 0)
+      this.#whole = announced > LARGE_BODY_BYTES ? Buffer.allocUnsafeSlow(announced) : limits.borrow(announced)
   }
 
   get isLarge(): boolean {

@@ -3,6 +3,7 @@ import { FairQueue } from '../../native/fair-queue.ts'
 import { WireError } from '../../protocols/errors.ts'
 import { AbortFlag } from '../../upstream/abort-flag.ts'
 import { clientLeft } from '../../upstream/transport.ts'
+import { BufferPool } from './buffer-pool.ts'
 import type { BodyLimits, Client } from './client.ts'
 
 export const DEFAULT_INFLIGHT_BYTES: number = 8 * MAX_BODY_BYTES
@@ -15,6 +16,7 @@ const WAIT_MS = 10_000
  */
 export class Uploads {
   readonly timeoutMs: number
+  readonly buffers: BufferPool = new BufferPool()
   readonly #maxBytes: number
   readonly #held = new Map<string, number>()
   readonly #waiting = new Set<() => void>()
@@ -80,9 +82,12 @@ export class Upload implements BodyLimits {
   readonly timeoutMs: number
   readonly maxBytes: number
   readonly signal: AbortFlag
+  /** Set by a caller that will `recycle` the body's memory. */
+  pooled = false
   readonly #uploads: Uploads
   readonly #tenant: string
   #bytes = 0
+  #buffer: Buffer | undefined
 
   constructor(uploads: Uploads, tenant: string, signal: AbortFlag, maxBytes: number = MAX_BODY_BYTES) {
     this.signal = signal
@@ -106,6 +111,17 @@ export class Upload implements BodyLimits {
     if (bytes <= this.#bytes) return
     if (!this.#uploads.take(this.#tenant, bytes - this.#bytes)) throw tooManyBytes()
     this.#bytes = bytes
+  }
+
+  borrow(bytes: number): Buffer | undefined {
+    this.#buffer = this.pooled ? this.#uploads.buffers.take(bytes) : undefined
+    return this.#buffer
+  }
+
+  /** Nothing may read the body after this, since another call's may take its place. */
+  recycle(): void {
+    if (this.#buffer) this.#uploads.buffers.give(this.#buffer)
+    this.#buffer = undefined
   }
 
   release(): void {
