@@ -225,7 +225,9 @@ export class Replica {
 
     this.cache.release(segment, now, promptTail(call) + output)
     if (outcome) this.#learn(flight, outcome, answeredAt, now)
-    const costMs = DECODE_LOSS * output * Math.min(this.#msPerOutput, PREFILL_PER_OUTPUT * this.#msPerToken)
+    // Only a stream's later tokens are timed apart from its prefill.
+    const mostMs = call.streams && output > 1 ? Infinity : PREFILL_PER_OUTPUT * this.#msPerToken
+    const costMs = DECODE_LOSS * output * Math.min(this.#msPerOutput, mostMs)
     segment.lastVisit = flight.tenant.habits.ended(now, costMs || 0, this.#horizonMs)
   }
 
