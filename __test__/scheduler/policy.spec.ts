@@ -29,6 +29,13 @@ test('agents that outgrow the caches take turns in them, and keep their prefixes
   }
 })
 
+test('no room is kept for agents whose replies take far longer than their prompts', async (t) => {
+  const shape = { stepMs: 35 }
+  const load = (fleet) => agents(fleet, { count: 22, turns: 6, output: 300 })
+  const [routed, scheduled] = [await simulate({ shape, queues: false }, load), await simulate({ shape }, load)]
+  t.true(scheduled.ms < 1.03 * routed.ms, `${scheduled.ms} ms of ${routed.ms}`)
+})
+
 test('a capacity that is not told is learned, and one that is told too small is corrected', async (t) => {
   const { fleet } = await simulate({ tellsCapacity: false }, (fleet) => agents(fleet, { count: 32, turns: 16 }))
   for (const { capacity } of fleet.gateways[0].scheduler.replicas) t.true(Math.abs(capacity.tokens / 32_768 - 1) < 0.2)
