@@ -28,6 +28,22 @@ test('a final receipt replaces a recovered one whenever it comes, and nothing re
   }
 })
 
+test('a final receipt that comes after retention passed its day is counted once, in a copy too', async (t) => {
+  const [from, to] = [scratchLedger(t), scratchLedger(t)]
+  const ledger = await open(t, from)
+  const [other, never] = [receipt(), receipt({ status: 'recovered', output: 7 })]
+  await appendAll(ledger, [other, never, receipt({ id: 'late', status: 'recovered', output: 150 })])
+  t.is(await ledger.prune(MARCH + 30 * DAY), 1)
+  await copyLedger(from, to)
+  const final = receipt({ id: 'late', output: 1000 })
+  await ledger.append(final)
+  const expected = expectedTotals([other, never, final])
+  t.like(await ledger.totals(), expected)
+  t.like((await copyLedger(from, to)).destination.totals, expected)
+  t.is(await ledger.prune(MARCH + 91 * DAY), 2)
+  t.like(await ledger.totals(), expected)
+})
+
 test('every copy leaves the target equal to the source, and keeps what only the target has', async (t) => {
   const [from, to] = [scratchLedger(t), scratchLedger(t)]
   const [source, target] = [await open(t, from), await open(t, to)]

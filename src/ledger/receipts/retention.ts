@@ -7,6 +7,8 @@ import { rollUp } from './roll-up.ts'
 const DELETED_AT_ONCE = 2000
 /** Receipts wait for a webhook until no gateway has had it in its settings for this long. */
 const WEBHOOK_KEPT_MS = 7 * SPANS.day
+/** A recovered receipt outlasts the others. Were it gone, its final one, from a late spool, would be billed as well. */
+const RECOVERED_KEPT_MS = 90 * SPANS.day
 
 export async function deleteReceipts(db: Db, which: RawBuilder<SqlBool>, stopped = () => false): Promise<number> {
   const some = db.selectFrom('cachemeter_receipts').select('seq').where(which).limit(DELETED_AT_ONCE)
@@ -32,5 +34,6 @@ export async function prune(database: Database, time: number, now: number, stopp
     db,
   )
   const totalled = sql`seq + 0 <= (select totalled_seq from cachemeter_ledger)`
-  return deleteReceipts(db, sql`time < ${before} and ${totalled} and ${sent('last_receipt')}`, stopped)
+  const final = sql`(status <> 'recovered' or time < ${before - RECOVERED_KEPT_MS})`
+  return deleteReceipts(db, sql`time < ${before} and ${final} and ${totalled} and ${sent('last_receipt')}`, stopped)
 }
