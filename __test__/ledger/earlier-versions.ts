@@ -51,3 +51,19 @@ export async function version3OpensWhole(t, location) {
   await ledger.append(receipt({ tenant: 'gone', time: MARCH + 20 * DAY }))
   t.is((await ledger.totals({ tenant: 'gone' })).calls, 0)
 }
+
+/** It has a prepaid tenant with its own terms, an owner key, a refund, labels, every status and a pruned day. */
+export async function version5OpensWhole(t, location) {
+  const stored = JSON.parse(read('version-5.json').toString())
+  const ledger = await open(t, location)
+  t.like(await everything(ledger), stored.entries)
+  t.like(await ledger.totals(), stored.totals)
+  t.like(await ledger.totalsBy(['label:user']), stored.byUser)
+  t.like(await ledger.listTenants(), stored.tenants)
+  t.like(await ledger.audit(), stored.audit)
+  t.like(await ledger.listEntries('acme'), stored.accountEntries)
+  t.like(await ledger.statement('acme', stored.statement.month), stored.statement)
+  for (const { secret, ...key } of stored.keys) t.like(await ledger.authenticate(secret), key)
+  t.true((await ledger.addCredit('acme', { amount: '20', reference: 'payment-1' })).repeated)
+  t.is(await ledger.prepaidBalance('acme'), stored.balance)
+}

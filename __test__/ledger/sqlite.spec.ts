@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path'
 import test from 'ava'
 import { openLedger } from '../../src/ledger/index.ts'
 import { scratchFile, scratchFolder } from '../support/cli.ts'
-import { opensWhole, unzipped, version3OpensWhole } from './earlier-versions.ts'
+import { opensWhole, unzipped, version3OpensWhole, version5OpensWhole } from './earlier-versions.ts'
 import { everything, expectedTotals, open, receipt, scratchLedger, startWriter } from './support.ts'
 
 test('a version 1 file opens whole', async (t) => {
@@ -16,6 +16,12 @@ test('a version 3 file opens whole', async (t) => {
   const path = scratchLedger(t)
   writeFileSync(path, unzipped('version-3.db.gz'))
   await version3OpensWhole(t, path)
+})
+
+test('a version 5 file opens whole', async (t) => {
+  const path = scratchLedger(t)
+  writeFileSync(path, unzipped('version-5.db.gz'))
+  await version5OpensWhole(t, path)
 })
 
 test('kill -9 of two processes on one file loses no confirmed receipt', async (t) => {

@@ -7,7 +7,7 @@ import { openLedger } from '../../src/ledger/index.ts'
 import { rollUp } from '../../src/ledger/receipts/roll-up.ts'
 import { accountsContract } from '../accounts/contract.ts'
 import { ledgerContract } from '../ledger/contract.ts'
-import { killMigration, opensWhole, unzipped } from '../ledger/earlier-versions.ts'
+import { killMigration, opensWhole, unzipped, version5OpensWhole } from '../ledger/earlier-versions.ts'
 import {
   appendAll,
   eventually,
@@ -77,6 +77,12 @@ test.serial('a version 1 ledger opens whole after its migration was killed, in S
     for (const afterVersion of [2, 3, 4]) await killMigration(t, location, afterVersion)
     await opensWhole(t, location)
   }
+})
+
+test.serial('a version 5 database opens whole', async (t) => {
+  const url = await postgres.createDatabase()
+  await query(url, unzipped('version-5.sql.gz').toString())
+  await version5OpensWhole(t, url)
 })
 
 test.serial('past the grace period no key works, and a node does not start', async (t) => {
