@@ -34,6 +34,6 @@ export async function prune(database: Database, time: number, now: number, stopp
     db,
   )
   const totalled = sql`seq + 0 <= (select totalled_seq from cachemeter_ledger)`
-  const final = sql`(status <> 'recovered' or time < ${before - RECOVERED_KEPT_MS})`
-  return deleteReceipts(db, sql`time < ${before} and ${final} and ${totalled} and ${sent('last_receipt')}`, stopped)
+  const expired = sql`time < ${before} and (status <> 'recovered' or time < ${before - RECOVERED_KEPT_MS})`
+  return deleteReceipts(db, sql`${expired} and ${totalled} and ${sent('last_receipt')}`, stopped)
 }
